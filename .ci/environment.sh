@@ -1,0 +1,47 @@
+# Creates and enters the package environments. Sourced by ./dev and the scripts that it calls.
+
+# Outside the checkout, because conda's compilers do not work from a path with spaces.
+cache=${DERAIL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/derail}
+jobs=${DERAIL_JOBS:-$(nproc)}
+environment_file=$root/environment.yml
+
+die() {
+  echo "dev: $*" >&2
+  exit 2
+}
+
+# Sets $created to the environment that the file $1 describes, and creates it if need be.
+create_environment() {
+  [[ $cache != *" "* ]] || die "'$cache' has a space in it; set DERAIL_CACHE to a path without one"
+  created=$cache/env-$(grep -v '^ *#' "$1" | cksum | cut -d' ' -f1)
+  [[ -f $created/.complete ]] && return
+  local tool
+  tool=$(command -v micromamba || command -v mamba || command -v conda) ||
+    die "found no micromamba, mamba or conda. Install one of them (micromamba is a single file)," \
+      "or bring your own packages as docs/building.md describes."
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ -f $created/.complete ]] && exit
+    echo "dev: installing packages into $created" >&2
+    rm -rf "$created"
+    "$tool" env create --quiet --yes --prefix "$created" --file "$1" >&2 &&
+      touch "$created/.complete"
+  ) 9>"$created.lock" || die "could not install the packages of $1"
+}
+
+# Sets $prefix and puts its tools first on PATH.
+use_environment() {
+  create_environment "$environment_file"
+  prefix=$created
+  export PATH=$prefix/bin:$PATH
+  # These let checkouts share compiled objects, precompiled headers included.
+  export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  export CCACHE_DEPEND=1
+}
+
+# Every C++ file under the current folder, separated by NULs.
+cpp_files() {
+  find model sim props bench tests fixtures \( -name '*.cc' -o -name '*.h' -o -name '*.cu' \) -print0
+}

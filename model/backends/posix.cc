@@ -1,0 +1,184 @@
+#include "model/backends/posix.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "model/backends/descriptor.h"
+#include "model/env/files.h"
+
+namespace derail {
+namespace {
+
+StorageCode code_of(int error) {
+  switch (error) {
+    case ENOENT:
+      return StorageCode::not_found;
+    case EEXIST:
+      return StorageCode::already_exists;
+    case ENOTEMPTY:
+      return StorageCode::not_empty;
+    case ENOTDIR:
+    case EISDIR:
+      return StorageCode::wrong_kind;
+    case EACCES:
+    case EPERM:
+    case EROFS:
+      return StorageCode::denied;
+    case ENOSPC:
+    case EDQUOT:
+      return StorageCode::no_space;
+    case ESTALE:
+      return StorageCode::stale;
+    case EBUSY:
+      return StorageCode::busy;
+    case ETIMEDOUT:
+      return StorageCode::timed_out;
+    default:
+      return StorageCode::io;
+  }
+}
+
+[[noreturn]] void fail(std::string_view call, std::string_view path, int error = errno) {
+  throw StorageError(code_of(error), call, path, std::generic_category().message(error));
+}
+
+template <typename SystemCall>
+auto checked(std::string_view call, std::string_view path, SystemCall system_call) {
+  for (;;) {
+    const auto result = system_call();
+    if (result >= 0) return result;
+    if (errno != EINTR) fail(call, path);
+  }
+}
+
+Descriptor open_path(std::string_view call, const std::string& path, int flags) {
+  return Descriptor(
+      checked(call, path, [&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); }));
+}
+
+EntryKind kind_of(mode_t mode) {
+  if (S_ISREG(mode)) return EntryKind::file;
+  if (S_ISDIR(mode)) return EntryKind::directory;
+  return S_ISLNK(mode) ? EntryKind::symlink : EntryKind::other;
+}
+
+class PosixReader final : public Reader {
+ public:
+  // O_NONBLOCK, so that a FIFO with the name of a file cannot hang the caller.
+  explicit PosixReader(const std::string& path)
+      : path_(path), file_(open_path("open", path, O_RDONLY | O_NONBLOCK)) {
+    struct stat status{};
+    checked("open", path_, [&] { return ::fstat(file_.get(), &status); });
+    if (!S_ISREG(status.st_mode)) {
+      throw StorageError(StorageCode::wrong_kind, "open", path_, "not a regular file");
+    }
+    size_ = status.st_size;
+  }
+  std::uint64_t size() const override { return size_; }
+  std::size_t read_at(std::uint64_t offset, std::span<char> into) override {
+    return checked("read", path_, [&] {
+      return ::pread(file_.get(), into.data(), into.size(), static_cast<off_t>(offset));
+    });
+  }
+
+ private:
+  std::string path_;
+  Descriptor file_;
+  std::uint64_t size_ = 0;
+};
+
+class PosixWriter final : public Writer {
+ public:
+  PosixWriter(const std::string& path, int flags)
+      : path_(path), file_(open_path("create", path, O_WRONLY | O_CREAT | flags)) {}
+  std::size_t write(std::string_view bytes) override {
+    return checked("write", path_,
+                   [&] { return ::write(file_.get(), bytes.data(), bytes.size()); });
+  }
+  void sync() override {
+    checked("fsync", path_, [&] { return ::fsync(file_.get()); });
+  }
+  void close() override {
+    // Never retried: Linux frees the descriptor even when close fails.
+    if (::close(file_.release()) != 0) fail("close", path_);
+  }
+
+ private:
+  std::string path_;
+  Descriptor file_;
+};
+
+class PosixStorage final : public FileSystem {
+ public:
+  std::optional<FileStatus> stat(const std::string& path) override {
+    struct stat status{};
+    if (::lstat(path.c_str(), &status) != 0) {
+      if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+      fail("stat", path);
+    }
+    return FileStatus{kind_of(status.st_mode), static_cast<std::uint64_t>(status.st_size),
+                      status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+  }
+
+  std::vector<Entry> list(const std::string& directory) override {
+    const std::unique_ptr<DIR, void (*)(DIR*)> stream(::opendir(directory.c_str()),
+                                                      [](DIR* open) { ::closedir(open); });
+    if (!stream) fail("list", directory);
+    std::vector<Entry> entries;
+    for (;;) {
+      errno = 0;
+      const dirent* entry = ::readdir(stream.get());
+      if (entry == nullptr) break;
+      const std::string_view name = entry->d_name;
+      if (name == "." || name == "..") continue;
+      if (entry->d_type != DT_UNKNOWN) {
+        entries.push_back({std::string(name), kind_of(DTTOIF(entry->d_type))});
+      } else if (const auto status = stat(join_path(directory, name))) {
+        entries.push_back({std::string(name), status->kind});
+      }
+    }
+    if (errno != 0) fail("list", directory);
+    return entries;
+  }
+
+  std::unique_ptr<Reader> open(const std::string& path) override {
+    return std::make_unique<PosixReader>(path);
+  }
+  std::unique_ptr<Writer> create(const std::string& path) override {
+    return std::make_unique<PosixWriter>(path, O_TRUNC);
+  }
+  std::unique_ptr<Writer> append(const std::string& path) override {
+    return std::make_unique<PosixWriter>(path, O_APPEND);
+  }
+  void make_directory(const std::string& path) override {
+    checked("mkdir", path, [&] { return ::mkdir(path.c_str(), 0777); });
+  }
+  void rename(const std::string& from, const std::string& to) override {
+    if (::rename(from.c_str(), to.c_str()) == 0) return;
+    // POSIX allows either code for a target that is not empty.
+    const int error = errno == EEXIST ? ENOTEMPTY : errno;
+    fail("rename", from + " to " + to, error);
+  }
+  void remove_file(const std::string& path) override {
+    checked("unlink", path, [&] { return ::unlink(path.c_str()); });
+  }
+  void remove_directory(const std::string& path) override {
+    checked("rmdir", path, [&] { return ::rmdir(path.c_str()); });
+  }
+  void sync(const std::string& path) override {
+    const Descriptor file = open_path("fsync", path, O_RDONLY | O_NONBLOCK);
+    checked("fsync", path, [&] { return ::fsync(file.get()); });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<FileSystem> open_posix_storage() { return std::make_unique<PosixStorage>(); }
+
+}  // namespace derail

@@ -1,0 +1,68 @@
+# How every target of the project is compiled.
+
+# Sets `out` to the .cc files directly in each folder.
+function(derail_sources out)
+  list(TRANSFORM ARGN APPEND "/*.cc" OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(${out} ${sources} PARENT_SCOPE)
+endfunction()
+
+function(derail_compile_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # Without fused multiply-add, a result has the same bits on every CPU.
+  set(options -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+  if(DERAIL_WERROR)
+    list(APPEND options -Werror)
+  endif()
+  if(DERAIL_SANITIZE)
+    set(sanitizers -fsanitize=${DERAIL_SANITIZE})
+    if(DERAIL_SANITIZE STREQUAL "address")
+      list(APPEND sanitizers -fsanitize=undefined -fno-sanitize-recover=all)
+    endif()
+    # GCC's flow-based warnings are unreliable on instrumented code.
+    list(APPEND options ${sanitizers} -O0 -g1 -Wno-error)
+    target_link_options(${target} PUBLIC ${sanitizers})
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
+endfunction()
+
+set(DERAIL_COMMON_HEADERS
+  <algorithm> <chrono> <filesystem> <functional> <map> <memory> <mutex> <optional> <set> <span>
+  <string> <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
+set(DERAIL_TENSOR_HEADERS <ATen/core/Tensor.h>)
+
+function(derail_precompile target)
+  list(TRANSFORM ARGN REPLACE "^<(.*)>$" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
+  target_precompile_headers(${target} PRIVATE ${ARGN})
+endfunction()
+
+# derail_library(NAME [TENSORS] [QUICK] FOLDERS folder... [LINKS target...])
+# Defines derail_NAME and derail::NAME. Only a TENSORS library may include LibTorch. A QUICK one is
+# compiled for build time, because little of a run is spent in it.
+function(derail_library name)
+  cmake_parse_arguments(arg "TENSORS;QUICK" "" "FOLDERS;LINKS" ${ARGN})
+  derail_sources(sources ${arg_FOLDERS})
+  set(target derail_${name})
+  if(NOT sources)  # TEMPORARY: until every library has a file
+    file(CONFIGURE OUTPUT empty.cc CONTENT "")
+    set(sources ${CMAKE_CURRENT_BINARY_DIR}/empty.cc)
+  endif()
+  add_library(${target} STATIC ${sources})
+  add_library(derail::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  derail_compile_options(${target})
+  target_include_directories(${target} PUBLIC
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>" "$<INSTALL_INTERFACE:include/derail>")
+  target_link_libraries(${target} PUBLIC ${arg_LINKS})
+  target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+  set(headers ${DERAIL_COMMON_HEADERS})
+  if(arg_TENSORS)
+    target_link_libraries(${target} PUBLIC derail::torch)
+    list(APPEND headers ${DERAIL_TENSOR_HEADERS})
+  endif()
+  if(arg_QUICK)
+    target_compile_options(${target} PRIVATE -O0)
+  endif()
+  derail_precompile(${target} ${headers})
+endfunction()

@@ -1,0 +1,46 @@
+#include "model/env/storage.h"
+
+#include <fmt/format.h>
+
+namespace derail {
+namespace {
+
+std::string_view usual_cause(StorageCode code) {
+  switch (code) {
+    case StorageCode::not_found:
+      return "no such file or directory";
+    case StorageCode::already_exists:
+      return "it already exists";
+    case StorageCode::not_empty:
+      return "directory not empty";
+    case StorageCode::wrong_kind:
+      return "a file where a directory should be, or the reverse";
+    case StorageCode::denied:
+      return "permission denied";
+    case StorageCode::no_space:
+      return "no space left on device";
+    case StorageCode::io:
+      return "input/output error";
+    case StorageCode::stale:
+      return "stale file handle";
+    case StorageCode::busy:
+      return "the storage is busy";
+    case StorageCode::timed_out:
+      return "timed out";
+  }
+  return "unknown error";
+}
+
+}  // namespace
+
+StorageError::StorageError(StorageCode code, std::string_view call, std::string_view path,
+                           std::string_view cause)
+    : Error(fmt::format("{} {}: {}", call, path, cause.empty() ? usual_cause(code) : cause)),
+      code_(code) {}
+
+bool StorageError::transient() const {
+  return code_ == StorageCode::stale || code_ == StorageCode::busy ||
+         code_ == StorageCode::timed_out;
+}
+
+}  // namespace derail

@@ -1,0 +1,15 @@
+find_package(CLI11 REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+derail_library(props_base FOLDERS core checkpoint window zoo/checkpoint
+  LINKS derail_sim_base rapidcheck)
+derail_library(props TENSORS FOLDERS zero train zoo zoo/gradient
+  LINKS derail_props_base derail_sim)
+derail_library(commands QUICK FOLDERS cli search report LINKS derail_props)
+target_link_libraries(derail_commands PRIVATE CLI11::CLI11)
+target_compile_definitions(derail_commands PRIVATE DERAIL_VERSION="${PROJECT_VERSION}")
+
+add_executable(derail main.cc)
+derail_compile_options(derail)
+target_link_libraries(derail PRIVATE derail_commands)
+set_target_properties(derail PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

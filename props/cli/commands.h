@@ -1,0 +1,14 @@
+#pragma once
+
+namespace derail::cli {
+
+class Command;
+
+/// The whole program. Returns its exit status.
+int run(int argc, char** argv);
+
+void add_check_command(Command& derail);
+void add_replay_command(Command& derail);
+void add_zoo_command(Command& derail);
+
+}  // namespace derail::cli

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/text/json.h"
+#include "sim/choices.h"
+#include "sim/fault.h"
+
+namespace derail::props {
+
+inline constexpr int kScenarioVersion = 1;
+
+/// Where the choices of a run come from.
+struct Schedule {
+  enum class Kind : std::uint8_t { random, pct, recorded };
+  Kind kind = Kind::random;
+  std::uint64_t seed = 0;
+  sim::Recording recording;
+};
+
+/// One run, whole. docs/scenarios.md gives the file format.
+struct Scenario {
+  std::string suite;
+  /// What to do, in the suite's own terms.
+  Json workload;
+  sim::Profile storage = sim::Profile::posix;
+  std::vector<sim::Fault> faults;
+  /// With none, a replay tries several.
+  std::optional<Schedule> schedule;
+
+  std::string description;
+  /// The name of a bug to plant, or empty.
+  std::string bug;
+  /// The invariant that should fail, or empty if all should hold.
+  std::string expect;
+  /// The file, for messages.
+  std::string source = "scenario";
+};
+
+Json to_json(const Scenario& scenario);
+/// Throws UsageError. The workload is the suite's to check.
+Scenario scenario_from_json(const Json& document, const std::string& source);
+Scenario read_scenario(const std::string& path);
+/// Indented JSON in which short lists and objects stay on one line.
+std::string format_scenario(const Scenario& scenario);
+
+}  // namespace derail::props

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "sim/choices.h"
+#include "sim/fault.h"
+
+namespace derail::sim {
+
+/// Indexed by the enumerations.
+const std::vector<std::string_view>& effect_names();
+const std::vector<std::string_view>& profile_names();
+std::string_view name_of(Effect effect);
+std::string_view name_of(Profile profile);
+/// What Fault::call may be.
+const std::vector<std::string_view>& call_names();
+
+class EffectSet {
+ public:
+  constexpr EffectSet() = default;
+  constexpr EffectSet(std::initializer_list<Effect> effects) {
+    for (const Effect effect : effects) bits_ |= 1U << static_cast<unsigned>(effect);
+  }
+  constexpr bool has(Effect effect) const {
+    return (bits_ >> static_cast<unsigned>(effect) & 1U) != 0;
+  }
+  constexpr EffectSet operator|(EffectSet other) const {
+    other.bits_ |= bits_;
+    return other;
+  }
+
+ private:
+  std::uint32_t bits_ = 0;
+};
+
+enum class CallGroup : std::uint8_t { storage, collective, task };
+
+/// A call at the seam.
+struct Call {
+  CallGroup group = CallGroup::task;
+  /// One of call_names().
+  std::string_view name;
+  std::string_view path;
+  /// What can strike it besides kill, power_loss and delay, which can strike any call.
+  EffectSet effects;
+};
+
+struct Caller {
+  std::string_view process;
+  std::string_view task;
+  std::string_view activity;
+};
+
+/// Decides which calls the faults of a run strike.
+class FaultPlan {
+ public:
+  explicit FaultPlan(std::vector<Fault> faults);
+
+  /// Never Effect::error, for which one of the call's own errors is chosen.
+  std::optional<Effect> strike(const Call& call, const Caller& caller, Choices& choices);
+
+  /// No fault strikes from now on, so that liveness can be checked.
+  void stop() { stopped_ = true; }
+  const std::vector<Fault>& faults() const { return faults_; }
+  /// Whether faults()[index] has struck.
+  bool has_struck(std::size_t index) const { return struck_[index]; }
+  /// The effect of each strike so far.
+  const std::vector<Effect>& strikes() const { return strikes_; }
+
+ private:
+  std::vector<Fault> faults_;
+  std::vector<std::int64_t> matches_;
+  std::vector<bool> struck_;
+  std::vector<Effect> strikes_;
+  bool stopped_ = false;
+};
+
+}  // namespace derail::sim

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <semaphore>
+#include <string>
+#include <vector>
+
+#include "sim/choices.h"
+#include "sim/fault_plan.h"
+#include "sim/trace.h"
+
+namespace derail::sim {
+
+/// Unwinds the tasks of a dead process. It is no Error, so the code under test lets it pass, and
+/// it is a std::exception, as autograd demands of what leaves a hook. Code that swallows it gains
+/// nothing: each further call at the seam throws it again.
+class Killed : public std::exception {
+ public:
+  const char* what() const noexcept override { return "the simulated process was killed"; }
+};
+
+using ProcessId = std::uint32_t;
+
+enum class Exit : std::uint8_t {
+  running,
+  returned,
+  failed,   ///< Its main task threw an Error.
+  crashed,  ///< Something else was thrown, which is a bug in the code under test.
+  killed,
+};
+
+struct ProcessStatus {
+  std::string name;
+  Exit exit = Exit::running;
+  /// What was thrown, if it failed or crashed.
+  std::string error;
+};
+
+/// Runs tasks on real threads, one at a time, in virtual time. A task holds the baton from one
+/// call at the seam to the next, so nothing in a simulation needs a lock.
+///
+/// "The caller" below is the task that holds the baton. Between runs, the thread that owns the
+/// scheduler may call anything that does not wait; no fault strikes it.
+class Scheduler {
+ public:
+  Scheduler(Choices& choices, Trace& trace, FaultPlan& faults);
+  ~Scheduler();
+
+  /// `on_exit` runs once, when the process ends or dies.
+  ProcessId start_process(std::string name, std::function<void()> main,
+                          std::function<void(Exit)> on_exit = {});
+  /// A further task in the caller's process.
+  TaskId start_task(std::string name, std::function<void()> body);
+  /// Runs until every task has ended. If they never would, kills them and returns a report with
+  /// each one's last call.
+  std::optional<std::string> run();
+
+  /// Begins a call at the seam: lets other tasks run, then applies the fault plan. Throws Killed
+  /// if the caller is dead by then. Otherwise returns the one of `call.effects` that the call must
+  /// suffer, if any, which is already in the trace.
+  std::optional<Effect> enter(const Call& call);
+  /// Adds an event in the caller's lane. Does nothing for a dead caller.
+  void record(EventKind kind, std::string text, std::uint64_t link = 0);
+
+  /// Lets other tasks run. Never throws.
+  void yield() noexcept;
+  /// Stops the caller until wake(), or until its process dies. Never throws.
+  void suspend(std::string_view waiting_for) noexcept;
+  void wake(TaskId task) noexcept;
+  void join(TaskId task) noexcept;
+  void sleep(Duration duration);
+  Duration now() const { return now_; }
+  /// Runs `action`, which must not wait, once `delay` has passed. Pending actions all run before
+  /// run() returns only if some task waits that long; otherwise in a later run.
+  void after(Duration delay, std::function<void()> action);
+
+  void kill(ProcessId process) noexcept;
+  void kill_all() noexcept;
+  /// Kills every process, then calls the handler.
+  void lose_power();
+  void on_power_loss(std::function<void()> handler) { on_power_loss_ = std::move(handler); }
+  /// Called after each event, on the thread that made it. It must not wait.
+  void on_event(std::function<void()> observer) { on_event_ = std::move(observer); }
+  /// Called when no task can run, just before time jumps ahead. It must not wait.
+  void on_idle(std::function<void()> observer) { on_idle_ = std::move(observer); }
+
+  bool in_task() const { return current_ != nullptr; }
+  /// True between runs.
+  bool caller_alive() const;
+  void throw_if_killed() const;
+  /// These two need in_task().
+  TaskId current_task() const;
+  ProcessId current_process() const;
+  /// Empty between runs.
+  Caller caller() const;
+  /// Names what the caller is doing, for Fault::during, until it is named again.
+  void set_activity(std::string activity);
+  /// Whether a live task of this name is inside Monitor::wait.
+  bool is_waiting(std::string_view task_name) const;
+
+  const ProcessStatus& status(ProcessId process) const;
+  Choices& choices() { return choices_; }
+  /// Calls at the seam so far.
+  std::uint64_t calls() const { return calls_; }
+  /// Past this many calls in one run(), the tasks count as stuck in a loop.
+  void set_call_limit(std::uint64_t limit) { call_limit_ = limit; }
+
+ private:
+  struct SimTask;
+  struct Process;
+
+  TaskId add_task(ProcessId process, std::string name, std::function<void()> body);
+  void run_task(SimTask& task) noexcept;
+  void finish_process(ProcessId process, Exit exit, std::string error) noexcept;
+  void make_runnable(SimTask& task) noexcept;
+  void make_unrunnable(SimTask& task) noexcept;
+  void swap_runnable(std::size_t a, std::size_t b) noexcept;
+  void run_due_timers();
+  SimTask* choose_next() noexcept;
+  void pass_baton() noexcept;
+  void give_up(std::string_view reason) noexcept;
+
+  Choices& choices_;
+  Trace& trace_;
+  FaultPlan& faults_;
+  std::vector<std::unique_ptr<SimTask>> tasks_;
+  std::vector<std::unique_ptr<Process>> processes_;
+  std::vector<TaskId> runnable_;
+  std::multimap<Duration, std::function<void()>> timers_;
+  SimTask* current_ = nullptr;
+  std::size_t unfinished_ = 0;
+  std::binary_semaphore all_finished_{0};
+  std::optional<std::string> stuck_;
+  std::function<void()> on_power_loss_;
+  std::function<void()> on_event_;
+  std::function<void()> on_idle_;
+  Duration now_{};
+  std::uint64_t calls_ = 0;
+  std::uint64_t calls_before_run_ = 0;
+  std::uint64_t call_limit_ = 5'000'000;
+};
+
+}  // namespace derail::sim

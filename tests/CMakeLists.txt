@@ -1,0 +1,80 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_custom_target(derail_tests)
+
+# Tests are not optimised: they spend their time in the libraries.
+function(derail_test_options target)
+  derail_compile_options(${target})
+  target_compile_options(${target} PRIVATE -O0)
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${target} PRIVATE GTest::gmock fmt::fmt nlohmann_json::nlohmann_json)
+endfunction()
+
+# All test programs share two precompiled headers: one with tensors and one without.
+set(test_headers ${DERAIL_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>)
+derail_sources(support_sources support)
+add_library(test_support STATIC EXCLUDE_FROM_ALL ${support_sources})
+derail_test_options(test_support)
+derail_precompile(test_support ${test_headers})
+set_source_files_properties(support/paths.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_DEFINITIONS
+  "DERAIL_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";DERAIL_BUILD_DIR=\"${PROJECT_BINARY_DIR}\"")
+
+derail_sources(tensor_support_sources support/tensor)
+add_library(test_tensor_support STATIC EXCLUDE_FROM_ALL ${tensor_support_sources})
+derail_test_options(test_tensor_support)
+target_link_libraries(test_tensor_support PUBLIC derail::torch)
+derail_precompile(test_tensor_support ${test_headers} ${DERAIL_TENSOR_HEADERS})
+
+# derail_test(FOLDER [TENSORS] [PROGRAM] LINKS target...)
+# One program from the files of a folder: model/zero gives test_model_zero. PROGRAM says that it
+# runs the derail program.
+function(derail_test folder)
+  cmake_parse_arguments(arg "TENSORS;PROGRAM" "" "LINKS" ${ARGN})
+  string(REPLACE "/" "_" target "test_${folder}")
+  derail_sources(sources ${folder})
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${target} EXCLUDE_FROM_ALL ${sources})
+  derail_test_options(${target})
+  # A shared precompiled header needs the same flags in libraries and programs.
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${target} PRIVATE -fPIC)
+  target_link_libraries(${target} PRIVATE test_support ${arg_LINKS} GTest::gtest_main)
+  if(arg_TENSORS)
+    target_link_libraries(${target} PRIVATE test_tensor_support)
+    target_precompile_headers(${target} REUSE_FROM test_tensor_support)
+  else()
+    target_precompile_headers(${target} REUSE_FROM test_support)
+  endif()
+  if(arg_PROGRAM)
+    add_dependencies(${target} derail)
+  endif()
+  add_dependencies(derail_tests ${target})
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120
+    NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
+endfunction()
+
+derail_test(model/env LINKS derail_base)
+derail_test(model/text LINKS derail_base)
+derail_test(model/backends LINKS derail_sim_base)
+derail_test(model/backends/c10d TENSORS LINKS derail_sim)
+derail_test(model/checkpoint LINKS derail_sim_base)
+derail_test(model/checkpoint/foreign LINKS derail_sim_base)
+derail_test(model/checkpoint/tensor TENSORS LINKS derail_sim)
+derail_test(model/zero TENSORS LINKS derail_sim)
+derail_test(model/zero/config LINKS derail_base)
+derail_test(model/zero/kernels TENSORS LINKS derail_model)
+
+derail_test(sim LINKS derail_sim_base)
+derail_test(sim/storage LINKS derail_sim_base rapidcheck)
+derail_test(sim/tensor TENSORS LINKS derail_sim)
+
+derail_test(props/core LINKS derail_props_base)
+derail_test(props/checkpoint LINKS derail_props_base)
+derail_test(props/window LINKS derail_props_base)
+derail_test(props/zero TENSORS LINKS derail_props)
+derail_test(props/search LINKS derail_commands)
+derail_test(props/cli PROGRAM LINKS derail_base)
