@@ -7,5 +7,6 @@ derail_library(base FOLDERS env text backends checkpoint checkpoint/foreign zero
 target_include_directories(derail_base SYSTEM PRIVATE "${DERAIL_XXHASH_INCLUDE}")
 target_link_libraries(derail_base PRIVATE "${DERAIL_XXHASH}")
 
-derail_library(model TENSORS FOLDERS env/tensor zero zero/kernels checkpoint/tensor backends/c10d
+derail_library(model TENSORS FOLDERS env/tensor zero zero/kernels checkpoint/tensor
+  backends/tensor backends/c10d
   LINKS derail_base)
