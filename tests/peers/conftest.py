@@ -1,0 +1,71 @@
+"""What the tests against real frameworks share. Run them with `./dev test peers [short]`."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# The tests make their own models and data, and their ranks stay on loopback.
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["SE_OFFLINE"] = "true"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pinned(*arguments):
+    command = [ROOT / ".ci/python/path", *arguments]
+    return Path(subprocess.check_output(command, text=True).strip())
+
+
+@pytest.fixture(scope="session")
+def root():
+    """The top of the source tree."""
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def derail():
+    """The path of the derail program."""
+    return Path(os.environ.get("DERAIL", ROOT / "build/derail"))
+
+
+@pytest.fixture(scope="session")
+def run_derail(derail):
+    """Runs derail, checks its exit status and returns the finished process."""
+
+    def run(*arguments, status=0, **options):
+        command = [derail, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def python_with():
+    """Gives a Python with other versions of some packages: python_with("deepspeed==0.18.2")."""
+    return pinned
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """A headless Firefox, as a Selenium driver."""
+    from selenium import webdriver
+
+    tools = pinned("browser")
+    options = webdriver.FirefoxOptions()
+    options.add_argument("-headless")
+    options.binary_location = str(tools / "FirefoxApp/firefox")
+    # Pages are local files, and the browser has no call to reach anything else.
+    environment = {
+        **os.environ,
+        "LD_LIBRARY_PATH": str(tools.parent / "lib"),
+        "MOZ_DISABLE_NONLOCAL_CONNECTIONS": "1",
+    }
+    service = webdriver.FirefoxService(str(tools / "geckodriver"), env=environment)
+    with webdriver.Firefox(options, service) as driver:
+        yield driver
