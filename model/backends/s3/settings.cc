@@ -1,0 +1,88 @@
+#include "model/backends/s3/settings.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "model/text/words.h"
+
+namespace derail {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace
+
+S3Address parse_s3_url(std::string_view url) {
+  const auto refuse = [&](std::string_view cause) {
+    return UsageError(fmt::format("{}: {}", shortened(url, 200), cause));
+  };
+  if (!url.starts_with(kS3Scheme)) throw refuse("it is not of the form s3://bucket/prefix");
+  const std::string_view rest = url.substr(kS3Scheme.size());
+  const std::size_t slash = rest.find('/');
+  const std::string_view bucket = rest.substr(0, slash);
+  if (bucket.empty()) throw refuse("it names no bucket; write s3://bucket/prefix");
+  if (bucket.find_first_of(":@?#% ") != std::string_view::npos) {
+    throw refuse("that is no bucket's name. A server's address goes in AWS_ENDPOINT_URL.");
+  }
+  if (slash == std::string_view::npos) return {std::string(bucket), ""};
+  const std::string_view path = rest.substr(slash);
+  const std::string closed = fmt::format("{}{}", path, path.ends_with('/') ? "" : "/");
+  for (const std::string_view part : {"//", "/./", "/../"}) {
+    if (closed.find(part) != std::string::npos) {
+      throw refuse(R"(a key may not have an empty, "." or ".." part)");
+    }
+  }
+  return {std::string(bucket), std::string(path.substr(1))};
+}
+
+S3Settings s3_settings_from_environment() {
+  S3Settings settings;
+  for (const char* name : {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}) {
+    settings.endpoint = variable(name);
+    if (settings.endpoint.empty()) continue;
+    if (settings.endpoint.starts_with("http://") || settings.endpoint.starts_with("https://"))
+      break;
+    throw UsageError(fmt::format("{}: \"{}\" must start with https:// or http://", name,
+                                 shortened(settings.endpoint)));
+  }
+  settings.oss = settings.endpoint.find(".aliyuncs.com") != std::string::npos;
+
+  const std::string addressing = variable("DERAIL_S3_ADDRESSING");
+  if (addressing.empty()) {
+    // A private server seldom has a name for each bucket, and OSS accepts nothing else.
+    settings.virtual_hosts = settings.endpoint.empty() || settings.oss;
+  } else if (addressing == "virtual" || addressing == "path") {
+    settings.virtual_hosts = addressing == "virtual";
+  } else {
+    throw UsageError("DERAIL_S3_ADDRESSING: " +
+                     unknown_word("style", addressing, {"path", "virtual"}));
+  }
+  if (const std::string timeout = variable("DERAIL_S3_TIMEOUT"); !timeout.empty()) {
+    // The HTTP client counts whole seconds, and takes 0 for no limit.
+    settings.timeout = std::max<std::chrono::milliseconds>(
+        parse_duration(timeout, "DERAIL_S3_TIMEOUT"), std::chrono::seconds(1));
+  }
+  return settings;
+}
+
+StorageCode s3_error_code(int status, std::string_view name) {
+  // Not not_found, which callers take to mean that there is no checkpoint yet.
+  if (name == "NoSuchBucket" || name == "NoSuchUpload") return StorageCode::io;
+  if (name == "SlowDown" || name == "ConditionalRequestConflict" || status == 429) {
+    return StorageCode::busy;
+  }
+  if (name == "AccessDenied" || status == 401 || status == 403) return StorageCode::denied;
+  if (name == "NoSuchKey" || status == 404) return StorageCode::not_found;
+  if (name == "FileAlreadyExists" || status == 412) return StorageCode::already_exists;
+  if (name == "QuotaExceeded" || status == 507) return StorageCode::no_space;
+  // With no reply, or a server's or a proxy's own failure, nobody knows if the request took effect.
+  const bool unknown_outcome = status <= 0 || status == 408 || (status >= 500 && status != 501) ||
+                               name == "InternalError" || name == "RequestTimeout";
+  return unknown_outcome ? StorageCode::timed_out : StorageCode::io;
+}
+
+}  // namespace derail
