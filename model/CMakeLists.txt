@@ -11,3 +11,10 @@ include(backends/s3/s3.cmake)
 derail_library(model TENSORS FOLDERS env/tensor zero zero/kernels checkpoint/tensor
   backends/tensor backends/c10d
   LINKS derail_base)
+
+# The CPU's kernels need no LibTorch header, and share LibTorch's OpenMP threads.
+find_library(DERAIL_HIGHWAY hwy REQUIRED)
+find_path(DERAIL_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
+set_source_files_properties(zero/kernels/cpu.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS "-fopenmp;-O2;-idirafter;${DERAIL_HIGHWAY_INCLUDE}")
+target_link_libraries(derail_model PRIVATE "${DERAIL_HIGHWAY}" -fopenmp)

@@ -1,0 +1,239 @@
+// The passes in Highway, compiled once for each instruction set and chosen at run time. Dtypes are
+// branches inside the loops: they are always predicted, and the loops wait for memory anyway.
+
+#include <algorithm>
+#include <atomic>
+
+#include "model/zero/kernels/passes.h"
+
+// AVX-512, AVX2 and the baseline are enough, and each further target costs build time.
+#undef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS \
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "model/zero/kernels/cpu.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace derail::kernels::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+using Words = hn::Vec<hn::RebindToUnsigned<FloatTag>>;
+constexpr FloatTag kFloats;
+constexpr hn::RebindToUnsigned<FloatTag> kWords;
+constexpr hn::RebindToSigned<FloatTag> kInts;
+constexpr hn::Rebind<std::uint16_t, FloatTag> kShorts;
+constexpr hn::Rebind<hwy::float16_t, FloatTag> kHalves;
+constexpr std::int64_t kLanes = hn::MaxLanes(kFloats);
+
+/// One vector's worth of every array: `count` elements from `first`, kLanes unless `Partial`.
+template <bool Partial>
+struct Place {
+  std::int64_t first;
+  std::size_t count;
+
+  template <class Tag>
+  HWY_INLINE hn::Vec<Tag> read(Tag tag, const void* data) const {
+    const auto* from = static_cast<const hn::TFromD<Tag>*>(data) + first;
+    return Partial ? hn::LoadN(tag, from, count) : hn::LoadU(tag, from);
+  }
+
+  template <class Tag>
+  HWY_INLINE void write(Tag tag, hn::Vec<Tag> values, void* data) const {
+    auto* to = static_cast<hn::TFromD<Tag>*>(data) + first;
+    Partial ? hn::StoreN(values, tag, to, count) : hn::StoreU(values, tag, to);
+  }
+
+  HWY_INLINE Floats load(const Array& array) const {
+    if (array.dtype == Dtype::fp32) return read(kFloats, array.data);
+    const auto shorts = read(kShorts, array.data);
+    const Words high = hn::ShiftLeft<16>(hn::PromoteTo(kWords, shorts));
+    if (array.dtype == Dtype::bf16) return hn::BitCast(kFloats, high);
+    const Floats values = hn::PromoteTo(kFloats, hn::BitCast(kHalves, shorts));
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    return values;
+#else
+    // Where Highway emulates this conversion, it reads inf and NaN as large numbers.
+    const Words exponent = hn::Set(kWords, 0x7c000000);
+    const auto special = hn::Eq(hn::And(high, exponent), exponent);
+    return hn::Or(
+        values, hn::BitCast(kFloats, hn::IfThenElseZero(special, hn::Set(kWords, kInfinityBits))));
+#endif
+  }
+
+  HWY_INLINE void store(Floats values, const Array& array) const {
+    if (array.dtype == Dtype::fp32) return write(kFloats, values, array.data);
+    if (array.dtype == Dtype::fp16) {
+      return write(kShorts, hn::BitCast(kShorts, hn::DemoteTo(kHalves, values)), array.data);
+    }
+    // By hand, because the instructions for bf16 flush subnormals on the CPUs that have them.
+    const Words bits = hn::BitCast(kWords, values);
+    const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+    const Words nearest = hn::ShiftRight<16>(bits + odd + hn::Set(kWords, 0x7fff));
+    const auto nan = hn::RebindMask(kWords, hn::IsNaN(values));
+    write(kShorts, hn::TruncateTo(kShorts, hn::IfThenElse(nan, hn::Set(kWords, 0x7fc0), nearest)),
+          array.data);
+  }
+};
+
+template <class Body>
+HWY_INLINE void for_each_place(std::int64_t begin, std::int64_t end, Body& body) {
+  for (; begin + kLanes <= end; begin += kLanes) body(Place<false>{begin, kLanes});
+  if (begin < end) body(Place<true>{begin, static_cast<std::size_t>(end - begin)});
+}
+
+/// So few that a 32-bit lane cannot overflow with 24-bit digits, and that a block stays in cache.
+constexpr std::int64_t kBlock = 256 * kLanes;
+
+/// Sums one block, and takes the digits of its squares on the guess that none is above bin `top`.
+struct SumBlock {
+  HWY_INLINE SumBlock(const SumPass& sum, int top)
+      : pass(sum), to_units(hn::Set(kFloats, scale_for_bin(top))) {}
+
+  template <bool Partial>
+  HWY_INLINE void operator()(Place<Partial> place) {
+    if (pass.piece_count > 0) {
+      Floats total = place.load(pass.pieces[0]);
+      for (int i = 1; i < pass.piece_count; ++i) total = total + place.load(pass.pieces[i]);
+      total = total * hn::Set(kFloats, pass.scale);
+      if (pass.accumulate) total = place.load(pass.out) + total;
+      place.store(total, pass.out);
+    }
+    if (pass.tally == nullptr) return;
+    const Floats values = place.load(pass.out);
+    largest = hn::Max(largest, hn::BitCast(kWords, hn::Abs(values)));
+    const Floats scaled = values * to_units;
+    Floats rest = scaled * scaled;
+    take_digit(rest, digits[0]);
+    take_digit(rest, digits[1]);
+    take_digit(rest, digits[2]);
+  }
+
+  static HWY_INLINE void take_digit(Floats& rest, Words& sum) {
+    const auto digit = hn::ConvertTo(kInts, rest);
+    sum = sum + hn::BitCast(kWords, digit);
+    rest = (rest - hn::ConvertTo(kFloats, digit)) * hn::Set(kFloats, kDigitBase);
+  }
+
+  HWY_INLINE void add_to(PartialTally& tally) const {
+    for (int i = 0; i < kLiveBins; ++i) {
+      const std::uint64_t high = hn::ReduceSum(kWords, hn::ShiftRight<16>(digits[i]));
+      const std::uint64_t low = hn::ReduceSum(kWords, hn::And(digits[i], hn::Set(kWords, 0xffff)));
+      tally.digits[i] += (high << 16) + low;
+    }
+  }
+
+  SumPass pass;
+  Floats to_units;
+  Words largest = hn::Zero(kWords);
+  Words digits[kLiveBins] = {hn::Zero(kWords), hn::Zero(kWords), hn::Zero(kWords)};
+};
+
+PartialTally sum_range(const SumPass& pass, std::int64_t begin, std::int64_t end) {
+  PartialTally tally;
+  bool summed = false;
+  while (begin < end) {
+    SumBlock block(pass, tally.top);
+    if (summed) block.pass.piece_count = 0;
+    for_each_place(begin, std::min(end, begin + kBlock), block);
+    const std::uint32_t largest = hn::ReduceMax(kWords, block.largest);
+    // After a wrong guess, which is rare, the same block is measured again.
+    summed = largest < kInfinityBits && leading_bin(largest) > tally.top;
+    if (summed) {
+      tally.raise_to(leading_bin(largest));
+      continue;
+    }
+    if (largest >= kInfinityBits) {
+      tally.finite = false;
+    } else if (largest != 0) {
+      block.add_to(tally);
+    }
+    begin += kBlock;
+  }
+  return tally;
+}
+
+/// update_element, a vector at a time.
+struct Updater {
+  static HWY_INLINE Floats all(float value) { return hn::Set(kFloats, value); }
+
+  template <bool Partial>
+  HWY_INLINE void operator()(Place<Partial> place) const {
+    const Coefficients& c = pass.coefficients;
+    Floats weight = place.read(kFloats, pass.master);
+    Floats direction = place.load(pass.gradient) * all(c.gradient_scale);
+    if (c.coupled_decay != 0) direction = direction + all(c.coupled_decay) * weight;
+    if (pass.first_moment != nullptr) {
+      Floats first = direction;
+      if (c.adam || !c.first_step) {
+        first = place.read(kFloats, pass.first_moment) * all(c.first_keep) +
+                all(c.first_gain) * direction;
+      }
+      place.write(kFloats, first, pass.first_moment);
+      if (c.adam) {
+        const Floats second = place.read(kFloats, pass.second_moment) * all(c.second_keep) +
+                              all(c.second_gain) * direction * direction;
+        place.write(kFloats, second, pass.second_moment);
+        direction = first / (hn::Sqrt(second) * all(c.root_correction) + all(c.eps));
+      } else {
+        direction = c.nesterov ? direction + all(c.first_keep) * first : first;
+      }
+    }
+    weight = weight * all(c.weight_keep) - all(c.step_size) * direction;
+    place.write(kFloats, weight, pass.master);
+    if (pass.working.data != nullptr) place.store(weight, pass.working);
+  }
+
+  UpdatePass pass;
+};
+
+void update_range(const UpdatePass& pass, std::int64_t begin, std::int64_t end) {
+  const Updater updater{pass};
+  for_each_place(begin, end, updater);
+}
+
+}  // namespace derail::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace derail::kernels {
+namespace {
+
+HWY_EXPORT(sum_range);
+HWY_EXPORT(update_range);
+
+/// Below this many elements a thread, waking one costs more than it saves.
+constexpr std::int64_t kGrain = std::int64_t{1} << 16;
+
+template <class Body>
+void split_among(int threads, std::int64_t size, const Body& body) {
+  const int parts = static_cast<int>(std::min<std::int64_t>(threads, size / kGrain));
+  if (parts <= 1) return body(0, size);
+  // Whole cache lines, so that no two threads write to one.
+  const std::int64_t share = (size / parts / 64 + 1) * 64;
+#pragma omp parallel for num_threads(parts)
+  for (int part = 0; part < parts; ++part) body(part * share, std::min(size, (part + 1) * share));
+}
+
+}  // namespace
+
+void run_on_cpu(const SumPass& pass, int threads) {
+  split_among(threads, pass.size, [&](std::int64_t begin, std::int64_t end) {
+    HWY_DYNAMIC_DISPATCH(sum_range)(pass, begin, end).flush([&](int entry, std::uint64_t amount) {
+      std::atomic_ref(pass.tally[entry])
+          .fetch_add(static_cast<std::int64_t>(amount), std::memory_order_relaxed);
+    });
+  });
+}
+
+void run_on_cpu(const UpdatePass& pass, int threads) {
+  split_among(threads, pass.size, [&](std::int64_t begin, std::int64_t end) {
+    HWY_DYNAMIC_DISPATCH(update_range)(pass, begin, end);
+  });
+}
+
+}  // namespace derail::kernels
+#endif
