@@ -30,6 +30,20 @@ create_environment() {
   ) 9>"$created.lock" || die "could not install the packages of $1"
 }
 
+# Makes use_environment take the same packages with a CUDA LibTorch, nvcc and the CUDA headers.
+use_cuda_packages() {
+  mkdir -p "$cache"
+  local draft=$cache/cuda.$$
+  {
+    sed 's/\(libtorch=.*=\)cpu_mkl/\1cuda130_mkl/' "$root/environment.yml"
+    printf '  - %s\n' cuda-version=13.0 cuda-nvcc cuda-cudart-dev lib{cublas,cusolver,cusparse}-dev
+  } >"$draft"
+  environment_file=$cache/cuda-$(cksum <"$draft" | cut -d' ' -f1).yml
+  mv "$draft" "$environment_file"
+  # So that a machine without a driver can build.
+  export CONDA_OVERRIDE_CUDA=13.0
+}
+
 # Sets $prefix and puts its tools first on PATH.
 use_environment() {
   create_environment "$environment_file"
