@@ -67,6 +67,10 @@ struct Fate {
 /// not empty; look at visible() first. A name that they take away must exist.
 class PosixModel {
  public:
+  PosixModel() = default;
+  /// Starts from `tree`, all of it durable.
+  explicit PosixModel(const Tree& tree) : visible_(tree), durable_(tree) {}
+
   /// What processes see, and what the death of a process leaves.
   const Tree& visible() const { return visible_; }
   /// What a power loss leaves if it loses every unsynced operation.

@@ -53,13 +53,17 @@ struct Resolved {
 /// One state of a file system. Copies share their inodes until they change them.
 class Tree {
  public:
+  using Lookup = std::function<std::optional<InodeId>(InodeId directory, std::string_view name)>;
+
   /// Holds an empty root.
   Tree();
 
   const Inode& inode(InodeId id) const { return *inodes_[id]; }
   std::optional<InodeId> find(InodeId directory, std::string_view name) const;
-  /// Absolute paths, and absolute symlinks, start at the root; others at `start`.
-  Resolved resolve(std::string_view path, bool follow_last, InodeId start = kRootInode) const;
+  /// Absolute paths, and absolute symlinks, start at the root; others at `start`. `lookup`, if
+  /// set, stands in for find().
+  Resolved resolve(std::string_view path, bool follow_last, InodeId start = kRootInode,
+                   const Lookup& lookup = {}) const;
   /// Visits every path under the root, in order, parents first. Paths have no leading '/'.
   void walk(const std::function<void(const std::string& path, InodeId)>& visit) const;
 

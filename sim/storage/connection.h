@@ -1,0 +1,100 @@
+#pragma once
+
+// What the profiles share: how a call passes the scheduler, is recorded and is observed.
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "sim/storage/disk.h"
+
+namespace derail::sim {
+
+class ObservedDisk : public Disk {
+ public:
+  explicit ObservedDisk(Scheduler& scheduler) : scheduler_(scheduler) {}
+
+  void on_call(std::function<void(const StorageCall&)> observer) final {
+    on_call_ = std::move(observer);
+  }
+  void on_change(std::function<void(const Change&)> observer) final {
+    on_change_ = std::move(observer);
+  }
+
+  Scheduler& scheduler() const { return scheduler_; }
+  void announce(const StorageCall& call) const;
+  void announce(const Change& change) const;
+  /// The time of day on one machine. Clocks disagree, may be coarse, and jump at a reboot.
+  std::int64_t clock_ns(int client);
+
+ protected:
+  void reset_clocks() { clocks_.clear(); }
+
+ private:
+  struct Clock {
+    std::int64_t offset_ns = 0;
+    std::int64_t resolution_ns = 1;
+  };
+
+  Scheduler& scheduler_;
+  std::function<void(const StorageCall&)> on_call_;
+  std::function<void(const Change&)> on_change_;
+  std::map<int, Clock> clocks_;
+  std::int64_t readings_ = 0;
+};
+
+/// One handle's way to its disk. That of an inspecting handle has no disk, and then there are no
+/// events, faults or choices.
+class Connection {
+ public:
+  Connection() = default;
+  Connection(ObservedDisk& disk, int client) : disk_(&disk), client_(client) {}
+
+  bool simulated() const { return disk_ != nullptr; }
+  int client() const { return client_; }
+  /// Needs simulated().
+  ObservedDisk& disk() const { return *disk_; }
+  /// Choices::pick of a detail.
+  std::uint64_t pick(std::uint64_t bound) const;
+  std::int64_t clock_ns() const { return simulated() ? disk_->clock_ns(client_) : 0; }
+  void announce(ChangeKind kind, std::string_view path, std::string_view new_path = {}) const;
+
+  /// Leaves sorted entries sorted in the plainest run.
+  void shuffle(std::vector<Entry>& entries) const;
+
+ private:
+  friend class Request;
+
+  ObservedDisk* disk_ = nullptr;
+  int client_ = 0;
+  int calls_in_progress_ = 0;
+};
+
+/// One call, from the moment at which the scheduler lets it go on.
+class Request {
+ public:
+  /// Throws Killed. `name` and `path` must outlive it.
+  Request(Connection& connection, std::string_view name, std::string_view path, EffectSet effects);
+
+  bool suffers(Effect effect) const { return effect_ == effect; }
+  /// The error of a fault that stops the call before it does anything.
+  std::optional<StorageCode> refusal() const;
+  /// fail(), if there is a refusal.
+  void fail_if_refused() const;
+  /// Records the call and throws StorageError.
+  [[noreturn]] void fail(StorageCode code) const;
+  /// Records the call.
+  void done(std::string_view result = {}) const;
+  void done_with_bytes(std::uint64_t count) const;
+
+ private:
+  Connection& connection_;
+  std::string_view name_;
+  std::string_view path_;
+  std::optional<Effect> effect_;
+};
+
+}  // namespace derail::sim

@@ -1,0 +1,31 @@
+#include "sim/storage/nfs_cache.h"
+
+namespace derail::sim {
+
+NfsCache::Cached& NfsCache::entry(InodeId inode) {
+  Cached& cached = entries_[inode];
+  if (cached.expires <= scheduler_.now()) cached = {.expires = scheduler_.now() + lifetime_};
+  return cached;
+}
+
+std::optional<InodeId> NfsCache::lookup(const Tree& server, InodeId directory,
+                                        std::string_view name) {
+  auto& names = entry(directory).names;
+  auto found = names.find(name);
+  if (found == names.end()) found = names.emplace(name, server.find(directory, name)).first;
+  return found->second;
+}
+
+FileStatus NfsCache::status(InodeId inode, const FileStatus& current) {
+  std::optional<FileStatus>& status = entry(inode).status;
+  if (!status) status = current;
+  return *status;
+}
+
+bool NfsCache::has_status(InodeId inode) const {
+  const auto found = entries_.find(inode);
+  return found != entries_.end() && found->second.status &&
+         scheduler_.now() < found->second.expires;
+}
+
+}  // namespace derail::sim

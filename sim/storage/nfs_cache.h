@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "sim/scheduler.h"
+#include "sim/storage/tree.h"
+
+namespace derail::sim {
+
+/// What one NFS client remembers, and goes on believing while other clients change the server:
+/// which names a directory has and has not, and the attributes of files.
+class NfsCache {
+ public:
+  NfsCache(const Scheduler& scheduler, Duration lifetime)
+      : scheduler_(scheduler), lifetime_(lifetime) {}
+
+  /// Tree::find, as this client believes it.
+  std::optional<InodeId> lookup(const Tree& server, InodeId directory, std::string_view name);
+  /// `current` unless older attributes are still believed.
+  FileStatus status(InodeId inode, const FileStatus& current);
+  bool has_status(InodeId inode) const;
+
+  /// The client has asked the server about this file or directory, or has changed it.
+  void refresh(InodeId inode) { entries_.erase(inode); }
+
+ private:
+  struct Cached {
+    Duration expires{};
+    std::optional<FileStatus> status;
+    std::map<std::string, std::optional<InodeId>, std::less<>> names;
+  };
+
+  Cached& entry(InodeId inode);
+
+  const Scheduler& scheduler_;
+  Duration lifetime_;
+  std::map<InodeId, Cached> entries_;
+};
+
+}  // namespace derail::sim
