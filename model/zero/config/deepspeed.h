@@ -1,0 +1,41 @@
+#pragma once
+
+// DeepSpeed's JSON config. docs/config.md says what becomes of each key.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/text/json.h"
+#include "model/zero/config/config.h"
+
+namespace derail {
+
+/// What a config may depend on, but does not say.
+struct DeepSpeedOptions {
+  /// Unset, it is what the three batch sizes imply if all are given, and otherwise 1.
+  std::optional<std::int64_t> world_size;
+  /// Replaces the config's, and with it train_batch_size.
+  std::optional<std::int64_t> gradient_accumulation_steps;
+  /// The updates of the whole run, for a total_num_steps of "auto".
+  std::int64_t total_steps = 1000;
+};
+
+struct DeepSpeedConfig {
+  EngineConfig engine;
+  std::int64_t world_size = 1;
+  /// For the user to see, a line each: what was assumed, and which keys have no effect.
+  std::vector<std::string> notes;
+};
+
+/// Throws UsageError, naming the key, for one that is unknown, malformed, or would change the
+/// result and is not supported.
+DeepSpeedConfig read_deepspeed_config(const JsonView& config, const DeepSpeedOptions& options = {});
+DeepSpeedConfig read_deepspeed_file(const std::string& path, const DeepSpeedOptions& options = {});
+
+/// A short config that reads back as `config` at any world size. Fields that have no effect, such
+/// as the loss scale of bf16, are left out.
+Json to_deepspeed_json(const EngineConfig& config);
+
+}  // namespace derail
