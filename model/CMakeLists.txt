@@ -18,3 +18,13 @@ find_path(DERAIL_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
 set_source_files_properties(zero/kernels/cpu.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "-fopenmp;-O2;-idirafter;${DERAIL_HIGHWAY_INCLUDE}")
 target_link_libraries(derail_model PRIVATE "${DERAIL_HIGHWAY}" -fopenmp)
+
+# See backends/c10d/gloo_declarations.h.
+foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
+  file(CONFIGURE OUTPUT gloo-headers/gloo/${header}
+    CONTENT "#include \"model/backends/c10d/gloo_declarations.h\"\n")
+endforeach()
+set_source_files_properties(backends/c10d/gloo.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS -O0 INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}/gloo-headers")
+
+include(cmake/cuda.cmake)

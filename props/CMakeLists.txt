@@ -3,7 +3,7 @@ find_package(rapidcheck REQUIRED)
 
 derail_library(props_base FOLDERS core checkpoint window zoo/checkpoint
   LINKS derail_sim_base rapidcheck)
-derail_library(props TENSORS FOLDERS zero train zoo zoo/gradient
+derail_library(props TENSORS FOLDERS zero train trainer zoo zoo/gradient
   LINKS derail_props_base derail_sim)
 derail_library(commands QUICK FOLDERS cli search report LINKS derail_props)
 target_link_libraries(derail_commands PRIVATE CLI11::CLI11)
