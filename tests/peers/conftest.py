@@ -13,6 +13,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["SE_OFFLINE"] = "true"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 os.environ["OMP_NUM_THREADS"] = "1"
+# Each test starts several Pythons, which need not all compile the same modules.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pinned(*arguments):
