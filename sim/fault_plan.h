@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -71,11 +72,26 @@ class FaultPlan {
   /// The effect of each strike so far.
   const std::vector<Effect>& strikes() const { return strikes_; }
 
+  /// Keeps every call from now on, which is slow, so that addresses() can answer.
+  void keep_calls() { keeps_calls_ = true; }
+  /// For each strike, a fault that names just that call, as exactly as its meaning allows.
+  const std::vector<Fault>& addresses() const { return addresses_; }
+
  private:
+  struct PastCall {
+    CallGroup group;
+    EffectSet effects;
+    std::string name, process, task, activity;
+  };
+  Fault address_of_last_call(Effect effect) const;
+
   std::vector<Fault> faults_;
   std::vector<std::int64_t> matches_;
   std::vector<bool> struck_;
   std::vector<Effect> strikes_;
+  std::vector<PastCall> calls_;
+  std::vector<Fault> addresses_;
+  bool keeps_calls_ = false;
   bool stopped_ = false;
 };
 

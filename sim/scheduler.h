@@ -6,12 +6,12 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <semaphore>
 #include <string>
 #include <vector>
 
 #include "sim/choices.h"
 #include "sim/fault_plan.h"
+#include "sim/thread_pool.h"
 #include "sim/trace.h"
 
 namespace derail::sim {
@@ -23,6 +23,9 @@ class Killed : public std::exception {
  public:
   const char* what() const noexcept override { return "the simulated process was killed"; }
 };
+
+/// What a task inside Monitor::wait is waiting for.
+inline constexpr std::string_view kNotification = "a notification";
 
 using ProcessId = std::uint32_t;
 
@@ -69,14 +72,13 @@ class Scheduler {
 
   /// Lets other tasks run. Never throws.
   void yield() noexcept;
-  /// Stops the caller until wake(), or until its process dies. Never throws.
+  /// Stops the caller until wake(), or until its process dies. `waiting_for` must last that long.
   void suspend(std::string_view waiting_for) noexcept;
   void wake(TaskId task) noexcept;
   void join(TaskId task) noexcept;
   void sleep(Duration duration);
   Duration now() const { return now_; }
-  /// Runs `action`, which must not wait, once `delay` has passed. Pending actions all run before
-  /// run() returns only if some task waits that long; otherwise in a later run.
+  /// Runs `action`, which must not wait, once `delay` has passed, which may be in a later run.
   void after(Duration delay, std::function<void()> action);
 
   void kill(ProcessId process) noexcept;
@@ -103,6 +105,8 @@ class Scheduler {
   /// Whether a live task of this name is inside Monitor::wait.
   bool is_waiting(std::string_view task_name) const;
 
+  /// A line for each live task, with its last call.
+  std::string last_calls() const;
   const ProcessStatus& status(ProcessId process) const;
   Choices& choices() { return choices_; }
   /// Calls at the seam so far.
@@ -123,6 +127,8 @@ class Scheduler {
   void run_due_timers();
   SimTask* choose_next() noexcept;
   void pass_baton() noexcept;
+  void block(std::string_view waiting_for) noexcept;
+  void stall(Duration duration);
   void give_up(std::string_view reason) noexcept;
 
   Choices& choices_;
@@ -131,10 +137,12 @@ class Scheduler {
   std::vector<std::unique_ptr<SimTask>> tasks_;
   std::vector<std::unique_ptr<Process>> processes_;
   std::vector<TaskId> runnable_;
+  /// Tasks of dead processes that can go on unwinding. They run first, and take no choice.
+  std::vector<TaskId> unwinding_;
   std::multimap<Duration, std::function<void()>> timers_;
   SimTask* current_ = nullptr;
   std::size_t unfinished_ = 0;
-  std::binary_semaphore all_finished_{0};
+  Baton all_finished_;
   std::optional<std::string> stuck_;
   std::function<void()> on_power_loss_;
   std::function<void()> on_event_;
@@ -142,7 +150,7 @@ class Scheduler {
   Duration now_{};
   std::uint64_t calls_ = 0;
   std::uint64_t calls_before_run_ = 0;
-  std::uint64_t call_limit_ = 5'000'000;
+  std::uint64_t call_limit_ = 2'000'000;
 };
 
 }  // namespace derail::sim

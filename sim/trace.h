@@ -61,6 +61,7 @@ class Trace {
   }
 
   const std::vector<Event>& events() const { return events_; }
+  std::vector<Event> release_events() { return std::move(events_); }
   std::uint64_t digest() const { return digest_; }
 
  private:

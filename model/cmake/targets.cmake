@@ -11,7 +11,8 @@ function(derail_compile_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   # Without fused multiply-add, a result has the same bits on every CPU.
-  set(options -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+  set(options -Wall -Wextra -Wno-missing-field-initializers -Wno-dangling-reference
+    -ffp-contract=off)
   if(DERAIL_WERROR)
     list(APPEND options -Werror)
   endif()

@@ -16,6 +16,8 @@ struct RunOptions {
   std::string device = "cpu";
   /// Keeps the state of storage at each event, which is slow.
   bool snapshots = false;
+  /// Fills in Outcome::addresses, which is slow.
+  bool addresses = false;
 };
 
 struct Outcome {
@@ -27,6 +29,8 @@ struct Outcome {
   std::uint64_t calls = 0;
   std::map<std::string_view, std::uint64_t> evaluations;
   std::vector<sim::Effect> strikes;
+  /// See FaultPlan::addresses.
+  std::vector<sim::Fault> addresses;
   /// Indices of the scenario's faults that matched no call.
   std::vector<std::size_t> idle_faults;
   std::vector<UpdateCounts> updates;

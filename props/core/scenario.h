@@ -36,6 +36,8 @@ struct Scenario {
   std::string bug;
   /// The invariant that should fail, or empty if all should hold.
   std::string expect;
+  /// The invariant that failed when a search wrote the file. A record, not a demand.
+  std::string found;
   /// The file, for messages.
   std::string source = "scenario";
 };

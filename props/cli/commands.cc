@@ -1,0 +1,15 @@
+#include "props/cli/commands.h"
+
+#include "props/cli/command.h"
+
+namespace derail::cli {
+
+int run(int argc, char** argv) {
+  return Command::run_program(argc, argv, [](Command& derail) {
+    add_check_command(derail);
+    add_replay_command(derail);
+    add_zoo_command(derail);
+  });
+}
+
+}  // namespace derail::cli

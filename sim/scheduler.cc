@@ -1,0 +1,346 @@
+#include "sim/scheduler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+#include "model/env/error.h"
+
+namespace derail::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kNotRunnable = -1;
+constexpr std::size_t kMostTasksListed = 16;
+
+Duration cost_of(const Call& call) { return call.group == CallGroup::storage ? 100us : 10us; }
+
+}  // namespace
+
+struct Scheduler::SimTask {
+  TaskId id = 0;
+  ProcessId process = 0;
+  std::string name;
+  std::function<void()> body;
+  Baton* baton = nullptr;
+  std::string activity;
+  std::string last_call;
+  /// Empty unless it is blocked.
+  std::string_view waiting_for;
+  std::size_t runnable_at = kNotRunnable;
+  std::vector<TaskId> joiners;
+  bool dead = false;
+  bool finished = false;
+};
+
+struct Scheduler::Process {
+  ProcessStatus status;
+  /// The main task first.
+  std::vector<TaskId> tasks;
+  std::function<void(Exit)> on_exit;
+};
+
+Scheduler::Scheduler(Choices& choices, Trace& trace, FaultPlan& faults)
+    : choices_(choices), trace_(trace), faults_(faults) {}
+
+Scheduler::~Scheduler() {
+  // Tasks that were started and never run still hold threads.
+  for (const auto& process : processes_) process->on_exit = nullptr;
+  kill_all();
+  run();
+}
+
+ProcessId Scheduler::start_process(std::string name, std::function<void()> main,
+                                   std::function<void(Exit)> on_exit) {
+  const auto id = static_cast<ProcessId>(processes_.size());
+  processes_.push_back(std::make_unique<Process>(Process{{name}, {}, std::move(on_exit)}));
+  add_task(id, std::move(name), std::move(main));
+  return id;
+}
+
+TaskId Scheduler::start_task(std::string name, std::function<void()> body) {
+  throw_if_killed();
+  return add_task(current_process(), std::move(name), std::move(body));
+}
+
+TaskId Scheduler::add_task(ProcessId process, std::string name, std::function<void()> body) {
+  auto task = std::make_unique<SimTask>(
+      SimTask{static_cast<TaskId>(tasks_.size()), process, std::move(name), std::move(body)});
+  task->baton = &reserve_thread([this, self = task.get()]() -> Baton& {
+    run_task(*self);
+    current_ = choose_next();
+    return current_ != nullptr ? *current_->baton : all_finished_;
+  });
+  SimTask& added = *tasks_.emplace_back(std::move(task));
+  processes_[process]->tasks.push_back(added.id);
+  ++unfinished_;
+  make_runnable(added);
+  return added.id;
+}
+
+void Scheduler::run_task(SimTask& task) noexcept {
+  const bool is_main = processes_[task.process]->tasks.front() == task.id;
+  try {
+    if (!task.dead) task.body();
+    if (is_main) finish_process(task.process, Exit::returned, {});
+  } catch (const Error& error) {
+    // Out of any other task it would end a real process with std::terminate.
+    finish_process(task.process, is_main ? Exit::failed : Exit::crashed, error.what());
+  } catch (const std::exception& error) {
+    finish_process(task.process, Exit::crashed, error.what());
+  } catch (...) {
+    finish_process(task.process, Exit::crashed, "something that is no std::exception");
+  }
+  task.body = nullptr;
+  make_unrunnable(task);
+  task.finished = true;
+  --unfinished_;
+  for (const TaskId joiner : task.joiners) wake(joiner);
+}
+
+void Scheduler::finish_process(ProcessId id, Exit exit, std::string error) noexcept {
+  Process& process = *processes_[id];
+  if (process.status.exit != Exit::running) return;
+  if (exit == Exit::failed) record(EventKind::log, "ends with: " + error);
+  process.status.exit = exit;
+  process.status.error = std::move(error);
+  for (const TaskId task_id : process.tasks) {
+    SimTask& task = *tasks_[task_id];
+    if (task.finished) continue;
+    make_unrunnable(task);
+    task.dead = true;
+    make_runnable(task);
+  }
+  if (process.on_exit) process.on_exit(exit);
+}
+
+std::optional<std::string> Scheduler::run() {
+  assert(current_ == nullptr);
+  calls_before_run_ = calls_;
+  current_ = choose_next();
+  if (current_ != nullptr) {
+    current_->baton->give();
+    all_finished_.take();
+  }
+  return std::exchange(stuck_, std::nullopt);
+}
+
+std::optional<Effect> Scheduler::enter(const Call& call) {
+  if (current_ == nullptr) return std::nullopt;
+  throw_if_killed();
+  std::string& description = current_->last_call.assign(call.name);
+  if (!call.path.empty()) description.append(" ").append(call.path);
+  now_ += cost_of(call);
+  if (++calls_ - calls_before_run_ > call_limit_) {
+    give_up(fmt::format("the tasks are still running after {} calls", call_limit_));
+  }
+  yield();
+  throw_if_killed();
+
+  const std::optional<Effect> effect = faults_.strike(call, caller(), choices_);
+  if (!effect) return std::nullopt;
+  switch (*effect) {
+    case Effect::kill:
+      record(EventKind::fault, fmt::format("is killed before {}", description));
+      kill(current_->process);
+      break;
+    case Effect::power_loss:
+      record(EventKind::fault, fmt::format("power loss before {}", description));
+      lose_power();
+      break;
+    case Effect::delay:
+      record(EventKind::fault, fmt::format("stalls before {}", description));
+      stall(1s * (1 + choices_.pick(10)));
+      break;
+    default:
+      record(EventKind::fault, fmt::format("{} at {}", name_of(*effect), description));
+      throw_if_killed();
+      return effect;
+  }
+  throw_if_killed();
+  return std::nullopt;
+}
+
+void Scheduler::record(EventKind kind, std::string text, std::uint64_t link) {
+  if (!caller_alive()) return;
+  trace_.add({now_, current_ != nullptr ? current_->name : "", kind, std::move(text), link});
+  if (on_event_ && kind != EventKind::violation) on_event_();
+}
+
+void Scheduler::yield() noexcept {
+  if (current_ != nullptr && !current_->dead) pass_baton();
+}
+
+void Scheduler::suspend(std::string_view waiting_for) noexcept {
+  if (caller_alive()) block(waiting_for);
+}
+
+void Scheduler::block(std::string_view waiting_for) noexcept {
+  assert(current_ != nullptr && "only a task can wait");
+  make_unrunnable(*current_);
+  current_->waiting_for = waiting_for;
+  pass_baton();
+}
+
+void Scheduler::wake(TaskId task) noexcept {
+  if (!tasks_[task]->waiting_for.empty()) make_runnable(*tasks_[task]);
+}
+
+void Scheduler::join(TaskId id) noexcept {
+  // Also for a dead caller, since the other task may still use what the caller owns.
+  SimTask& task = *tasks_[id];
+  while (!task.finished) {
+    task.joiners.push_back(current_task());
+    block("another task to end");
+  }
+}
+
+void Scheduler::sleep(Duration duration) {
+  enter({CallGroup::task, "sleep"});
+  stall(duration);
+  throw_if_killed();
+}
+
+void Scheduler::stall(Duration duration) {
+  const Duration until = now_ + duration;
+  if (current_ == nullptr) {
+    now_ = until;
+    run_due_timers();
+    return;
+  }
+  after(duration, [this, task = current_->id] { wake(task); });
+  while (now_ < until && caller_alive()) block("time to pass");
+}
+
+void Scheduler::after(Duration delay, std::function<void()> action) {
+  timers_.emplace(now_ + delay, std::move(action));
+}
+
+void Scheduler::kill(ProcessId process) noexcept { finish_process(process, Exit::killed, {}); }
+
+void Scheduler::kill_all() noexcept {
+  for (ProcessId process = 0; process < processes_.size(); ++process) kill(process);
+}
+
+void Scheduler::lose_power() {
+  kill_all();
+  // What storage keeps is the world's doing, not the dead caller's.
+  SimTask* const caller = std::exchange(current_, nullptr);
+  if (on_power_loss_) on_power_loss_();
+  record(EventKind::call, "power returns");
+  current_ = caller;
+}
+
+bool Scheduler::caller_alive() const { return current_ == nullptr || !current_->dead; }
+
+void Scheduler::throw_if_killed() const {
+  if (!caller_alive()) throw Killed();
+}
+
+TaskId Scheduler::current_task() const {
+  assert(current_ != nullptr);
+  return current_->id;
+}
+
+ProcessId Scheduler::current_process() const { return tasks_[current_task()]->process; }
+
+Caller Scheduler::caller() const {
+  if (current_ == nullptr) return {};
+  return {processes_[current_->process]->status.name, current_->name, current_->activity};
+}
+
+void Scheduler::set_activity(std::string activity) {
+  if (current_ != nullptr) current_->activity = std::move(activity);
+}
+
+bool Scheduler::is_waiting(std::string_view task_name) const {
+  return std::ranges::any_of(tasks_, [&](const auto& task) {
+    return task->waiting_for == kNotification && task->name == task_name;
+  });
+}
+
+const ProcessStatus& Scheduler::status(ProcessId process) const {
+  return processes_[process]->status;
+}
+
+std::string Scheduler::last_calls() const {
+  std::string report;
+  std::size_t live = 0;
+  for (const auto& task : tasks_) {
+    if (task->finished || task->dead || ++live > kMostTasksListed) continue;
+    report += fmt::format("\n{}: last call {}", task->name,
+                          task->last_call.empty() ? "none" : task->last_call);
+    if (!task->waiting_for.empty()) report += fmt::format("; waits for {}", task->waiting_for);
+  }
+  if (live > kMostTasksListed) report += fmt::format("\nand {} more", live - kMostTasksListed);
+  return report;
+}
+
+void Scheduler::make_runnable(SimTask& task) noexcept {
+  task.waiting_for = {};
+  if (task.dead) {
+    unwinding_.push_back(task.id);
+    return;
+  }
+  task.runnable_at = runnable_.size();
+  runnable_.push_back(task.id);
+}
+
+void Scheduler::make_unrunnable(SimTask& task) noexcept {
+  if (task.dead) std::erase(unwinding_, task.id);
+  if (task.runnable_at == kNotRunnable) return;
+  swap_runnable(task.runnable_at, runnable_.size() - 1);
+  runnable_.pop_back();
+  task.runnable_at = kNotRunnable;
+}
+
+void Scheduler::swap_runnable(std::size_t a, std::size_t b) noexcept {
+  std::swap(runnable_[a], runnable_[b]);
+  tasks_[runnable_[a]]->runnable_at = a;
+  tasks_[runnable_[b]]->runnable_at = b;
+}
+
+void Scheduler::run_due_timers() {
+  while (!timers_.empty() && timers_.begin()->first <= now_) {
+    timers_.extract(timers_.begin()).mapped()();
+  }
+}
+
+Scheduler::SimTask* Scheduler::choose_next() noexcept {
+  // Timers and observers act for the world, not for the task whose thread they borrow.
+  SimTask* const previous = std::exchange(current_, nullptr);
+  if (unfinished_ == 0) return nullptr;
+  run_due_timers();
+  const auto idle = [&] { return runnable_.empty() && unwinding_.empty(); };
+  if (idle() && on_idle_) on_idle_();
+  while (idle() && !timers_.empty()) {
+    now_ = timers_.begin()->first;
+    run_due_timers();
+  }
+  if (idle()) give_up("deadlock: every task waits for another");
+  if (!unwinding_.empty()) return tasks_[unwinding_.back()].get();
+
+  assert(!runnable_.empty() && "tasks of a dead process wait for each other to end");
+  const bool can_go_on = previous != nullptr && previous->runnable_at != kNotRunnable;
+  if (can_go_on) swap_runnable(0, previous->runnable_at);
+  return tasks_[runnable_[choices_.pick_task(runnable_, can_go_on)]].get();
+}
+
+void Scheduler::pass_baton() noexcept {
+  SimTask* const self = current_;
+  SimTask* const next = current_ = choose_next();
+  if (next == self) return;
+  Baton& own = *self->baton;
+  next->baton->give();
+  own.take();
+}
+
+void Scheduler::give_up(std::string_view reason) noexcept {
+  if (!stuck_) stuck_ = fmt::format("{}{}", reason, last_calls());
+  kill_all();
+}
+
+}  // namespace derail::sim
