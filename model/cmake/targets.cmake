@@ -67,3 +67,17 @@ function(derail_library name)
   endif()
   derail_precompile(${target} ${headers})
 endfunction()
+
+# derail_embed(TARGET FILE...)
+# Lets the target's code write `const char* text =` and then `#include "FILE.inc"`.
+function(derail_embed target)
+  foreach(file IN LISTS ARGN)
+    get_filename_component(file "${file}" ABSOLUTE)
+    file(RELATIVE_PATH name "${PROJECT_SOURCE_DIR}" "${file}")
+    file(READ "${file}" text)
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/embedded/${name}.inc"
+      CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
+  endforeach()
+  target_include_directories(${target} PRIVATE "${PROJECT_BINARY_DIR}/embedded")
+endfunction()
