@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "model/backends/local.h"
 #include "model/backends/posix.h"
 #include "model/backends/s3/settings.h"
 #include "model/backends/s3/store.h"
@@ -20,6 +21,10 @@ StorageFactory storage_for(const std::string& location) {
   }
   parse_s3_url(location);
   return s3_storage(s3_settings_from_environment());
+}
+
+Env standalone_env(const std::string& location) {
+  return {no_peers(), thread_tasks(), stderr_log(), storage_for(location)};
 }
 
 }  // namespace derail

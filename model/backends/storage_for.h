@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "model/env/storage.h"
+#include "model/env/env.h"
 
 namespace derail {
 
@@ -12,5 +12,8 @@ namespace derail {
 ///
 /// Does no I/O. Throws UsageError for a malformed URL, another scheme, or S3 in a build without it.
 StorageFactory storage_for(const std::string& location);
+
+/// The outside world of a process that works on `location` by itself, and logs to stderr.
+Env standalone_env(const std::string& location);
 
 }  // namespace derail

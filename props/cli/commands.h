@@ -8,6 +8,7 @@ class Command;
 int run(int argc, char** argv);
 
 void add_check_command(Command& derail);
+void add_ckpt_command(Command& derail);
 void add_replay_command(Command& derail);
 void add_zoo_command(Command& derail);
 

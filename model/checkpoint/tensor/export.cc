@@ -2,12 +2,15 @@
 
 #include <c10/util/accumulate.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "model/checkpoint/foreign/consolidate.h"
 #include "model/checkpoint/tensor/shard.h"
 #include "model/checkpoint/tensor/summary.h"
 #include "model/env/files.h"
+#include "model/env/hash.h"
 #include "model/text/words.h"
 
 namespace derail {
@@ -65,6 +68,64 @@ std::vector<Exported> plan_export(CheckpointReader& reader, const StateSummary& 
   return plan;
 }
 
+const Item& choose_item(const Inventory& inventory, std::optional<Step> step) {
+  const Item* chosen = nullptr;
+  const Item* damaged = nullptr;
+  std::vector<Step> steps;
+  for (const Item& item : inventory.items) {
+    if (item.is_complete()) steps.push_back(item.info.step);
+    if (!item.is_well_named() || (step && item.info.step != *step)) continue;
+    // Another tool's unfinished save may be in progress, and is not yet the latest.
+    if (!item.is_complete() && !step && item.condition == Condition::incomplete) continue;
+    if (!item.is_complete()) damaged = &item;
+    if (item.is_complete() && (chosen == nullptr || item.info.sequence >= chosen->info.sequence)) {
+      chosen = &item;
+    }
+  }
+  // Without a readable manifest, only its step says how recent it is.
+  if (damaged != nullptr &&
+      (chosen == nullptr ||
+       (damaged->info.sequence > 0 ? damaged->info.sequence > chosen->info.sequence
+                                   : damaged->info.step > chosen->info.step))) {
+    if (damaged->condition == Condition::newer_format) throw UsageError(damaged->problem);
+    throw CheckpointDamaged(damaged->problem);
+  }
+  if (chosen != nullptr) return *chosen;
+  if (steps.empty()) throw UsageError(inventory.directory + ": it has no complete checkpoint");
+  throw UsageError(fmt::format("{}: it has no checkpoint of step {}, only of {}",
+                               inventory.directory, *step,
+                               shortened(fmt::to_string(fmt::join(steps, ", ")), 200)));
+}
+
+void replace_file(Storage& storage, const std::string& path, std::uint64_t unique_id,
+                  const std::function<void(Writer&)>& write) {
+  FileSystem* system = storage.file_system();
+  const auto existing = system != nullptr ? system->stat(path) : std::nullopt;
+  if (existing && (existing->kind == EntryKind::directory || existing->kind == EntryKind::other)) {
+    throw UsageError(path + ": it is there already, and is not a file");
+  }
+  if (system != nullptr && !system->stat(parent_path(path))) {
+    throw UsageError(fmt::format("{}: there is no directory {}", path, parent_path(path)));
+  }
+  const std::string first =
+      system != nullptr ? fmt::format("{}.{}.tmp", path, to_hex(unique_id)) : path;
+  const auto writer = storage.create(first);
+  try {
+    write(*writer);
+    writer->sync();
+    writer->close();
+    if (system != nullptr) system->rename(first, path);
+  } catch (const Error&) {
+    try {
+      if (system != nullptr) system->remove_file(first);
+    } catch (const StorageError&) {
+      // The first error is the one to report.
+    }
+    throw;
+  }
+  if (system != nullptr) system->sync(parent_path(path));
+}
+
 }  // namespace
 
 SafetensorsHeader export_weights(CheckpointReader& reader, Writer& out) {
@@ -88,6 +149,19 @@ SafetensorsHeader export_weights(CheckpointReader& reader, Writer& out) {
     }
   }
   return header;
+}
+
+Export export_checkpoint(const Env& env, const std::string& directory, std::optional<Step> step,
+                         Storage& destination, const std::string& path) {
+  const Inventory inventory = take_inventory(env, directory);
+  const Item& item = choose_item(inventory, step);
+  Export result{item.info.path, item.info.step};
+  replace_file(destination, path, env.tasks.unique_id(), [&](Writer& out) {
+    result.header = item.layout == Layout::derail
+                        ? export_weights(*open_checkpoint(env, item.info.path), out)
+                        : consolidate_weights(*env.open_storage(), item, out);
+  });
+  return result;
 }
 
 }  // namespace derail

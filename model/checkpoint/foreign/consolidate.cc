@@ -1,0 +1,80 @@
+#include "model/checkpoint/foreign/consolidate.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "model/checkpoint/foreign/file_checks.h"
+#include "model/env/files.h"
+
+namespace derail {
+namespace {
+
+constexpr std::uint64_t kChunkBytes = 16 << 20;
+
+std::string_view converter_of(Layout layout) {
+  if (layout == Layout::deepspeed) return "DeepSpeed's zero_to_fp32.py";
+  if (layout == Layout::orbax) return "Orbax itself";
+  if (layout == Layout::huggingface) return "the model's save_pretrained";
+  return "python -m torch.distributed.checkpoint.format_utils";
+}
+
+std::set<std::string> weight_files(Storage& storage, const Item& item) {
+  const std::string index = "model.safetensors.index.json";
+  if (item.folder.has_file(index)) return read_weight_index(storage, item.folder, index);
+  for (const char* name : {"model.safetensors", "adapter_model.safetensors"}) {
+    if (item.folder.has_file(name)) return {name};
+  }
+  throw UsageError(
+      fmt::format("{}: its weights are not in safetensors files, and derail unpickles nothing. "
+                  "Convert them with {}.",
+                  item.info.path, converter_of(item.layout)));
+}
+
+struct Source {
+  std::string path;
+  StoredTensor tensor;
+
+  std::uint64_t element_bytes() const {
+    std::uint64_t bytes = tensor.size_bytes;
+    for (const std::int64_t extent : tensor.shape) bytes /= std::max<std::int64_t>(extent, 1);
+    return bytes;
+  }
+};
+
+}  // namespace
+
+SafetensorsHeader consolidate_weights(Storage& storage, const Item& item, Writer& out) {
+  SafetensorsHeader header;
+  std::vector<Source> sources;
+  const std::string problem = [&] {
+    const std::set<std::string> names = weight_files(storage, item);
+    return problem_of([&] {
+      for (const std::string& name : names) {
+        const std::string path = item.folder.path_of(name);
+        SafetensorsHeader part = read_safetensors_header(*storage.open(path), path);
+        header.metadata.merge(part.metadata);
+        for (const StoredTensor& tensor : part.tensors) sources.push_back({path, tensor});
+      }
+    });
+  }();
+  if (!problem.empty()) throw CheckpointDamaged(problem);
+  // Widest first, which leaves every tensor aligned.
+  std::ranges::stable_sort(sources, std::greater{}, &Source::element_bytes);
+  for (const Source& source : sources) header.tensors.push_back(source.tensor);
+  write_all(out, lay_out_safetensors(header));
+  std::string buffer;
+  for (const auto& [path, tensor] : sources) {
+    const auto reader = storage.open(path);
+    for (std::uint64_t done = 0; done < tensor.size_bytes; done += buffer.size()) {
+      buffer.resize(std::min(kChunkBytes, tensor.size_bytes - done));
+      if (read_fully(*reader, tensor.offset + done, buffer) != buffer.size()) {
+        throw CheckpointGone(fmt::format("{}: it shrank while it was read", path));
+      }
+      write_all(out, buffer);
+    }
+  }
+  return header;
+}
+
+}  // namespace derail
