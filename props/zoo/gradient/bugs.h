@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "props/core/bug.h"
+
+namespace derail::props {
+
+/// The known ways to lose or distort a gradient.
+std::vector<Bug> gradient_bugs();
+
+}  // namespace derail::props
