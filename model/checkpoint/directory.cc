@@ -1,0 +1,79 @@
+#include "model/checkpoint/directory.h"
+
+#include <algorithm>
+#include <array>
+
+#include "model/checkpoint/pass.h"
+#include "model/checkpoint/restore.h"
+#include "model/checkpoint/store.h"
+
+namespace derail {
+namespace {
+
+constexpr std::uint64_t kVerifyBufferBytes = 8 << 20;
+
+}  // namespace
+
+std::string_view to_string(EntryState state) {
+  constexpr std::array kNames = {"complete",    "damaged",  "newer format",
+                                 "no manifest", "leftover", "ignored"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
+std::vector<CheckpointInfo> Survey::complete() const {
+  std::vector<CheckpointInfo> checkpoints;
+  for (const SurveyEntry& entry : entries) {
+    if (entry.state == EntryState::complete) checkpoints.push_back(entry.info);
+  }
+  std::ranges::sort(checkpoints, {}, id_of);
+  return checkpoints;
+}
+
+Survey survey_directory(const Env& env, const std::string& model_dir) {
+  Access access(env, {}, "survey helper");
+  return settled_survey(access, *open_store(access, model_dir), model_dir);
+}
+
+std::optional<CheckpointInfo> find_checkpoint(const Env& env, const std::string& path) {
+  Access access(env);
+  const Inspection itself = inspect_path(access, path);
+  if (itself.entry && itself.entry->state != EntryState::no_manifest) {
+    require_complete(itself, path);
+    return itself.entry->info;
+  }
+  const std::vector<CheckpointInfo> complete = survey_directory(env, path).complete();
+  if (complete.empty()) return std::nullopt;
+  return complete.back();
+}
+
+std::unique_ptr<CheckpointReader> open_checkpoint(const Env& env, const std::string& path) {
+  return open_path(Access(env), path);
+}
+
+std::vector<std::string> verify_checkpoint(CheckpointReader& reader) {
+  std::vector<std::string> problems;
+  std::string buffer(std::min(reader.info().size_bytes, kVerifyBufferBytes), '\0');
+  for (const CheckpointFile& file : reader.files()) {
+    try {
+      for (std::uint64_t offset = 0; offset < file.size_bytes; offset += buffer.size()) {
+        const std::uint64_t count =
+            std::min<std::uint64_t>(buffer.size(), file.size_bytes - offset);
+        reader.read(file.name, offset, std::span(buffer).first(count));
+      }
+    } catch (const CheckpointDamaged& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+  return problems;
+}
+
+PruneReport prune_directory(const Env& env, const std::string& model_dir,
+                            const RetentionPolicy& policy, PruneMode mode) {
+  policy.validate();
+  Access access(env, {}, kPrunerHelperName);
+  Ledger ledger(env.tasks);
+  const PassKind kind = mode == PruneMode::dry_run ? PassKind::dry_run : PassKind::outside;
+  return run_pass({access, model_dir, policy, kind, env.tasks.unique_id(), ledger, ManagerParts()});
+}
+
+}  // namespace derail

@@ -1,0 +1,67 @@
+#pragma once
+
+// Every name that the manager gives to anything. docs/checkpoint-format.md specifies them.
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "model/checkpoint/checkpoint.h"
+
+namespace derail {
+
+inline constexpr std::string_view kCheckpointPrefix = "model.ckpt-";
+inline constexpr std::string_view kManifestName = "manifest.json";
+inline constexpr std::string_view kDataloaderFileName = "dataloader_state.json";
+inline constexpr std::int64_t kMaxSequence = std::int64_t{1} << 60;
+
+/// One attempt to save a step. Ordered as commits are: two jobs can tie on the sequence number.
+struct SaveId {
+  std::int64_t sequence = 0;
+  Step step = 0;
+  std::uint64_t writer = 0;
+
+  auto operator<=>(const SaveId&) const = default;
+};
+
+inline SaveId id_of(const CheckpointInfo& info) { return {info.sequence, info.step, info.writer}; }
+
+/// Sixteen lower-case digits, and nothing else.
+std::optional<std::uint64_t> parse_hex(std::string_view text);
+
+/// "save-<sequence>-<writer>": the folder of a save's files, in the checkpoint's directory.
+std::string folder_name(const SaveId& save);
+std::optional<SaveId> parse_folder_name(std::string_view name, Step step);
+
+/// "manifest-<sequence>-<writer>.json": a manifest on an object store. It sorts before the folder,
+/// so a listing that shows it was made after all the files had been put.
+std::string manifest_key_name(const SaveId& save);
+std::optional<SaveId> parse_manifest_key_name(std::string_view name, Step step);
+
+enum class LeftoverKind : std::uint8_t {
+  saving,      ///< A save that could still commit.
+  fenced,      ///< A save that cannot.
+  superseded,  ///< On an object store, the manifest of a save that no longer counts.
+  pruning,     ///< The bin into which a pass moves checkpoints.
+  trash,       ///< A bin into which nothing more can be moved.
+};
+
+struct Leftover {
+  LeftoverKind kind = LeftoverKind::saving;
+  /// For a bin, `sequence` is an id of the pass, and `step` is -1.
+  SaveId save;
+
+  bool is_bin() const { return kind >= LeftoverKind::pruning; }
+  bool operator==(const Leftover&) const = default;
+};
+
+/// Its name in a model directory on a file system, which starts with ".derail-".
+std::string leftover_name(const Leftover& leftover);
+std::optional<Leftover> parse_leftover_name(std::string_view name);
+
+/// Whether a rank may give this name to a file.
+bool is_file_name(std::string_view name);
+
+}  // namespace derail
