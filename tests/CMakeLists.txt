@@ -67,6 +67,7 @@ derail_test(model/checkpoint/tensor TENSORS LINKS derail_sim)
 derail_test(model/zero TENSORS LINKS derail_sim)
 derail_test(model/zero/config LINKS derail_base)
 derail_test(model/zero/kernels TENSORS LINKS derail_model)
+target_include_directories(test_model_zero_kernels SYSTEM PRIVATE "${DERAIL_HIGHWAY_INCLUDE}")
 
 derail_test(sim LINKS derail_sim_base)
 derail_test(sim/storage LINKS derail_sim_base rapidcheck)

@@ -1,0 +1,316 @@
+#define AT_PER_OPERATOR_HEADERS
+
+#include "model/zero/kernels/kernels.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/randperm.h>
+#include <ATen/ops/zeros.h>
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <cmath>
+#include <limits>
+
+#include "model/zero/kernels/passes.h"
+#include "tests/support/tensor/gpu.h"
+#include "tests/support/tensor/same_bits.h"
+
+namespace derail::kernels {
+namespace {
+
+using derail::testing::same_bits;
+
+constexpr at::ScalarType kDtypes[] = {at::kFloat, at::kBFloat16, at::kHalf};
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+at::Tensor noise(std::int64_t size, std::uint64_t seed, at::ScalarType dtype = at::kFloat) {
+  return at::randn({size}, at::detail::createCPUGenerator(seed)).to(dtype);
+}
+
+/// Magnitudes from 2^-spread to 2^spread.
+at::Tensor wide_noise(std::int64_t size, std::uint64_t seed, int spread) {
+  const at::Generator generator = at::detail::createCPUGenerator(seed);
+  return noise(size, seed) * at::randint(-spread, spread + 1, {size}, generator, at::kFloat).exp2();
+}
+
+Statistics statistics_of(const at::Tensor& values) {
+  const at::Tensor tally = make_tally(values.device());
+  measure(values, tally);
+  return read_tallies(tally);
+}
+
+/// NaNs have many bit patterns, and no kernel promises one.
+at::Tensor without_nans(const at::Tensor& values) { return values.masked_fill(values.isnan(), 7); }
+
+std::vector<UpdateRule> rules() {
+  return {{.lr = 0.1},
+          {.gradient_scale = 0.3, .lr = 0.1, .weight_decay = 0.01, .momentum = 0.9},
+          {.lr = 0.1, .momentum = 0.9, .dampening = 0.2},
+          {.lr = 0.1, .momentum = 0.9, .nesterov = true},
+          {.method = Method::adam, .gradient_scale = 0.3, .lr = 0.01, .weight_decay = 0.1},
+          {.method = Method::adamw, .lr = 0.01, .weight_decay = 0.1, .beta1 = 0.8, .eps = 1e-3}};
+}
+
+/// Rows: master weights and the two moments.
+struct Shard {
+  Shard(std::int64_t size, at::ScalarType dtype, c10::Device device = c10::kCPU)
+      : rows(at::cat({noise(size, 1), at::zeros({2 * size})}).view({3, size}).to(device)),
+        working(at::zeros({size}, at::TensorOptions(device).dtype(dtype))) {}
+
+  void apply(const at::Tensor& gradient, const UpdateRule& rule, std::int64_t first,
+             std::int64_t count) const {
+    const std::int64_t size = working.numel();
+    update({.master = {rows, first, count},
+            .gradient = {gradient, first, count},
+            .first_moment = {rows, size + first, count},
+            .second_moment = {rows, 2 * size + first, count},
+            .working = {working, first, count}},
+           rule);
+  }
+
+  /// Three updates, each cut into calls of at most `piece` elements.
+  const Shard& train(UpdateRule rule, std::int64_t piece) const {
+    const std::int64_t size = working.numel();
+    for (rule.step = 1; rule.step <= 3; ++rule.step) {
+      const at::Tensor gradient = noise(size, 10 + rule.step).to(working.options());
+      for (std::int64_t first = 0; first < size; first += piece) {
+        apply(gradient, rule, first, std::min(piece, size - first));
+      }
+    }
+    return *this;
+  }
+
+  at::Tensor rows;
+  at::Tensor working;
+};
+
+/// The textbook rule, in doubles.
+at::Tensor expected_weights(UpdateRule rule, std::int64_t size) {
+  at::Tensor weights = noise(size, 1, at::kDouble);
+  at::Tensor first = at::zeros({size}, at::kDouble);
+  at::Tensor second = first;
+  for (int step = 1; step <= 3; ++step) {
+    at::Tensor gradient = noise(size, 10 + step, at::kDouble) * rule.gradient_scale;
+    if (rule.method == Method::adamw) {
+      weights = weights * (1 - rule.lr * rule.weight_decay);
+    } else {
+      gradient = gradient + weights * rule.weight_decay;
+    }
+    if (rule.method == Method::sgd) {
+      first = step == 1 ? gradient : first * rule.momentum + gradient * (1 - rule.dampening);
+      weights = weights - (rule.nesterov ? gradient + first * rule.momentum : first) * rule.lr;
+      continue;
+    }
+    first = first * rule.beta1 + gradient * (1 - rule.beta1);
+    second = second * rule.beta2 + gradient.square() * (1 - rule.beta2);
+    const at::Tensor spread = (second / (1 - std::pow(rule.beta2, step))).sqrt() + rule.eps;
+    weights = weights - first / (1 - std::pow(rule.beta1, step)) / spread * rule.lr;
+  }
+  return weights;
+}
+
+/// Runs once for each instruction set that this CPU has.
+class Kernels : public ::testing::TestWithParam<std::int64_t> {
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+std::vector<std::int64_t> instruction_sets() {
+  std::vector<std::int64_t> found;
+  for (const std::int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2, HWY_NEON_WITHOUT_AES}) {
+    if ((hwy::SupportedTargets() & target) != 0) found.push_back(target);
+  }
+  return found;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Kernels, ::testing::ValuesIn(instruction_sets()),
+                         [](const auto& test) { return hwy::TargetName(test.param); });
+
+TEST_P(Kernels, SumInRankOrderAndRoundOnce) {
+  for (const std::int64_t size : {0, 1, 15, 16, 37, 4099}) {
+    for (const auto in : kDtypes) {
+      for (const auto out : kDtypes) {
+        const at::Tensor a = noise(size, 1, in), b = noise(size, 2, in), c = noise(size, 3, in);
+        const at::Tensor total = ((a.to(at::kFloat) + b) + c) * 0.3F;
+        const Slice pieces[] = {a, b, c};
+        // One element longer at each end, which must stay as it is.
+        const at::Tensor held = noise(size + 2, 4, out);
+        at::Tensor expected = held.clone();
+        expected.narrow(0, 1, size).copy_(held.narrow(0, 1, size) + total);
+        const at::Tensor tally = make_tally(c10::kCPU);
+        sum({held, 1, size}, pieces, {.accumulate = true, .scale = 0.3F, .tally = &tally});
+        EXPECT_TRUE(same_bits(held, expected)) << size << " " << in << " to " << out;
+        EXPECT_EQ(read_tallies(tally).squared_norm,
+                  statistics_of(held.narrow(0, 1, size)).squared_norm);
+        sum(b, pieces, {.scale = 0.3F});
+        EXPECT_TRUE(same_bits(b, total.to(in)));
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, ConvertEveryShortFloatAndRoundAsLibTorchDoes) {
+  for (const auto dtype : {at::kBFloat16, at::kHalf}) {
+    const at::Tensor shorts = at::arange(-32768, 32768, at::kInt).to(at::kShort).view(dtype);
+    const at::Tensor floats = at::zeros({65536});
+    sum(floats, std::array<Slice, 1>{shorts});
+    EXPECT_TRUE(same_bits(without_nans(floats), without_nans(shorts.to(at::kFloat))));
+
+    const at::Tensor ties = floats / 2 + floats.roll(1) / 2;
+    const at::Tensor wide = at::cat({floats, ties, wide_noise(50000, 1, 30)});
+    const at::Tensor rounded = at::zeros({wide.numel()}, dtype);
+    sum(rounded, std::array<Slice, 1>{wide});
+    EXPECT_TRUE(same_bits(without_nans(rounded), without_nans(wide.to(dtype)))) << dtype;
+  }
+}
+
+TEST_P(Kernels, NoticeOneInfOrNanAnywhere) {
+  for (const auto dtype : kDtypes) {
+    for (const float bad : {kInfinity, -kInfinity, std::nanf("")}) {
+      for (const std::int64_t position : {0, 17, 4096, 5002}) {
+        const at::Tensor values = noise(5003, 1, dtype);
+        ASSERT_TRUE(statistics_of(values).finite);
+        values[position] = bad;
+        EXPECT_FALSE(statistics_of(values).finite) << dtype << " " << bad << " at " << position;
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, NoticeASumThatOverflowsOnlyWhenStored) {
+  const at::Tensor large = at::full({3}, 40000, at::kHalf);
+  const at::Tensor tally = make_tally(c10::kCPU);
+  sum(large, std::array<Slice, 2>{large, large}, {.tally = &tally});
+  EXPECT_FALSE(read_tallies(tally).finite);
+}
+
+TEST_P(Kernels, MeasureNormsOfAnyMagnitude) {
+  for (const double magnitude : {1e-38, 1e-20, 1e-3, 1.0, 4095.0, 1e20, 5e37}) {
+    const at::Tensor values = noise(20000, 1) * magnitude;
+    const auto exact = values.to(at::kDouble).square().sum().item<double>();
+    EXPECT_NEAR(statistics_of(values).squared_norm / exact, 1, 1e-7) << magnitude;
+  }
+  // The largest digit that there is, in every lane of many blocks.
+  EXPECT_EQ(statistics_of(at::full({20000}, std::nextafter(4096.0F, 0.0F))).squared_norm,
+            20000.0 * (kDigitBase - 2));
+  EXPECT_EQ(statistics_of(at::zeros({9})).squared_norm, 0);
+}
+
+TEST_P(Kernels, NormHasTheSameBitsUnderAnyOrderAndSplit) {
+  for (int seed = 0; seed < 24; ++seed) {
+    const at::Tensor values = wide_noise(9001, seed, 5 * seed);
+    PartialTally scalar;
+    for (const float value : std::span(values.const_data_ptr<float>(), 9001)) scalar.add(value);
+    std::array<std::int64_t, kTallySize> expected{};
+    scalar.flush([&](int entry, std::uint64_t amount) { expected[entry] += amount; });
+
+    const at::Tensor shuffled =
+        values.take(at::randperm(9001, at::detail::createCPUGenerator(seed), at::kLong));
+    const at::Tensor tallies = at::zeros({3, kTallySize}, at::kLong);
+    int turn = 0;
+    for (const at::Tensor& part : shuffled.split(7 + 13 * seed * seed)) {
+      measure(part, tallies[turn++ % 3]);
+    }
+    EXPECT_EQ(read_tallies(tallies).squared_norm, read_tallies(expected).squared_norm) << seed;
+  }
+}
+
+TEST_P(Kernels, UpdateByTheTextbookRules) {
+  for (const UpdateRule& rule : rules()) {
+    const at::Tensor weights = Shard(101, at::kFloat).train(rule, 101).rows[0];
+    EXPECT_TRUE(weights.to(at::kDouble).allclose(expected_weights(rule, 101), 1e-6, 1e-6));
+  }
+}
+
+TEST_P(Kernels, UpdateAsTheScalarDefinitionDoesWhereverTheEdgesAre) {
+  constexpr std::int64_t kSize = 203;
+  for (const auto dtype : kDtypes) {
+    for (UpdateRule rule : rules()) {
+      const Shard expected(kSize, dtype);
+      float* const rows = expected.rows.data_ptr<float>();
+      for (rule.step = 1; rule.step <= 3; ++rule.step) {
+        const Coefficients coefficients = coefficients_of(rule);
+        const at::Tensor gradient = noise(kSize, 10 + rule.step, dtype).to(at::kFloat);
+        for (std::int64_t i = 0; i < kSize; ++i) {
+          float* const first = coefficients.adam || rule.momentum != 0 ? rows + kSize + i : nullptr;
+          rows[i] = update_element(coefficients, rows[i], gradient.const_data_ptr<float>()[i],
+                                   first, rows + 2 * kSize + i);
+        }
+      }
+      for (const std::int64_t piece : {1, 7, 203}) {
+        const Shard shard = Shard(kSize, dtype).train(rule, piece);
+        EXPECT_TRUE(same_bits(shard.rows, expected.rows));
+        EXPECT_TRUE(same_bits(shard.working, expected.rows[0].to(dtype)));
+      }
+    }
+  }
+}
+
+/// Everything that both passes give for inputs large enough to be split among threads.
+std::vector<at::Tensor> large_results(c10::Device device, at::ScalarType dtype, int piece_count) {
+  constexpr std::int64_t kSize = 3 * 65536 + 11;
+  const at::Tensor source = wide_noise(kSize + piece_count, 1, 8).to(dtype).to(device);
+  std::vector<Slice> pieces;
+  for (int i = 0; i < piece_count; ++i) pieces.emplace_back(source, i, kSize);
+  const at::Tensor total = noise(kSize, 2, dtype).to(device);
+  const at::Tensor tally = make_tally(device);
+  sum(total, pieces, {.accumulate = true, .scale = 0.3F, .tally = &tally});
+  std::vector results{total.cpu(), at::full({1}, read_tallies(tally).squared_norm, at::kDouble)};
+  for (const UpdateRule& rule : rules()) {
+    const Shard shard = Shard(kSize, dtype, device).train(rule, kSize);
+    results.insert(results.end(), {shard.rows.cpu(), shard.working.cpu()});
+  }
+  return results;
+}
+
+void expect_same(const std::vector<at::Tensor>& actual, const std::vector<at::Tensor>& expected) {
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    EXPECT_TRUE(same_bits(actual.at(i), expected[i])) << "result " << i;
+  }
+}
+
+TEST(KernelThreads, ChangeNoBit) {
+  at::set_num_threads(3);
+  const std::vector<at::Tensor> threaded = large_results(c10::kCPU, at::kBFloat16, 2);
+  at::set_num_threads(1);
+  expect_same(threaded, large_results(c10::kCPU, at::kBFloat16, 2));
+}
+
+TEST(KernelOperands, AreChecked) {
+  const at::Tensor four = noise(4, 1), five = noise(5, 1), doubles = noise(4, 1, at::kDouble);
+  const at::Tensor strided = noise(8, 1).slice(0, 0, 8, 2), elsewhere = four.to(c10::kMeta);
+  for (const Slice piece : {Slice(five), Slice(five, 2, 4), Slice(doubles), Slice(strided),
+                            Slice(elsewhere), Slice()}) {
+    EXPECT_THROW(sum(four, std::array{piece}), std::logic_error);
+  }
+  EXPECT_THROW(measure(four, five), std::logic_error);
+  EXPECT_THROW(update({.master = four, .gradient = four}, {.method = Method::adam}),
+               std::logic_error);
+}
+
+using CudaKernels = derail::testing::GpuTest;
+
+TEST_F(CudaKernels, GiveTheBitsOfTheCpu) {
+  for (const auto dtype : kDtypes) {
+    for (const int pieces : {1, 3, 40}) {
+      expect_same(large_results(gpu, dtype, pieces), large_results(c10::kCPU, dtype, pieces));
+    }
+  }
+}
+
+TEST_F(CudaKernels, MeasureAsTheCpuDoes) {
+  const at::Tensor values = wide_noise(3'000'001, 1, 100);
+  EXPECT_EQ(statistics_of(values.to(gpu)).squared_norm, statistics_of(values).squared_norm);
+  values[2'999'999] = kInfinity;
+  EXPECT_FALSE(statistics_of(values.to(gpu)).finite);
+}
+
+}  // namespace
+}  // namespace derail::kernels
