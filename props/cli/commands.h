@@ -11,5 +11,6 @@ void add_check_command(Command& derail);
 void add_ckpt_command(Command& derail);
 void add_replay_command(Command& derail);
 void add_zoo_command(Command& derail);
+void add_train_command(Command& derail);
 
 }  // namespace derail::cli

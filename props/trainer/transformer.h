@@ -6,20 +6,13 @@
 #include <memory>
 #include <vector>
 
+#include "props/trainer/shape.h"
+
 namespace torch::nn {
 class Module;
 }
 
 namespace derail::props {
-
-struct TransformerShape {
-  std::int64_t layers = 2;
-  /// A multiple of `heads`.
-  std::int64_t width = 64;
-  std::int64_t heads = 4;
-  /// How many bytes it can look at.
-  std::int64_t context = 64;
-};
 
 /// A decoder that predicts the next byte. Its output layer is tied to its embedding.
 class ByteTransformer {
