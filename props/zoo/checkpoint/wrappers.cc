@@ -1,0 +1,17 @@
+#include "props/zoo/checkpoint/wrappers.h"
+
+#include "model/checkpoint/file_ops.h"
+#include "model/env/files.h"
+
+namespace derail::props {
+
+void WrappedStore::delete_in_place(const std::string& directory) {
+  ObjectStore* objects = access_.storage().object_store();
+  if (objects == nullptr) return remove_trees(access_, {directory});
+  const auto found = access_.retry([&] { return objects->list_keys(join_path(directory, "")); });
+  for (auto object = found.rbegin(); object != found.rend(); ++object) {
+    access_.retry([&] { objects->remove_keys({&object->key, 1}); });
+  }
+}
+
+}  // namespace derail::props
