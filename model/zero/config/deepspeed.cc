@@ -46,11 +46,19 @@ BatchSizes read_batch_sizes(ConfigSection& root) {
           .gas = read(kGas, kMaxBatch)};
 }
 
+std::int64_t implied_world_size(const BatchSizes& sizes, std::int64_t usual) {
+  const std::int64_t known =
+      std::max<std::int64_t>(1, sizes.micro) * std::max<std::int64_t>(1, sizes.gas);
+  if (sizes.train > 0 && sizes.micro > 0 && sizes.gas > 0) {
+    return std::max<std::int64_t>(1, sizes.train / known);
+  }
+  return sizes.train % (known * usual) == 0 ? usual : 1;
+}
+
 void settle_batch_sizes(ConfigSection& root, BatchSizes sizes, const DeepSpeedOptions& options,
                         DeepSpeedConfig& result) {
-  const bool all_given = sizes.train > 0 && sizes.micro > 0 && sizes.gas > 0;
-  const std::int64_t world = options.world_size.value_or(
-      all_given ? std::max<std::int64_t>(1, sizes.train / (sizes.micro * sizes.gas)) : 1);
+  const std::int64_t world =
+      options.world_size.value_or(implied_world_size(sizes, options.usual_world_size));
   if (world < 1 || world > kMaxBatch) {
     root.view().fail(
         fmt::format("the world size is {}, but must be from 1 to {}.", world, kMaxBatch));

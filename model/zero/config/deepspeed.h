@@ -14,8 +14,10 @@ namespace derail {
 
 /// What a config may depend on, but does not say.
 struct DeepSpeedOptions {
-  /// Unset, it is what the three batch sizes imply if all are given, and otherwise 1.
+  /// Unset, it is what the three batch sizes imply if all are given. Otherwise it is
+  /// `usual_world_size` if train_batch_size can be split that way, and 1 if not.
   std::optional<std::int64_t> world_size;
+  std::int64_t usual_world_size = 1;
   /// Replaces the config's, and with it train_batch_size.
   std::optional<std::int64_t> gradient_accumulation_steps;
   /// The updates of the whole run, for a total_num_steps of "auto".
