@@ -12,5 +12,6 @@ void add_ckpt_command(Command& derail);
 void add_replay_command(Command& derail);
 void add_zoo_command(Command& derail);
 void add_train_command(Command& derail);
+void add_loop_command(Command& derail);
 
 }  // namespace derail::cli

@@ -34,7 +34,7 @@ std::map<Cell, int> cells_of(const ModelLayout& layout, int micro_batch) {
 std::string describe_times(const std::vector<double>& counts) {
   if (counts == std::vector{1.0}) return "once";
   if (counts == std::vector{2.0}) return "twice";
-  return fmt::format("{:.4g} times{}", fmt::join(counts, " or "),
+  return fmt::format("({:.5g} times{})", fmt::join(counts, " or "),
                      counts.size() > 1 ? ", by rank or shard" : "");
 }
 

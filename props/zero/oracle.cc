@@ -130,7 +130,7 @@ std::vector<std::uint64_t> hashes_in_dtype(const ModelLayout& layout, const Weig
                                            Dtype dtype) {
   std::vector<std::uint64_t> hashes;
   for (std::size_t index = 0; index < weights.size(); ++index) {
-    hashes.push_back(hash_tensor(
+    hashes.push_back(derail::hash_tensor(
         make_tensor(weights[index], layout.parameters[index].shape, scalar_type(dtype))));
   }
   return hashes;
