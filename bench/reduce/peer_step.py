@@ -96,7 +96,9 @@ def zero_redundancy() -> Wrap:
 
     def wrap(model: torch.nn.Module) -> Step:
         ddp = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-        return plain_step(ddp, ZeroRedundancyOptimizer(ddp.parameters(), torch.optim.AdamW, **ADAMW))
+        return plain_step(
+            ddp, ZeroRedundancyOptimizer(ddp.parameters(), torch.optim.AdamW, **ADAMW)
+        )
 
     return wrap
 

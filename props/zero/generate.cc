@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "model/env/error.h"
-#include "model/zero/config/deepspeed.h"
+#include "model/zero/config/deepspeed_json.h"
 #include "props/window/sequences.h"
 #include "props/zero/workload.h"
 

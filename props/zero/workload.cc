@@ -6,7 +6,7 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
-#include "model/zero/config/deepspeed.h"
+#include "model/zero/config/deepspeed_json.h"
 
 namespace derail::props {
 namespace {

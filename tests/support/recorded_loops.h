@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "model/text/json.h"
-#include "model/zero/config/deepspeed.h"
+#include "model/zero/config/deepspeed_json.h"
 #include "tests/support/paths.h"
 
 namespace derail::testing {

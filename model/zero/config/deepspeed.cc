@@ -1,5 +1,3 @@
-#include "model/zero/config/deepspeed.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -8,6 +6,7 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
+#include "model/zero/config/deepspeed_json.h"
 #include "model/zero/config/section.h"
 
 namespace derail {

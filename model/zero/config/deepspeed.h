@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "model/text/json.h"
 #include "model/zero/config/config.h"
 
 namespace derail {
@@ -33,11 +32,6 @@ struct DeepSpeedConfig {
 
 /// Throws UsageError, naming the key, for one that is unknown, malformed, or would change the
 /// result and is not supported.
-DeepSpeedConfig read_deepspeed_config(const JsonView& config, const DeepSpeedOptions& options = {});
 DeepSpeedConfig read_deepspeed_file(const std::string& path, const DeepSpeedOptions& options = {});
-
-/// A short config that reads back as `config` at any world size. Fields that have no effect, such
-/// as the loss scale of bf16, are left out.
-Json to_deepspeed_json(const EngineConfig& config);
 
 }  // namespace derail

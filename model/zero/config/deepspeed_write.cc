@@ -1,4 +1,4 @@
-#include "model/zero/config/deepspeed.h"
+#include "model/zero/config/deepspeed_json.h"
 
 namespace derail {
 namespace {

@@ -237,7 +237,8 @@ std::vector<Bug> gradient_bugs() {
       {"zero-grad-resets-micro-step-id",
        "At stage 3, the optimizer's zero_grad resets the micro-step id, so the next reduction "
        "overwrites.",
-       "DeepSpeed 0.15.1 to 0.19.5; pull request 6554", kCountsOnce, reset_micro_step_id},
+       "DeepSpeed 0.15.1 to 0.19.5; pull request 6554", "calls-interchangeable",
+       reset_micro_step_id},
       {"zero-grad-trusts-boundary-flag",
        "zero_grad goes by the boundary flag alone, and clears at the top of the last micro-step.",
        kDraft, kCountsOnce, trust_the_flag},

@@ -1,9 +1,8 @@
-#include "model/zero/config/deepspeed.h"
-
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "model/env/error.h"
+#include "model/zero/config/deepspeed_json.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/paths.h"
 #include "tests/support/scratch.h"
