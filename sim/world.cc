@@ -32,6 +32,14 @@ class SimLog final : public Log {
 
 bool Ending::all_returned() const { return problems().empty(); }
 
+std::optional<std::string> Ending::crash() const {
+  const auto crashed = std::ranges::find(processes, Exit::crashed, &ProcessStatus::exit);
+  if (crashed == processes.end()) return std::nullopt;
+  // LibTorch appends a stack trace, whose addresses differ from run to run.
+  return fmt::format("{} threw: {}", crashed->name,
+                     crashed->error.substr(0, crashed->error.find('\n')));
+}
+
 std::string Ending::problems() const {
   if (mismatch) return *mismatch;
   if (deadlock) return *deadlock;

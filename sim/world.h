@@ -35,6 +35,8 @@ struct Ending {
   std::optional<std::string> mismatch;
 
   bool all_returned() const;
+  /// What the first process that crashed threw, if one did.
+  std::optional<std::string> crash() const;
   /// What went wrong, for people; empty if all returned.
   std::string problems() const;
 };

@@ -57,7 +57,6 @@ function(derail_test folder)
     NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
 endfunction()
 
-derail_test(model/env LINKS derail_base)
 derail_test(model/text LINKS derail_base)
 derail_test(model/backends LINKS derail_sim_base)
 derail_test(model/backends/c10d TENSORS LINKS derail_sim)
@@ -70,6 +69,7 @@ derail_test(model/zero/kernels TENSORS LINKS derail_model)
 target_include_directories(test_model_zero_kernels SYSTEM PRIVATE "${DERAIL_HIGHWAY_INCLUDE}")
 
 derail_test(sim LINKS derail_sim_base)
+derail_test(sim/example LINKS derail_sim_base)
 derail_test(sim/storage LINKS derail_sim_base rapidcheck)
 derail_test(sim/tensor TENSORS LINKS derail_sim)
 

@@ -14,6 +14,24 @@
 namespace derail::cli {
 namespace {
 
+// CLI11 gives a meaning of its own to arguments like "[a,b]", "{}" and "%%". They pass through it
+// behind this mark.
+constexpr char kLiteralMark = '\1';
+
+std::string marked(std::string_view word) {
+  return (word.find_first_of("[{%\1") == 0 ? std::string(1, kLiteralMark) : "").append(word);
+}
+
+std::string unmarked(const std::string& word) {
+  return word.starts_with(kLiteralMark) ? word.substr(1) : word;
+}
+
+CLI::Option* add_text(CLI::App& app, const std::string& name, std::string& value,
+                      const std::string& help) {
+  const auto store = [&value](const std::string& word) { value = unmarked(word); };
+  return app.add_option_function<std::string>(name, store, help);
+}
+
 std::int64_t parse_integer(const std::string& name, const std::string& text, std::int64_t least,
                            std::int64_t most) {
   std::int64_t value = 0;
@@ -56,7 +74,8 @@ std::string explain(const CLI::App& root, const CLI::ParseError& error) {
 
 int print(const Result& result, bool as_json) {
   props::show_progress("");
-  const std::string text = as_json ? dump_json(result.json) + "\n" : result.text;
+  std::string text = result.text;
+  if (as_json) text = result.json.is_null() ? "" : dump_json(result.json) + "\n";
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     std::perror("derail: cannot write to stdout");
     return static_cast<int>(Status::could_not_run);
@@ -91,26 +110,20 @@ void Command::flag(const std::string& name, bool& value, const std::string& help
 }
 
 void Command::text(const std::string& name, std::string& value, const std::string& help) {
-  app_->add_option(name, value, help)->default_str(value);
+  add_text(*app_, name, value, help)->default_str(value);
 }
 
 void Command::required_text(const std::string& name, std::string& value, const std::string& help) {
-  app_->add_option(name, value, help)->required();
+  add_text(*app_, name, value, help)->required();
 }
 
 void Command::required_texts(const std::string& name, std::vector<std::string>& values,
                              const std::string& help) {
-  // Not a vector option, for which CLI11 would split an argument like "[a,b]".
-  app_->add_option(
-          name,
-          [&values](const CLI::results_t& results) {
-            values = results;
-            return true;
-          },
-          help)
-      ->expected(CLI::detail::expected_max_vector_size - 1)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->required();
+  const auto store = [&values](const CLI::results_t& words) {
+    std::ranges::transform(words, std::back_inserter(values), unmarked);
+    return true;
+  };
+  app_->add_option(name, store, help)->expected(1, -1)->allow_extra_args()->required();
 }
 
 void Command::choice(const std::string& name, std::string& value,
@@ -174,7 +187,9 @@ int Command::run_program(int argc, char** argv, const std::function<void(Command
   const auto own_end = std::ranges::find(words, "--");
   const bool as_json = std::find(words.begin(), own_end, "--json") != own_end;
   try {
-    app.parse(argc, argv);
+    std::vector<std::string> last_first;
+    std::transform(words.rbegin(), words.rend(), std::back_inserter(last_first), marked);
+    app.parse(std::move(last_first));
     return print(chosen.action(), as_json);
   } catch (const CLI::Success& request) {
     return app.exit(request);

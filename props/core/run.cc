@@ -1,9 +1,5 @@
 #include "props/core/run.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
 namespace derail::props {
 
 void Run::plant(EngineParts& parts) const {
@@ -17,13 +13,8 @@ void Run::plant(ManagerParts& parts) const {
 sim::Ending Run::run_processes() {
   if (failed()) world_.scheduler().kill_all();
   sim::Ending ending = world_.run();
-  const auto crashed =
-      std::ranges::find(ending.processes, sim::Exit::crashed, &sim::ProcessStatus::exit);
-  check(kNoCrash, crashed == ending.processes.end(), [&] {
-    // LibTorch appends a stack trace, whose addresses differ from run to run.
-    return fmt::format("{} threw: {}", crashed->name,
-                       crashed->error.substr(0, crashed->error.find('\n')));
-  });
+  const auto crash = ending.crash();
+  check(kNoCrash, !crash, [&] { return *crash; });
   check(kCollectivesMatch, !ending.mismatch, [&] { return *ending.mismatch; });
   check(kNoDeadlock, !ending.deadlock, [&] { return *ending.deadlock; });
   return ending;

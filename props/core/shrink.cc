@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "model/env/error.h"
+#include "sim/strategy/strategies.h"
 
 namespace derail::props {
 namespace {
@@ -38,7 +39,9 @@ class Shrinker {
     }
     simplify_storage();
     reserve_ = 0;
-    simplify_schedule();
+    sim::shrink_recording(
+        [&] { return runs_left_ > 0 ? best_.schedule->recording : sim::Recording(); },
+        [&](sim::Recording fewer) { attempt_with(best_, recorded(std::move(fewer))); });
     return best_;
   }
 
@@ -130,21 +133,6 @@ class Shrinker {
     Scenario candidate = best_;
     candidate.storage = sim::Profile::posix;
     attempt(candidate);
-  }
-
-  void simplify_schedule() {
-    const auto answers = [&] { return best_.schedule->recording.answers; };
-    for (std::size_t length = answers().size(); length > 0; length /= 2) {
-      // From the end, where a cut leaves the questions before it in place.
-      for (std::size_t end = answers().size(); end > 0 && runs_left_ > 0;) {
-        const std::size_t start = end - std::min(end, length);
-        auto fewer = answers();
-        fewer.erase(fewer.begin() + static_cast<std::ptrdiff_t>(start),
-                    fewer.begin() + static_cast<std::ptrdiff_t>(end));
-        attempt_with(best_, recorded({std::move(fewer)}));
-        end = std::min(start, answers().size());
-      }
-    }
   }
 
   const Suite& suite_;

@@ -48,4 +48,18 @@ Recording shifted(Recording recording, std::uint64_t seed) {
   return recording;
 }
 
+void shrink_recording(const std::function<Recording()>& current,
+                      const std::function<void(Recording)>& attempt) {
+  for (auto length = std::ssize(current().answers); length > 0; length /= 2) {
+    // From the end, where a cut leaves the questions before it in place.
+    for (auto end = std::ssize(current().answers); end > 0;) {
+      const auto start = end - std::min(end, length);
+      Recording fewer = current();
+      fewer.answers.erase(fewer.answers.begin() + start, fewer.answers.begin() + end);
+      attempt(std::move(fewer));
+      end = std::min(start, std::ssize(current().answers));
+    }
+  }
+}
+
 }  // namespace derail::sim

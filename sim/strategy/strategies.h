@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "sim/choices.h"
@@ -21,5 +22,9 @@ std::unique_ptr<Strategy> replay_strategy(Recording recording);
 /// `recording` with its later answers moved by a few questions, as a small change to the code under
 /// test would move them.
 Recording shifted(Recording recording, std::uint64_t seed);
+
+/// Offers `attempt` ever smaller cuts of the answers of `current()`, which it may adopt.
+void shrink_recording(const std::function<Recording()>& current,
+                      const std::function<void(Recording)>& attempt);
 
 }  // namespace derail::sim

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "sim/network.h"
+#include "sim/simulation.h"
 
 namespace derail::sim {
 namespace {
@@ -178,6 +179,12 @@ void start_tensor_ranks(World& world, int world_size,
     SimCollectives collectives(dynamic_cast<SimPeers&>(env.peers));
     main(Env{collectives, env.tasks, env.log, env.open_storage}, collectives);
   });
+}
+
+bool Simulation::run_tensor_ranks(int world_size,
+                                  const std::function<void(const Env&, Collectives&)>& main) {
+  return dynamic_cast<WorldSimulation&>(*this).run_started(
+      [&](World& world) { start_tensor_ranks(world, world_size, main); });
 }
 
 }  // namespace derail::sim

@@ -1,0 +1,63 @@
+#include "props/cli/findings.h"
+
+#include <fmt/format.h>
+#include <sched.h>
+
+#include "model/backends/tensor/device.h"
+#include "props/core/terminal.h"
+
+namespace derail::cli {
+namespace {
+
+int usable_cores() {
+  cpu_set_t allowed;
+  return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+void prepare_device(const std::string& name) { use_deterministic_algorithms(open_device(name)); }
+
+}  // namespace
+
+void WorkerFlags::declare(Command& command) {
+  command.integer("--jobs", jobs, 1, 1024, "Worker processes (default: one per core; 1 for cuda)");
+  command.choice("--device", device, {"cpu", "cuda"}, "Where every simulated rank's tensors live");
+  command.duration("--hang-after", hang_after, "When one run counts as hung (default 120s)");
+}
+
+props::WorkPlan WorkerFlags::plan() const {
+  props::WorkPlan plan;
+  plan.jobs = static_cast<int>(jobs.value_or(device == "cpu" ? usable_cores() : 1));
+  plan.hang_after = hang_after.value_or(plan.hang_after);
+  plan.prepare = [name = device] { prepare_device(name); };
+  return plan;
+}
+
+void ReportFlags::declare(Command& command) {
+  command.text("--html", html, "Write a self-contained page that shows each run event by event");
+  command.text("--junit", junit, "Write JUnit XML");
+}
+
+void ReportFlags::add_events(props::ReportCase& entry, const props::Scenario& scenario,
+                             props::RunOptions options) const {
+  if (html.empty()) return;
+  prepare_device(options.device);
+  options.snapshots = true;
+  props::Outcome outcome =
+      execute(*props::find_suite(scenario.suite, scenario.source).suite, scenario, options);
+  entry.events = std::move(outcome.events);
+  entry.updates = std::move(outcome.updates);
+}
+
+void ReportFlags::write(const std::string& title,
+                        const std::vector<props::ReportCase>& cases) const {
+  if (!html.empty()) props::write_output(html, props::html_report(title, cases));
+  if (!junit.empty()) props::write_output(junit, props::junit_report(title, cases));
+}
+
+std::string indented(const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) text += fmt::format("  {}\n", line);
+  return text;
+}
+
+}  // namespace derail::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+// What check, replay and zoo share: their workers, and how they show a failed run.
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "props/cli/command.h"
+#include "props/report/report.h"
+#include "props/search/search.h"
+
+namespace derail::cli {
+
+struct WorkerFlags {
+  std::optional<std::int64_t> jobs;
+  std::optional<std::chrono::milliseconds> hang_after;
+  std::string device = "cpu";
+
+  void declare(Command& command);
+  /// The device is opened in each worker, since CUDA does not survive a fork.
+  props::WorkPlan plan() const;
+};
+
+struct ReportFlags {
+  std::string html;
+  std::string junit;
+
+  void declare(Command& command);
+  /// With --html, runs the scenario again in this process for its events. Call it only once no
+  /// more workers will start.
+  void add_events(props::ReportCase& entry, const props::Scenario& scenario,
+                  props::RunOptions options) const;
+  void write(const std::string& title, const std::vector<props::ReportCase>& cases) const;
+};
+
+/// Each line indented, and ended.
+std::string indented(const std::vector<std::string>& lines);
+
+}  // namespace derail::cli

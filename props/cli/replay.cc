@@ -1,0 +1,172 @@
+#include "props/search/replay.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "model/env/error.h"
+#include "model/env/hash.h"
+#include "model/text/words.h"
+#include "props/cli/commands.h"
+#include "props/cli/findings.h"
+#include "props/core/terminal.h"
+
+namespace derail::cli {
+namespace {
+
+struct ReplayFlags {
+  std::vector<std::string> files;
+  std::string bug;
+  bool no_bug = false;
+  WorkerFlags workers;
+  ReportFlags reports;
+};
+
+struct Replayed {
+  props::Scenario scenario;
+  props::RunOptions options;
+  /// What --json prints for it; null until it has run.
+  Json verdict;
+  bool lost_worker = false;
+};
+
+Replayed load(const ReplayFlags& flags, const std::string& file) {
+  props::Scenario scenario = props::read_scenario(file);
+  const props::Suite& suite = *props::find_suite(scenario.suite, file + ": suite").suite;
+  std::vector<std::string_view> names = {props::kNoCrash.name, props::kNoDeadlock.name,
+                                         props::kCollectivesMatch.name};
+  for (const props::Invariant& invariant : suite.invariants()) names.push_back(invariant.name);
+  if (!scenario.expect.empty() && std::ranges::count(names, scenario.expect) == 0) {
+    throw UsageError(fmt::format("{}: expect.violates: {}", file,
+                                 unknown_word("invariant", scenario.expect, names)));
+  }
+  props::RunOptions options{.device = flags.workers.device};
+  if (!flags.bug.empty()) {
+    options.bug = &props::find_bug(flags.bug, "--bug");
+  } else if (!scenario.bug.empty() && flags.no_bug) {
+    // What the file says will fail is the bug's doing.
+    scenario.expect = scenario.found = "";
+  } else if (!scenario.bug.empty()) {
+    options.bug = &props::find_bug(scenario.bug, file + ": bug");
+  }
+  return {std::move(scenario), options};
+}
+
+Json run_one(const Replayed& entry, props::Worker& worker) {
+  const props::Replay replay =
+      props::replay(*props::find_suite(entry.scenario.suite, "suite").suite, entry.scenario,
+                    entry.options, [&] { return worker.keep_going(); });
+  const auto& violation = replay.outcome.violation;
+  return {{"scenario", props::to_json(replay.scenario)},
+          {"verdict",
+           {{"invariant", violation ? Json(violation->invariant) : Json()},
+            {"explanation", violation ? Json(violation->explanation) : Json()},
+            {"story", props::story_lines(replay.outcome)},
+            {"notes", replay.notes},
+            {"runs", replay.runs},
+            {"digest", to_hex(replay.outcome.digest)}}}};
+}
+
+void run_all(const ReplayFlags& flags, std::vector<Replayed>& entries) {
+  props::WorkPlan plan = flags.workers.plan();
+  plan.items = entries.size();
+  plan.work = [&](std::uint64_t item, props::Worker& worker) {
+    Json message = run_one(entries[item], worker);
+    message["item"] = item;
+    if (worker.keep_going()) worker.send(message);
+  };
+  plan.on_message = [&](const Json& message) {
+    Replayed& entry = entries[message["item"].get<std::size_t>()];
+    entry.scenario = props::scenario_from_json(message["scenario"], entry.scenario.source);
+    entry.verdict = message["verdict"];
+    return true;
+  };
+  plan.on_lost = [&](std::uint64_t item, const std::string& how) {
+    const props::Finding finding = props::lost_worker_finding(0, entries[item].scenario, how);
+    entries[item].lost_worker = true;
+    entries[item].verdict = {{"invariant", finding.scenario.found},
+                             {"explanation", finding.explanation},
+                             {"story", finding.story},
+                             {"notes", Json::array()},
+                             {"runs", 1},
+                             {"digest", nullptr}};
+    return true;
+  };
+  props::run_in_workers(plan);
+}
+
+props::ReportCase describe(const Replayed& entry, Result& result) {
+  const props::Scenario& scenario = entry.scenario;
+  const Json& verdict = entry.verdict;
+  const bool violated = verdict["invariant"].is_string();
+  const std::string invariant = violated ? verdict["invariant"].get<std::string>() : "";
+  const bool as_expected = invariant == scenario.expect;
+  const std::string heading = !violated     ? (as_expected ? "passed" : "FAILED to violate")
+                              : as_expected ? "passed: as expected, it violates"
+                                            : "FAILED";
+  const std::string& named = violated ? invariant : scenario.expect;
+  const std::string title = named.empty() ? heading : fmt::format("{} {}", heading, named);
+
+  std::vector<std::string> lines;
+  if (violated) lines = verdict["story"].get<std::vector<std::string>>();
+  for (const Json& note : verdict["notes"]) lines.push_back("note: " + note.get<std::string>());
+  result.text +=
+      fmt::format("{}   {}{}, {}\n{}", title, scenario.source,
+                  entry.options.bug != nullptr ? ", with the bug " + entry.options.bug->name : "",
+                  counted(verdict["runs"].get<std::uint64_t>(), "schedule"), indented(lines));
+
+  Json json = {{"file", scenario.source}, {"passed", as_expected}};
+  json.update(verdict);
+  result.json["scenarios"].push_back(json);
+  if (violated) {
+    result.json["violations"].push_back({{"invariant", invariant}, {"file", scenario.source}});
+  }
+  if (!as_expected) result.status = Status::found;
+  if (!violated) {
+    const auto story = verdict["story"].get<std::vector<std::string>>();
+    lines.insert(lines.begin(), story.begin(), story.end());
+  }
+  return {scenario.suite, violated ? invariant + " in " + scenario.source : scenario.source,
+          !as_expected, title, lines};
+}
+
+Result replay(const ReplayFlags& flags) {
+  if (flags.no_bug && !flags.bug.empty()) throw UsageError("give --bug or --no-bug, not both");
+  std::vector<Replayed> entries;
+  entries.reserve(flags.files.size());
+  for (const std::string& file : flags.files) entries.push_back(load(flags, file));
+  props::catch_interrupts();
+  run_all(flags, entries);
+
+  Result result{.json = {{"scenarios", Json::array()}, {"violations", Json::array()}}};
+  std::vector<props::ReportCase> cases;
+  for (const Replayed& entry : entries) {
+    if (entry.verdict.is_null()) continue;
+    cases.push_back(describe(entry, result));
+    if (!entry.lost_worker) flags.reports.add_events(cases.back(), entry.scenario, entry.options);
+  }
+  flags.reports.write("derail replay", cases);
+  if (cases.size() < entries.size()) {
+    result.text += fmt::format("Interrupted after {} of {}.\n", cases.size(), entries.size());
+    if (result.status == Status::held) result.status = Status::could_not_run;
+  }
+  return result;
+}
+
+}  // namespace
+
+void add_replay_command(Command& derail) {
+  Command command = derail.add_command(
+      "replay", "Run scenario files, found or hand-written, and explain what went wrong",
+      {"derail replay derail-out/last-checkpoint-survives.json --html report.html",
+       "derail replay --no-bug fixtures/scenarios/zoo/*.json"});
+  const auto flags = std::make_shared<ReplayFlags>();
+  command.required_texts("FILE", flags->files, "Scenario files");
+  command.text("--bug", flags->bug, "Plant this bug, whatever the files say");
+  command.flag("--no-bug", flags->no_bug, "Plant no bug, whatever the files say");
+  flags->workers.declare(command);
+  flags->reports.declare(command);
+  command.on_run([flags] { return replay(*flags); });
+}
+
+}  // namespace derail::cli

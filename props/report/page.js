@@ -1,0 +1,139 @@
+"use strict";
+
+const report = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+// Beyond this many, further tasks share the last lane.
+const MOST_LANES = 24;
+
+let shown = null;
+let rows = [];
+let selected = null;
+
+function addRow(parent, texts, tag = "td") {
+  const row = parent.appendChild(document.createElement("tr"));
+  for (const text of texts) row.appendChild(document.createElement(tag)).textContent = text;
+  return row;
+}
+
+// Empties a table, gives it a heading, and returns its body.
+function startTable(id, headings) {
+  byId(id).replaceChildren();
+  addRow(byId(id).createTHead(), headings, "th");
+  return byId(id).createTBody();
+}
+
+function lanesOf(events) {
+  const isRank = (lane) => Number(lane.startsWith("rank"));
+  const lanes = [...new Set(events.map((event) => event.lane))].filter((lane) => lane !== "");
+  lanes.sort((a, b) => isRank(b) - isRank(a) || a.localeCompare(b, "en", { numeric: true }));
+  if (lanes.length > MOST_LANES) return [...lanes.slice(0, MOST_LANES - 1), "others"];
+  return lanes.length > 0 ? lanes : [""];
+}
+
+function showEvents() {
+  const lanes = lanesOf(shown.events);
+  const body = startTable("events", ["ms", ...lanes]);
+  byId("events").style.minWidth = `${84 + 150 * lanes.length}px`;
+  const addWideRow = (time, text) => {
+    const row = addRow(body, [time, text]);
+    row.cells[1].colSpan = lanes.length;
+    return row;
+  };
+  if (shown.omitted > 0) addWideRow("", `${shown.omitted} earlier events are left out`);
+  const linkNumbers = new Map();
+  rows = [];
+  for (const event of shown.events) {
+    if (byId("brief").checked && (event.kind === "call" || event.kind === "collective")) continue;
+    const time = event.ms.toFixed(2);
+    const wide = event.lane === "" || event.kind === "violation";
+    const row = wide ? addWideRow(time, "") : addRow(body, [time, ...lanes.map(() => "")]);
+    const lane = lanes.indexOf(event.lane);
+    const cell = row.cells[wide ? 1 : lane < 0 ? lanes.length : lane + 1];
+    if (event.link && !linkNumbers.has(event.link)) linkNumbers.set(event.link, linkNumbers.size);
+    cell.className = event.kind;
+    cell.textContent =
+      (!wide && lane < 0 ? `${event.lane}: ` : "") +
+      (event.link ? `\u21c4${linkNumbers.get(event.link) + 1} ` : "") +
+      event.text;
+    const entry = { row, event };
+    row.addEventListener("click", () => select(entry));
+    rows.push(entry);
+  }
+  select(rows.find(({ event }) => event.kind === "violation") ?? rows.at(-1));
+}
+
+function select(entry) {
+  selected = entry;
+  for (const { row, event } of rows) {
+    row.classList.toggle("selected", event === entry.event);
+    row.classList.toggle("linked", event.link !== "" && event.link === entry.event.link);
+  }
+  showStorage(shown.snapshots[entry?.event.snapshot]);
+  entry?.row.scrollIntoView({ block: "nearest" });
+}
+
+function showStorage(snapshot) {
+  const isEmpty = (one) => one.visible.length + one.durable.length === 0;
+  byId("storage-section").hidden = shown.snapshots.every(isEmpty);
+  const body = startTable("storage", ["path", "visible", "durable"]);
+  const visible = new Map(snapshot?.visible);
+  const durable = new Map(snapshot?.durable);
+  const describe = (listing, path) => (listing.has(path) ? listing.get(path) || "yes" : "no");
+  for (const path of [...new Set([...visible.keys(), ...durable.keys()])].sort()) {
+    const row = addRow(body, [path, describe(visible, path), describe(durable, path)]);
+    row.classList.toggle("unsynced", visible.get(path) !== durable.get(path));
+  }
+}
+
+function showUpdates() {
+  byId("updates-section").hidden = shown.updates.length === 0;
+  const numbers = shown.updates.flatMap((update) =>
+    Object.keys({ ...update.expected, ...update.actual }),
+  );
+  const batches = [...new Set(numbers)].sort((a, b) => a - b);
+  const body = startTable("updates", ["update", ...batches.map((batch) => `#${batch}`)]);
+  for (const update of shown.updates) {
+    const row = addRow(body, [update.label]);
+    for (const batch of batches) {
+      const expected = update.expected[batch] ?? 0;
+      const actual = batch in update.actual ? (update.actual[batch] ?? NaN) : 0;
+      const cell = row.insertCell();
+      cell.textContent = actual === expected ? actual || "" : `${actual}, not ${expected}`;
+      cell.classList.toggle("wrong", actual !== expected);
+    }
+  }
+}
+
+function showCase(index) {
+  shown = report.cases[index];
+  byId("verdict").textContent = shown.failed ? "FAILED" : "PASSED";
+  byId("verdict").classList.toggle("failed", shown.failed);
+  byId("name").textContent = shown.name;
+  byId("story").textContent = shown.story.join("\n") || shown.headline;
+  showUpdates();
+  showEvents();
+}
+
+document.title = report.title;
+report.cases.forEach((entry, index) => {
+  const label = `${entry.failed ? "failed" : "passed"}: ${entry.group}, ${entry.name}`;
+  byId("case").add(new Option(label, index));
+});
+byId("case").hidden = report.cases.length < 2;
+byId("case").addEventListener("change", () => showCase(Number(byId("case").value)));
+byId("brief").addEventListener("change", () => shown && showEvents());
+byId("timeline").addEventListener("keydown", (key) => {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[key.key];
+  const next = rows[rows.indexOf(selected) + step];
+  if (!next) return;
+  key.preventDefault();
+  select(next);
+});
+
+if (report.cases.length > 0) {
+  byId("case").value = Math.max(0, report.cases.findIndex((entry) => entry.failed));
+  showCase(Number(byId("case").value));
+} else {
+  byId("name").textContent = `${report.title}: nothing failed`;
+  document.querySelector("main").style.display = "none";
+}
