@@ -9,7 +9,7 @@
 #include "model/env/files.h"
 #include "model/env/hash.h"
 #include "model/text/words.h"
-#include "model/zero/config/deepspeed.h"
+#include "model/zero/config/deepspeed_json.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
 #include "props/core/terminal.h"

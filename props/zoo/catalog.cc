@@ -4,6 +4,9 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
+#include "props/zero/suite.h"
+#include "props/zoo/checkpoint/bugs.h"
+#include "props/zoo/gradient/bugs.h"
 
 namespace derail::props {
 namespace {
@@ -23,7 +26,7 @@ const Item& find_named(const std::vector<Item>& items, const NameOf& name_of, st
 
 const std::vector<ListedSuite>& all_suites() {
   static const std::vector<ListedSuite> suites = {
-      // {&zero_suite(), 3, zero_enumeration},
+      {&zero_suite(), 3, zero_enumeration},
 
       // {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true},
 
@@ -34,10 +37,8 @@ const std::vector<ListedSuite>& all_suites() {
 
 const std::vector<Bug>& all_bugs() {
   static const std::vector<Bug> bugs = [] {
-    std::vector<Bug> all;
-    // std::ranges::move(gradient_bugs(), std::back_inserter(all));
-
-    // std::ranges::move(checkpoint_bugs(), std::back_inserter(all));
+    std::vector<Bug> all = gradient_bugs();
+    for (Bug& bug : checkpoint_bugs()) all.push_back(std::move(bug));
     return all;
   }();
   return bugs;
