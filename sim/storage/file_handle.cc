@@ -144,6 +144,9 @@ class FileHandle final : public FileSystem {
   std::optional<FileStatus> stat(const std::string& path) override {
     const Request request = begin("stat", path);
     const std::optional<FileStatus> status = mount_.status(path);
+    if (!status && mount_.model().visible().resolve(path, false).error == StorageCode::io) {
+      request.fail(StorageCode::io);
+    }
     request.done(status ? "" : "absent");
     return status;
   }
