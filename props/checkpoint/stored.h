@@ -1,0 +1,58 @@
+#pragma once
+
+// The oracles' own reading of a model directory, from the documented format alone.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "model/checkpoint/checkpoint.h"
+#include "model/env/storage.h"
+
+namespace derail::props {
+
+/// Tells the saves of a run apart. Each one stores its own in its dataloader state, under kSaveKey.
+using SaveId = std::int64_t;
+inline constexpr std::string_view kSaveKey = "save";
+
+/// A manifest and the files that it lists.
+struct StoredCheckpoint {
+  /// -1 if it cannot be read.
+  SaveId save = -1;
+  /// A hash of the manifest and of every file.
+  std::uint64_t digest = 0;
+  /// Of the manifest and of every file.
+  std::vector<std::string> paths;
+  /// Why it is not complete. Empty if it is.
+  std::string flaw;
+};
+
+/// The step of "model.ckpt-<step>", written with no leading zero.
+std::optional<Step> step_in_name(std::string_view name);
+
+/// The children of `directory`; none if it is missing.
+std::vector<Entry> entries_of(Storage& storage, const std::string& directory);
+/// Nothing if `path` is not a file.
+std::optional<std::string> bytes_of(Storage& storage, const std::string& path);
+
+/// Remembers the manifests that it has parsed.
+class StoredReader {
+ public:
+  /// One for each manifest in a checkpoint's directory. Only an object store has several.
+  std::vector<StoredCheckpoint> read(Storage& storage, const std::string& directory);
+
+ private:
+  /// Paths under the checkpoint's directory, with their sizes.
+  using Files = std::vector<std::pair<std::string, std::uint64_t>>;
+
+  StoredCheckpoint read_one(Storage& storage, const std::string& directory,
+                            const std::string& manifest_path, const std::string& manifest);
+
+  std::map<std::uint64_t, std::optional<Files>> manifests_;
+};
+
+}  // namespace derail::props
