@@ -97,7 +97,8 @@ class Rank {
         observation.refusal = error.what();
       }
       observe(observation);
-      if (ops[index].kind == OpKind::step) {
+      // Inside no_sync the state cannot be read. What a step there moved shows at the next one.
+      if (ops[index].kind == OpKind::step && !no_sync_) {
         observation.gradient_norm = engine_.gradient_norm();
         observe_weights(observation);
       }
