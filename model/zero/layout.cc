@@ -11,9 +11,10 @@ namespace {
 // A parameter that gives each peer a message of this many elements gains nothing from company. In
 // buckets of its own, its gradient is sent from where autograd left it.
 constexpr std::int64_t kLargeSlot = std::int64_t{1} << 17;
-// Matrix kernels are faster on whole cache lines. Small parameters are not worth the padding.
+// Matrix kernels choose their path, and so their rounding, by the alignment of their operands. So a
+// parameter starts on a cache line, as in memory of its own, unless it is too small to fill one.
 constexpr std::int64_t kAlignment = 32;
-constexpr std::int64_t kSmallestAligned = 1024;
+constexpr std::int64_t kSmallestAligned = 16;
 
 std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
