@@ -8,6 +8,7 @@ else()
 endif()
 option(DERAIL_PROGRAM "Build the derail program as well as the libraries" ${standalone})
 option(DERAIL_TESTS "Define the test and benchmark targets" ${standalone})
+option(DERAIL_QUICK_BUILD "Halve the build time by optimising only the hot code fully" ${standalone})
 option(DERAIL_WERROR "Treat compiler warnings as errors" OFF)
 set(DERAIL_SANITIZE "" CACHE STRING "address (with undefined behaviour) or thread")
 

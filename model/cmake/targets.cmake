@@ -38,11 +38,11 @@ function(derail_precompile target)
   target_precompile_headers(${target} PRIVATE ${ARGN})
 endfunction()
 
-# derail_library(NAME [TENSORS] [QUICK] FOLDERS folder... [LINKS target...])
-# Defines derail_NAME and derail::NAME. Only a TENSORS library may include LibTorch. A QUICK one is
-# compiled for build time, because little of a run is spent in it.
+# derail_library(NAME [TENSORS] [QUICK|HOT] FOLDERS folder... [LINKS target...])
+# Defines derail_NAME and derail::NAME. Only a TENSORS library may include LibTorch. With
+# DERAIL_QUICK_BUILD it is optimised lightly: not at all if QUICK, and fully if HOT.
 function(derail_library name)
-  cmake_parse_arguments(arg "TENSORS;QUICK" "" "FOLDERS;LINKS" ${ARGN})
+  cmake_parse_arguments(arg "TENSORS;QUICK;HOT" "" "FOLDERS;LINKS" ${ARGN})
   derail_sources(sources ${arg_FOLDERS})
   set(target derail_${name})
   if(NOT sources)  # TEMPORARY: until every library has a file
@@ -62,8 +62,12 @@ function(derail_library name)
     target_link_libraries(${target} PUBLIC derail::torch)
     list(APPEND headers ${DERAIL_TENSOR_HEADERS})
   endif()
-  if(arg_QUICK)
+  if(DERAIL_SANITIZE OR NOT DERAIL_QUICK_BUILD OR arg_HOT)
+    # The build type decides.
+  elseif(arg_QUICK)
     target_compile_options(${target} PRIVATE -O0)
+  else()
+    target_compile_options(${target} PRIVATE -O1)
   endif()
   derail_precompile(${target} ${headers})
 endfunction()
