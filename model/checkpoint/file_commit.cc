@@ -26,7 +26,10 @@ void FileStore::begin(const SaveId& save) {
     make_durable_directories(access_, model_dir_);
     make_directory(access_, staging);
   }
-  make_directory(access_, staging_folder(save));
+  if (!access_.succeeds_unless(StorageCode::not_found,
+                               [&] { make_directory(access_, staging_folder(save)); })) {
+    fail_as_fenced(staging);
+  }
 }
 
 std::string FileStore::staging_folder(const SaveId& save) const {

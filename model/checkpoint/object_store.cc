@@ -127,6 +127,10 @@ class KeyStore final : public CheckpointStore {
       decided = found.entry->state == EntryState::complete || found.entry->info.sequence == 0;
       if (decided || !chosen.entry) chosen = std::move(found);
     }
+    if (decided && chosen.entry->state == EntryState::complete && copied &&
+        copied->info.sequence > 0 && id_of(copied->info) != id_of(chosen.entry->info)) {
+      leftovers.push_back({LeftoverKind::superseded, id_of(copied->info)});
+    }
     if (!chosen.entry && sorted.has_others) {
       chosen.entry = passed_over(directory, candidate.step, EntryState::no_manifest,
                                  directory + ": it has no manifest");
@@ -199,7 +203,7 @@ class KeyStore final : public CheckpointStore {
     std::vector<std::string> manifests;
     for (const auto& [kind, save] : removal.leftovers) {
       if (kind == LeftoverKind::superseded) {
-        manifests.push_back(manifest_key(save));
+        add_manifest_key(listing, save, manifests);
       } else if (put_first(manifest_key(save), kFence)) {
         fences_to_erase_.push_back(manifest_key(save));
       } else {
@@ -219,8 +223,7 @@ class KeyStore final : public CheckpointStore {
                std::ranges::count(removal.leftovers, other.first, &Leftover::save) == 0;
       });
       if (has_earlier_save) continue;
-      if (sorted.has_plain_manifest) manifests.push_back(join_path(checkpoint.path, kManifestName));
-      manifests.push_back(manifest_key(save));
+      add_manifest_key(listing, save, manifests);
       add_data_keys(listing, save);
       steps.push_back(save.step);
     }
@@ -277,6 +280,13 @@ class KeyStore final : public CheckpointStore {
     access_.succeeds_unless(StorageCode::not_found,
                             [&] { found = read_file(objects_, key, kMaxManifestBytes); });
     return found == bytes;
+  }
+
+  void add_manifest_key(const Listing& listing, const SaveId& save,
+                        std::vector<std::string>& keys) const {
+    const std::vector<ObjectInfo>& listed = candidate_of(listing, save.step).keys;
+    const bool is_copy = !size_among(listed, manifest_key_name(save));
+    keys.push_back(is_copy ? join_path(directory_of(save), kManifestName) : manifest_key(save));
   }
 
   void add_data_keys(const Listing& listing, const SaveId& save) {
