@@ -1,0 +1,1 @@
+derail_benchmark(prune SOURCES calls.cc passes.cc sample.cc LINKS derail_base)
