@@ -143,9 +143,9 @@ void big_delete_on_objects(benchmark::State& state) {
     state.SkipWithError("the wrong keys are left: " + passes.report().error);
   }
   state.counters["keys_deleted"] = static_cast<double>(before - bucket.objects.size());
-  state.counters["delete_requests"] = bucket.deletes;
-  state.counters["list_requests"] = bucket.lists;
-  state.counters["get_requests"] = bucket.gets;
+  state.counters["delete_requests"] = bucket.deletes.load();
+  state.counters["list_requests"] = bucket.lists.load();
+  state.counters["get_requests"] = bucket.gets.load();
   state.SetLabel("in memory");
 }
 BENCHMARK(big_delete_on_objects)->UseManualTime()->Iterations(1)->Unit(benchmark::kMillisecond);

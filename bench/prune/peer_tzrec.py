@@ -42,7 +42,9 @@ def step_of(path: str) -> int:
 
 def best_step(model_dir: Path) -> int:
     with open(model_dir / EVAL_FILE) as lines:
-        scores: dict[int, float] = {row["global_step"]: row["auc"] for row in map(json.loads, lines)}
+        scores: dict[int, float] = {
+            row["global_step"]: row["auc"] for row in map(json.loads, lines)
+        }
     return max(scores, key=lambda step: scores[step])
 
 

@@ -138,12 +138,18 @@ bool FileStore::replace_or_clear(const SaveId& save) {
   if (!move_if_there(access_, staging_folder(save), join_path(target, folder_name(save)))) {
     return false;
   }
-  sync_directory(access_, target);
+  const auto sync_target = [&] {
+    if (!access_.succeeds_unless(StorageCode::not_found,
+                                 [&] { sync_directory(access_, target); })) {
+      fail_as_fenced(target);
+    }
+  };
+  sync_target();
   if (!rename_to_commit(save, join_path(staging, kManifestName),
                         join_path(target, kManifestName))) {
     throw Error(fmt::format("{}: it is a directory", join_path(target, kManifestName)));
   }
-  sync_directory(access_, target);
+  sync_target();
   return true;
 }
 
