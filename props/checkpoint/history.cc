@@ -102,7 +102,14 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
       return fmt::format("{} writes to {}, a file of a visible checkpoint", change.caller.task,
                          change.path);
     });
-    if (!flaw.empty() && (passed_over_.contains(step) || has_rot_)) continue;
+    const std::string& manifest = stored.paths.front();
+    if (storage_->object_store() != nullptr && change.path == manifest &&
+        (flaw.ends_with("is missing") || !run_.world().scheduler().in_task())) {
+      orphans_.insert(manifest);
+    }
+    if (!flaw.empty() && (passed_over_.contains(step) || has_rot_ || orphans_.contains(manifest))) {
+      continue;
+    }
     const bool whole = run_.check(kNoPartialCheckpoint, flaw.empty(), [&] {
       return fmt::format("model.ckpt-{} has a manifest, but {}", step, flaw);
     });

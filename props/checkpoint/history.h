@@ -85,6 +85,8 @@ class History {
   /// Saves that a power loss took away before anyone could rely on them.
   std::set<SaveId> undone_;
   std::set<Step> passed_over_;
+  /// Manifests that were put after a pass had begun to remove their save. No reader takes them.
+  std::set<std::string> orphans_;
   std::vector<State> states_;
   bool has_rot_ = false;
 };

@@ -255,6 +255,11 @@ void Member::restore(std::optional<Step> step, bool at_start) {
       name, [&] { info = manager_->restore(read, {.step = step}); },
       [&] {
         const History& history = stage_.watcher.history();
+        // A delete that failed may yet land, so the manager counts its checkpoint as gone.
+        if (step && stage_.run.world().profile() == sim::Profile::object &&
+            !stage_.run.world().faults().strikes().empty()) {
+          return true;
+        }
         // Only a reader elsewhere can have the latest taken from under it.
         return !lookup.stayed(step) && (step || history.has_rot() || lookup.saw_changes());
       });

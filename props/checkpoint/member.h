@@ -34,6 +34,8 @@ class Member {
   void perform(const Op& op);
   /// The restore with which a job starts.
   void resume();
+  /// Throws once rank 0 is dead.
+  void wait_to_be_killed() { env_.peers.exchange("waiting for the crash", {}); }
 
  private:
   /// A save in the background.

@@ -111,8 +111,7 @@ class Play {
       if (leads) world_.note("training throws");
       throw Error("training failed");
     }
-    // Rank 0 is about to end this process.
-    while (!leads) world_.scheduler().sleep(kQuietTime);
+    if (!leads) return member.wait_to_be_killed();
     world_.yield();
     if (op.verb == Verb::kill) {
       world_.note("all ranks are killed");

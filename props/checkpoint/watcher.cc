@@ -48,6 +48,7 @@ void Watcher::Call::closed() {
   std::optional<std::size_t>& request = watcher_.own_manager().request;
   if (!by_leader_ || !request) return;
   request = disturbances_;
+  watcher_.own_manager().saving.reset();
   watcher_.check_settled(kSettlesAfterClose, "the manager has closed");
   request.reset();
 }
@@ -88,6 +89,7 @@ ManagerOptions Watcher::options() {
 }
 
 DataloaderState Watcher::save_begins(SaveId save, int job, Step step, std::size_t least_files) {
+  own_manager().saving = {save, step};
   history_.save_begins(save, job, step, least_files);
   return {{std::string(kSaveKey), save}};
 }
@@ -208,8 +210,10 @@ void Watcher::check_settled(const Invariant& invariant, std::string_view when) {
   }
   std::vector<Commit> unneeded = state.commits;
   std::erase_if(unneeded, [&](const Commit& commit) {
-    return manager.pins.contains(commit.step) || oracle.is_recent(commit) != Answer::no ||
-           oracle.is_kept_for_evals(commit) != Answer::no;
+    const bool being_saved = manager.saving && manager.saving->second == commit.step &&
+                             history_.commit_of(manager.saving->first) == nullptr;
+    return being_saved || manager.pins.contains(commit.step) ||
+           oracle.is_recent(commit) != Answer::no || oracle.is_kept_for_evals(commit) != Answer::no;
   });
   run_.check(invariant, unneeded.empty(), [&] {
     return fmt::format("{} with {} left, of which retention does not keep {}", when,

@@ -73,6 +73,8 @@ class Watcher {
     int calls_in_progress = 0;
     int passes_unasked = 0;
     bool in_prune = false;
+    /// The latest save, which no pass may touch until it has committed.
+    std::optional<std::pair<SaveId, Step>> saving;
     /// disturbances() just before the latest request for a pass.
     std::optional<std::size_t> request;
   };

@@ -4,6 +4,7 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
+#include "props/checkpoint/suite.h"
 #include "props/zero/suite.h"
 #include "props/zoo/checkpoint/bugs.h"
 #include "props/zoo/gradient/bugs.h"
@@ -28,7 +29,7 @@ const std::vector<ListedSuite>& all_suites() {
   static const std::vector<ListedSuite> suites = {
       {&zero_suite(), 3, zero_enumeration},
 
-      // {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true},
+      {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true},
 
       // {&train_suite(), 1},
   };
