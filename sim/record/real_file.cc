@@ -1,0 +1,83 @@
+#include "sim/record/real_file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+
+#include "model/backends/exec.h"
+
+namespace derail::sim {
+namespace {
+
+std::int64_t nanoseconds(const timespec& time) {
+  return time.tv_sec * std::int64_t{1'000'000'000} + time.tv_nsec;
+}
+
+EntryKind kind_of(mode_t mode) {
+  if (S_ISREG(mode)) return EntryKind::file;
+  if (S_ISDIR(mode)) return EntryKind::directory;
+  return S_ISLNK(mode) ? EntryKind::symlink : EntryKind::other;
+}
+
+std::optional<RealFile> described(int result, const struct stat& status) {
+  if (result != 0) return std::nullopt;
+  return RealFile{{status.st_dev, status.st_ino},
+                  kind_of(status.st_mode),
+                  status.st_mode & 0777U,
+                  static_cast<std::uint64_t>(status.st_size),
+                  status.st_nlink,
+                  nanoseconds(status.st_mtim),
+                  nanoseconds(status.st_ctim)};
+}
+
+[[noreturn]] void fail_to_read(const std::string& path, int error) {
+  throw Error(fmt::format("cannot read {}: {}", path, error_text(error)));
+}
+
+}  // namespace
+
+std::optional<RealFile> look_at(const std::string& path) {
+  struct stat status{};
+  return described(::lstat(path.c_str(), &status), status);
+}
+
+std::optional<RealFile> look_through(const std::string& path) {
+  struct stat status{};
+  return described(::stat(path.c_str(), &status), status);
+}
+
+std::optional<RealFile> look_at(const Descriptor& file) {
+  struct stat status{};
+  return described(::fstat(file.get(), &status), status);
+}
+
+Descriptor open_to_read(const std::string& path) {
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0) fail_to_read(path, errno);
+  return file;
+}
+
+std::string symlink_target(const std::string& path) {
+  std::error_code error;
+  std::string target = std::filesystem::read_symlink(path, error);
+  if (error) fail_to_read(path, error.value());
+  return target;
+}
+
+std::vector<std::string> names_in(const std::string& directory) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) fail_to_read(directory, error.value());
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace derail::sim

@@ -1,0 +1,20 @@
+# The recorder behind `derail crash`. It is a library of its own, so that derail::sim needs no
+# libseccomp.
+set(DERAIL_RECORDER AUTO CACHE STRING "Build the recorder of `derail crash`: AUTO, ON or OFF")
+set(recorder record/absent)
+if(DERAIL_RECORDER)
+  find_library(DERAIL_SECCOMP seccomp)
+  find_path(DERAIL_SECCOMP_INCLUDE seccomp.h)
+  if(DERAIL_SECCOMP AND DERAIL_SECCOMP_INCLUDE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|aarch64")
+    set(recorder record/linux)
+  elseif(NOT DERAIL_RECORDER STREQUAL "AUTO")
+    message(FATAL_ERROR "The recorder needs libseccomp, on x86-64 or arm64")
+  endif()
+endif()
+
+derail_library(record FOLDERS record ${recorder} LINKS derail_sim_base)
+if(recorder STREQUAL "record/linux")
+  set(DERAIL_HAS_RECORDER ON PARENT_SCOPE)
+  target_include_directories(derail_record SYSTEM PRIVATE "${DERAIL_SECCOMP_INCLUDE}")
+  target_link_libraries(derail_record PRIVATE "${DERAIL_SECCOMP}")
+endif()
