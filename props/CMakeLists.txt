@@ -5,7 +5,8 @@ derail_library(props_base FOLDERS core checkpoint window zoo/checkpoint
   LINKS derail_sim_base rapidcheck)
 derail_library(props TENSORS FOLDERS zero train trainer zoo zoo/gradient
   LINKS derail_props_base derail_sim)
-derail_library(commands QUICK FOLDERS cli search report LINKS derail_props)
+derail_library(crash FOLDERS crash LINKS derail_props_base derail_record)
+derail_library(commands QUICK FOLDERS cli search report LINKS derail_props derail_crash)
 target_link_libraries(derail_commands PRIVATE CLI11::CLI11)
 derail_embed(derail_commands report/page.html report/page.js)
 target_compile_definitions(derail_commands PRIVATE DERAIL_VERSION="${PROJECT_VERSION}")

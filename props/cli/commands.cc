@@ -9,6 +9,7 @@ int run(int argc, char** argv) {
     add_check_command(derail);
     add_replay_command(derail);
     add_zoo_command(derail);
+    add_crash_command(derail);
     add_train_command(derail);
     add_loop_command(derail);
   });

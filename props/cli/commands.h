@@ -11,6 +11,7 @@ void add_check_command(Command& derail);
 void add_ckpt_command(Command& derail);
 void add_replay_command(Command& derail);
 void add_zoo_command(Command& derail);
+void add_crash_command(Command& derail);
 void add_train_command(Command& derail);
 void add_loop_command(Command& derail);
 

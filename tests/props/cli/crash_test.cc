@@ -1,0 +1,129 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <filesystem>
+#include <thread>
+
+#include "model/text/json.h"
+#include "tests/support/paths.h"
+#include "tests/support/program.h"
+
+namespace derail::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class CrashCommand : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!std::filesystem::exists(build_path("tests/record_actor"))) GTEST_SKIP() << "no recorder";
+    scratch_.write("tmp/.keep", "");
+  }
+
+  /// The whole command line, with `rest` after the directories.
+  std::vector<std::string> command(const std::vector<std::string>& rest) const {
+    std::vector<std::string> words{build_path("derail"), "crash", "--dir",
+                                   scratch_ / "d",       "--out", scratch_ / "kept"};
+    words.insert(words.end(), rest.begin(), rest.end());
+    return words;
+  }
+  Finished crash(const std::vector<std::string>& rest) const {
+    return Program(command(rest)).wait();
+  }
+
+  Scratch scratch_;
+};
+
+TEST_F(CrashCommand, ReportsAFindingInEveryForm) {
+  const std::string file = scratch_.write("d/<b>&f", "old");
+  const Finished done = crash({"--check", "test -s {}/*f", "--html", scratch_ / "r.html", "--junit",
+                               scratch_ / "r.xml", "--json", "--", "sh", "-c",
+                               "echo noise; echo new > \"$0\"", file, "--json"});
+  ASSERT_EQ(done.status, 1) << done.err;
+  const Json report = parse_json(done.out, "stdout");
+  EXPECT_EQ(report["states_tried"], report["states_total"]);
+  ASSERT_EQ(report["violations"].size(), 1);
+  EXPECT_EQ(report["violations"][0]["cause"], "overwritten-in-place");
+  for (const char* name : {"r.html", "r.xml"}) {
+    EXPECT_THAT(file_bytes(scratch_ / name), AllOf(HasSubstr("in place"), Not(HasSubstr("<b>&f"))));
+  }
+}
+
+TEST_F(CrashCommand, BadUsageIsStatus2) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
+      {{"--check", " ", "--", "true"}, "--check is empty"},
+      {{"--at", "1", "--", "true"}, "--at needs --inject"},
+      {{"--html", scratch_ / "d/r.html", "--", "true"}, "lies in --dir"},
+      {{"--check", "false", "--", "true"}, "final, uncrashed state"}};
+  for (const auto& [rest, message] : cases) {
+    const Finished done = crash(rest);
+    EXPECT_EQ(done.status, 2);
+    EXPECT_THAT(done.err, HasSubstr(message));
+  }
+  EXPECT_FALSE(std::filesystem::exists(scratch_ / "d"));
+}
+
+TEST_F(CrashCommand, SaysSoWherePtraceIsNotAllowed) {
+  std::vector<std::string> words = command({"--check", "true", "--", "mkdir", scratch_ / "d"});
+  words.insert(words.begin(), {build_path("tests/record_actor"), "without-ptrace"});
+  const Finished done = Program(words).wait();
+  EXPECT_EQ(done.status, 2);
+  EXPECT_THAT(done.err, HasSubstr("ptrace is not allowed here"));
+  EXPECT_FALSE(std::filesystem::exists(scratch_ / "d"));
+}
+
+TEST_F(CrashCommand, CtrlCIsNoPassAndLeavesNothingBehind) {
+  const std::string begun = scratch_ / "begun";
+  const std::string check = "test -e {}/a || { touch '" + begun + "'; sleep 900; }";
+  Program program(
+      command({"--check", check, "--timeout", "1h", "--", "mkdir", "-p", scratch_ / "d/a"}),
+      {"TMPDIR=" + scratch_ / "tmp"});
+  while (!std::filesystem::exists(begun) && program.err_so_far().empty()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  ::kill(program.pid(), SIGINT);
+  const Finished done = program.wait();
+  EXPECT_EQ(done.status, 2);
+  EXPECT_THAT(done.out, HasSubstr("Interrupted"));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch_ / "tmp"), {}), 1);
+}
+
+TEST_F(CrashCommand, DerailTrainSurvivesPowerLoss) {
+  const std::string data = scratch_.write("data.txt", std::string(4000, 'a'));
+  const Finished done = crash({"--model",
+                               "power",
+                               "--time",
+                               "10m",
+                               "--json",
+                               "--",
+                               build_path("derail"),
+                               "train",
+                               "--data",
+                               data,
+                               "--model-dir",
+                               scratch_ / "d",
+                               "--nproc",
+                               "2",
+                               "--steps",
+                               "2",
+                               "--save-every",
+                               "1",
+                               "--keep",
+                               "1",
+                               "--layers",
+                               "1",
+                               "--width",
+                               "32",
+                               "--context",
+                               "8"});
+  ASSERT_EQ(done.status, 0) << done.out << done.err;
+  const Json report = parse_json(done.out, "stdout");
+  EXPECT_EQ(report["complete"], true);
+  EXPECT_GT(report["states_tried"], 100);
+}
+
+}  // namespace
+}  // namespace derail::testing
