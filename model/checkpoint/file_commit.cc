@@ -20,7 +20,7 @@ constexpr int kMaxCommitRounds = 4;
 
 void FileStore::begin(const SaveId& save) {
   // Any earlier save that left a trace has done this.
-  if (save.sequence == 1) make_durable_directories(access_, model_dir_);
+  if (!has_history_) make_durable_directories(access_, model_dir_);
   const std::string staging = path_of({LeftoverKind::saving, save});
   if (!access_.succeeds_unless(StorageCode::not_found, [&] { make_directory(access_, staging); })) {
     make_durable_directories(access_, model_dir_);

@@ -28,6 +28,9 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
 
 void FileStore::erase() {
   remove_trees(access_, std::exchange(folders_to_erase_, {}));
+  for (const std::string& directory : std::exchange(directories_to_sync_, {})) {
+    access_.succeeds_unless(StorageCode::not_found, [&] { sync_directory(access_, directory); });
+  }
   remove_trees(access_, std::exchange(leftovers_to_erase_, {}));
 }
 
@@ -56,6 +59,8 @@ void FileStore::retire_folders_beside(const SaveId& fenced) {
   const auto status = access_.retry([&] { return access_.storage().stat(directory); });
   if (!status || status->kind != EntryKind::directory) return;
 
+  // Also if the folder is gone already: whoever removed it may have died before that was durable.
+  directories_to_sync_.push_back(directory);
   const SaveId committed = id_of(entry->info);
   std::vector<SaveId> unused;
   for (const Entry& child : list_if_there(access_, directory)) {

@@ -145,6 +145,7 @@ History FileStore::history() {
     }
     listing = std::move(after);
   }
+  has_history_ = history.sequence > 0;
   return history;
 }
 

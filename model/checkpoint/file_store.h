@@ -47,8 +47,11 @@ class FileStore final : public CheckpointStore {
 
   Access& access_;
   std::string model_dir_;
+  /// Whether history() found anything of an earlier save.
+  bool has_history_ = false;
   /// Folders in checkpoints that stay. They go first: only the leftovers lead a pass to them.
   std::vector<std::string> folders_to_erase_;
+  std::vector<std::string> directories_to_sync_;
   std::vector<std::string> leftovers_to_erase_;
 };
 

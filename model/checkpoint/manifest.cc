@@ -5,6 +5,7 @@
 #include <iterator>
 #include <limits>
 
+#include "model/checkpoint/manifest_scan.h"
 #include "model/checkpoint/names.h"
 #include "model/env/hash.h"
 #include "model/text/json.h"
@@ -14,8 +15,6 @@ namespace derail {
 namespace {
 
 constexpr std::string_view kFormatName = "derail-checkpoint";
-constexpr std::int64_t kMaxCheckpointBytes = std::int64_t{1} << 56;
-constexpr std::size_t kChecksumDigits = 16;
 
 std::string seal_of(std::string_view members) {
   return fmt::format("\"checksum\": \"{:016x}\"}}\n", hash_bytes(members));
@@ -117,6 +116,7 @@ std::string encode_head(const ManifestHead& head) {
 }
 
 std::optional<ManifestHead> decode_head(std::string_view bytes) {
+  if (auto head = scan_head(bytes)) return head;
   const std::size_t end = bytes.find(",\n");
   if (end == std::string_view::npos) return std::nullopt;
   try {
@@ -136,6 +136,7 @@ std::string encode_manifest(const Manifest& manifest) {
 Manifest decode_manifest(std::string_view text, const std::string& path) {
   // The checksum is reported last, because every other fault says more about what happened.
   const bool sealed = is_sealed(text);
+  if (auto scanned = sealed ? scan_manifest(text) : std::nullopt) return std::move(*scanned);
   Manifest manifest;
   try {
     const Json root = parse_json(text, path);

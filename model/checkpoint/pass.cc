@@ -67,7 +67,7 @@ class Pass {
     const std::size_t count = listing_.candidates.size();
     const std::int64_t most = context_.policy.keep_checkpoint_max;
     if (most == 0 || std::cmp_less_equal(count, most)) return true;
-    if (count < kManyCheckpoints) return false;
+    if (count < kManyCheckpoints || more_than_can_stay()) return false;
 
     // If all stay when all are taken as complete, those that really are stay too.
     std::vector<std::optional<ManifestHead>> heads(count);
@@ -79,6 +79,20 @@ class Pass {
       if (head) assumed.entries.push_back({.state = EntryState::complete, .info = head->info});
     }
     return std::ranges::all_of(decide(context_.parts.counted(assumed)), &Verdict::kept);
+  }
+
+  bool more_than_can_stay() const {
+    const RetentionPolicy& policy = context_.policy;
+    std::int64_t left = std::ranges::count_if(listing_.candidates, [&](const Candidate& candidate) {
+      const bool periodic =
+          policy.keep_every_steps > 0 && candidate.step % policy.keep_every_steps == 0;
+      return !periodic && !pinned_.contains(candidate.step);
+    });
+    for (const std::int64_t places :
+         {policy.keep_checkpoint_max, policy.keep_best, policy.keep_awaiting_eval}) {
+      left -= std::min(left, places);
+    }
+    return left > 0;
   }
 
   std::vector<Verdict> decide(const std::vector<CheckpointInfo>& counted) {

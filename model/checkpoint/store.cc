@@ -139,9 +139,10 @@ Inspection inspect_manifest(
   SurveyEntry& entry = inspection.entry.emplace(
       SurveyEntry{base_name(directory), EntryState::complete, manifest.info});
   entry.info.path = directory;
-  const std::string folder = folder_name(id_of(manifest.info));
+  std::string path = folder_name(id_of(manifest.info)) + '/';
+  const std::size_t folder_bytes = path.size();
   for (const FileRecord& file : manifest.files) {
-    const std::string path = join_path(folder, file.name);
+    path.replace(folder_bytes, std::string::npos, file.name);
     const auto size = stored_size(path);
     if (size == file.size_bytes) continue;
     entry.state = EntryState::damaged;

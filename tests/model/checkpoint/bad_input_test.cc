@@ -7,6 +7,7 @@
 #include "model/backends/local.h"
 #include "model/backends/posix.h"
 #include "model/checkpoint/manifest.h"
+#include "model/checkpoint/manifest_scan.h"
 #include "model/checkpoint/names.h"
 #include "tests/model/checkpoint/cluster.h"
 #include "tests/support/fuzz.h"
@@ -187,6 +188,19 @@ TEST_F(BadCheckpoint, AFuzzedManifestIsReadOrRefused) {
     decode_head(text);
     EXPECT_THAT(error_of([&] { decode_manifest(seal(text), "manifest"); }),
                 ::testing::AnyOf("(no error)", ::testing::StartsWith("manifest")));
+  }
+}
+
+TEST_F(BadCheckpoint, TheShortCutAgreesWithTheJsonReader) {
+  ASSERT_TRUE(scan_manifest(original_));
+  const std::string members = original_.substr(0, original_.rfind("\"checksum\""));
+  std::vector<std::string> texts = mutations(members, 2000);
+  texts.push_back(members);
+  for (const std::string& text : texts) {
+    // A leading space turns the short cut away.
+    if (const auto scanned = scan_manifest(seal(text))) {
+      EXPECT_EQ(encode_manifest(*scanned), encode_manifest(decode_manifest(seal(" " + text), "")));
+    }
   }
 }
 
