@@ -1,8 +1,10 @@
 find_package(CLI11 REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-derail_library(props_base FOLDERS core checkpoint window zoo/checkpoint
+derail_library(props_base FOLDERS core checkpoint conform window zoo/checkpoint
   LINKS derail_sim_base rapidcheck)
+file(GLOB drivers CONFIGURE_DEPENDS conform/python/*.py)
+derail_embed(derail_props_base ${drivers})
 derail_library(props TENSORS FOLDERS zero train trainer zoo zoo/gradient
   LINKS derail_props_base derail_sim)
 derail_library(crash FOLDERS crash LINKS derail_props_base derail_record)

@@ -75,6 +75,8 @@ derail_test(sim/tensor TENSORS LINKS derail_sim)
 
 derail_test(props/core LINKS derail_props_base)
 derail_test(props/checkpoint LINKS derail_props_base)
+derail_test(props/conform LINKS derail_props_base)
+derail_test(props/conform/tensor TENSORS LINKS derail_sim)
 derail_test(props/window LINKS derail_props_base)
 derail_test(props/zero TENSORS LINKS derail_props)
 derail_test(props/trainer TENSORS PROGRAM LINKS derail_props)

@@ -12,6 +12,7 @@ int run(int argc, char** argv) {
     add_crash_command(derail);
     add_train_command(derail);
     add_loop_command(derail);
+    add_conform_command(derail);
   });
 }
 

@@ -14,5 +14,6 @@ void add_zoo_command(Command& derail);
 void add_crash_command(Command& derail);
 void add_train_command(Command& derail);
 void add_loop_command(Command& derail);
+void add_conform_command(Command& derail);
 
 }  // namespace derail::cli

@@ -8,6 +8,7 @@
 #include "model/zero/config/deepspeed.h"
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
+#include "props/cli/loop_against.h"
 
 namespace derail::cli {
 namespace {
@@ -22,6 +23,7 @@ struct LoopArguments {
   std::optional<std::int64_t> world;
   std::optional<std::int64_t> gas;
   std::int64_t repeat = 1;
+  props::conform::RankOptions against;
 };
 
 /// The engine and the ranks that the config file and the flags ask for.
@@ -50,6 +52,12 @@ Result loop(const LoopArguments& arguments) {
   const props::Ops ops = props::parse_ops(arguments.ops, arguments.repeat);
   const DeepSpeedConfig setup = read_setup(arguments);
   const int world = static_cast<int>(setup.world_size);
+  if (!arguments.against.framework.empty()) {
+    props::conform::RankOptions ranks = arguments.against;
+    ranks.world = world;
+    ranks.config_file = arguments.config;
+    return loop_against(ops, setup.engine, arguments.stage, ranks);
+  }
   const props::LoopResult result = props::run_loop(ops, setup.engine, world);
   return {.status = result.violation ? Status::found : Status::held,
           .text = props::describe_loop(ops, setup.engine, world, result),
@@ -63,7 +71,8 @@ void add_loop_command(Command& derail) {
       "loop", "Show which micro-batches of a training loop reach each update",
       {R"(derail loop --stage 3 --world 2 --gas 2 --repeat 2 "zero_grad backward step")",
        R"(derail loop --gas 4 "boundary:off backward backward boundary:on backward step")",
-       R"(derail loop --config ds_config.json --repeat 4 --json "backward step restart")"});
+       R"(derail loop --config ds_config.json --repeat 4 --json "backward step restart")",
+       R"(derail loop --against deepspeed --gas 2 --repeat 2 "zero_grad backward step")"});
   const auto arguments = std::make_shared<LoopArguments>();
   command.required_text("OPS", arguments->ops,
                         "The calls, as words: backward[:inf], [optimizer.]step, "
@@ -75,6 +84,10 @@ void add_loop_command(Command& derail) {
                   "The number of ranks (default 2, or what the config's batch sizes imply)");
   command.integer("--gas", arguments->gas, 1, kMaxGas, "Gradient accumulation steps (default 1)");
   command.integer("--repeat", arguments->repeat, 1, props::kMaxOps, "How many times to run OPS");
+  command.text("--against", arguments->against.framework,
+               "Show deepspeed, fsdp2 or ddp beside the reference, at each stage");
+  command.text("--python", arguments->against.python,
+               "For --against: the Python that has the framework (default python3)");
   command.on_run([arguments] { return loop(*arguments); });
 }
 

@@ -1,0 +1,47 @@
+"""Drives fully_shard. Stage 2 keeps parameters gathered after forward, and stage 3 frees them."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from driver import Case, Json, serve
+from loop import LoopDriver
+from torch.distributed import fsdp
+
+
+def sharded(model: Any, stage: int, device: str, **options: Any) -> Any:
+    mesh = dist.device_mesh.DeviceMesh.from_group(dist.group.WORLD, device)
+    return fsdp.fully_shard(model, mesh=mesh, reshard_after_forward=stage == 3, **options)
+
+
+class Fsdp2Driver(LoopDriver):
+    reading = "applied(model.weight.to(device).full_tensor())"
+
+    def facts(self) -> Json:
+        if not hasattr(fsdp, "fully_shard"):
+            return {"error": f"FSDP2 needs PyTorch 2.6 or later, and this is {torch.__version__}"}
+        variants = [[], ["bf16"], ["sync-every-backward"], ["bf16", "fp32-reduce"], ["offload"]]
+        variants += [["bf16", "sync-every-backward"], ["offload", "sync-every-backward"]]
+        return {"name": "FSDP2", "stages": [2, 3], "variants": variants}
+
+    def preamble(self) -> list[str]:
+        return [*super().preamble(), "from torch.distributed import fsdp"]
+
+    def set_up(self, case: Case) -> list[str]:
+        options = ""
+        if "bf16" in case.settings:
+            reduce = ", torch.float32" if "fp32-reduce" in case.settings else ""
+            options += f", mp_policy=fsdp.MixedPrecisionPolicy(torch.bfloat16{reduce})"
+        if "offload" in case.settings:
+            options += ", offload_policy=fsdp.CPUOffloadPolicy(pin_memory=False)"
+        return [
+            f"model = sharded(probe({case.batches}), stage, device{options})",
+            "optimizer = torch.optim.SGD(model.parameters(), lr=1)",
+        ]
+
+    def backward(self, statement: str, synchronise: bool) -> list[str]:
+        return [f"model.set_requires_gradient_sync({synchronise})", statement]
+
+
+if __name__ == "__main__":
+    serve(Fsdp2Driver)
