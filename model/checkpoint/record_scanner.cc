@@ -55,9 +55,17 @@ class Scanner {
     skip_spaces();
     if (!take(":")) return false;
     skip_spaces();
+    // Python's json.dumps(default=str) puts a NumPy number in quotes.
+    const std::size_t before = at_;
+    const bool quoted = take("\"");
     const std::size_t start = at_;
-    if (!number()) return value(depth + 1);
-    if (depth == 0) members_.push_back({key, text_.substr(start, at_ - start)});
+    const bool is_number = number();
+    const std::string_view literal = text_.substr(start, at_ - start);
+    if (!is_number || (quoted && !take("\""))) {
+      at_ = before;
+      return value(depth + 1);
+    }
+    if (depth == 0) members_.push_back({key, literal});
     return true;
   }
 

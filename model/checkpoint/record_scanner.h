@@ -7,7 +7,7 @@
 
 namespace derail {
 
-/// A member whose value is a number or null.
+/// A member whose value is a number or null, bare or in quotes.
 struct NumberMember {
   /// As written, escapes and all.
   std::string_view key;

@@ -106,6 +106,11 @@ TEST(Retention, AMetricThatNoResultHasNamesThoseFound) {
               AllOf(HasSubstr("evals.txt"), HasSubstr("\"auc\""), HasSubstr("loss, recall")));
 }
 
+TEST(Retention, AFileWithNoStepsIsAnError) {
+  EXPECT_THAT(error_of<UsageError>([] { kept(kOneAndBest, R"({"step": 0, "auc": 1})"); }),
+              HasSubstr("no line has \"global_step\""));
+}
+
 TEST(Retention, ResultsFromBeforeAStepWasSavedAgainAreVoid) {
   const std::string evals = line(10, "0.9") + line(20, "0.5");
   auto complete = checkpoints({20, 10, 30});
@@ -145,6 +150,11 @@ TEST(EvalFile, ReadsAsPeopleSaveIt) {
     EXPECT_THAT(log_of(text).torn_lines, ElementsAre()) << text;
     EXPECT_FALSE(log_of(text).has_live_tear({})) << text;
   }
+}
+
+TEST(EvalFile, ReadsNumbersInQuotes) {
+  EXPECT_EQ(results_in(R"({"global_step": "10", "auc": "0.5", "day": "2026-01-01"})"),
+            "10:auc=0.5");
 }
 
 TEST(EvalFile, PassesOverWhatIsNoMetric) {

@@ -57,6 +57,27 @@ TEST_P(AtEveryCall, AnErrorLosesNothing) {
   EXPECT_GT(sweep(GetParam(), Effect::error, "rank 1", train_and_recover), 4);
 }
 
+TEST_P(AtEveryCall, AFailedFirstSaveLeavesTheSecondDurable) {
+  sweep(GetParam(), Effect::error, "rank 0", [](Cluster& cluster) {
+    cluster.run([&](const Job& job) {
+      error_of([&] { job.save(10); });
+      cluster.world.faults().stop();
+      job.save(20);
+    });
+    EXPECT_EQ(cluster.world.disk().after_power_loss()->list("runs/a/model.ckpt-20").size(), 2);
+  });
+}
+
+TEST_P(AtEveryCall, APowerLossAfterSavingAgainLeaksNoFolder) {
+  for (std::uint64_t seed = 1; seed <= 40; ++seed) {
+    Cluster cluster(GetParam(), {}, seed);
+    cluster.prepare({10, 10});
+    cluster.world.disk().lose_power();
+    cluster.prune();
+    EXPECT_THAT(cluster.debris(), IsEmpty()) << seed;
+  }
+}
+
 TEST_ON_EVERY_STORAGE(TwoJobs);
 
 TEST_P(TwoJobs, NeverLoseTheLastCheckpoint) {
