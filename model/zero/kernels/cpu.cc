@@ -1,5 +1,5 @@
-// The passes in Highway, compiled once for each instruction set and chosen at run time. Dtypes are
-// branches inside the loops: they are always predicted, and the loops wait for memory anyway.
+// The passes in Highway, compiled once for each instruction set and chosen at run time. To keep the
+// build short, dtypes are branches inside the loops, except where a sum has only one.
 
 #include <algorithm>
 #include <atomic>
@@ -64,18 +64,24 @@ struct Place {
 #endif
   }
 
-  HWY_INLINE void store(Floats values, const Array& array) const {
-    if (array.dtype == Dtype::fp32) return write(kFloats, values, array.data);
+  /// Returns the values as stored.
+  HWY_INLINE Floats store(Floats values, const Array& array) const {
+    if (array.dtype == Dtype::fp32) {
+      write(kFloats, values, array.data);
+      return values;
+    }
     if (array.dtype == Dtype::fp16) {
-      return write(kShorts, hn::BitCast(kShorts, hn::DemoteTo(kHalves, values)), array.data);
+      write(kShorts, hn::BitCast(kShorts, hn::DemoteTo(kHalves, values)), array.data);
+      return load(array);
     }
     // By hand, because the instructions for bf16 flush subnormals on the CPUs that have them.
     const Words bits = hn::BitCast(kWords, values);
     const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
     const Words nearest = hn::ShiftRight<16>(bits + odd + hn::Set(kWords, 0x7fff));
     const auto nan = hn::RebindMask(kWords, hn::IsNaN(values));
-    write(kShorts, hn::TruncateTo(kShorts, hn::IfThenElse(nan, hn::Set(kWords, 0x7fc0), nearest)),
-          array.data);
+    const Words stored = hn::IfThenElse(nan, hn::Set(kWords, 0x7fc0), nearest);
+    write(kShorts, hn::TruncateTo(kShorts, stored), array.data);
+    return hn::BitCast(kFloats, hn::ShiftLeft<16>(stored));
   }
 };
 
@@ -89,21 +95,29 @@ HWY_INLINE void for_each_place(std::int64_t begin, std::int64_t end, Body& body)
 constexpr std::int64_t kBlock = 256 * kLanes;
 
 /// Sums one block, and takes the digits of its squares on the guess that none is above bin `top`.
+/// `Only` is the dtype of all its arrays, if they have one.
+template <Dtype... Only>
 struct SumBlock {
   HWY_INLINE SumBlock(const SumPass& sum, int top)
       : pass(sum), to_units(hn::Set(kFloats, scale_for_bin(top))) {}
 
+  static HWY_INLINE Array typed(Array array) {
+    ((array.dtype = Only), ...);
+    return array;
+  }
+
   template <bool Partial>
   HWY_INLINE void operator()(Place<Partial> place) {
+    const Array out = typed(pass.out);
+    Floats values = place.load(pass.piece_count > 0 ? typed(pass.pieces[0]) : out);
     if (pass.piece_count > 0) {
-      Floats total = place.load(pass.pieces[0]);
-      for (int i = 1; i < pass.piece_count; ++i) total = total + place.load(pass.pieces[i]);
-      total = total * hn::Set(kFloats, pass.scale);
-      if (pass.accumulate) total = place.load(pass.out) + total;
-      place.store(total, pass.out);
+      for (int i = 1; i < pass.piece_count; ++i)
+        values = values + place.load(typed(pass.pieces[i]));
+      values = values * hn::Set(kFloats, pass.scale);
+      if (pass.accumulate) values = place.load(out) + values;
+      values = place.store(values, out);
     }
     if (pass.tally == nullptr) return;
-    const Floats values = place.load(pass.out);
     largest = hn::Max(largest, hn::BitCast(kWords, hn::Abs(values)));
     const Floats scaled = values * to_units;
     Floats rest = scaled * scaled;
@@ -113,7 +127,8 @@ struct SumBlock {
   }
 
   static HWY_INLINE void take_digit(Floats& rest, Words& sum) {
-    const auto digit = hn::ConvertTo(kInts, rest);
+    // Out of range only after a wrong guess, whose digits are thrown away.
+    const auto digit = hn::ConvertInRangeTo(kInts, rest);
     sum = sum + hn::BitCast(kWords, digit);
     rest = (rest - hn::ConvertTo(kFloats, digit)) * hn::Set(kFloats, kDigitBase);
   }
@@ -132,11 +147,12 @@ struct SumBlock {
   Words digits[kLiveBins] = {hn::Zero(kWords), hn::Zero(kWords), hn::Zero(kWords)};
 };
 
-PartialTally sum_range(const SumPass& pass, std::int64_t begin, std::int64_t end) {
+template <Dtype... Only>
+PartialTally sum_blocks(const SumPass& pass, std::int64_t begin, std::int64_t end) {
   PartialTally tally;
   bool summed = false;
   while (begin < end) {
-    SumBlock block(pass, tally.top);
+    SumBlock<Only...> block(pass, tally.top);
     if (summed) block.pass.piece_count = 0;
     for_each_place(begin, std::min(end, begin + kBlock), block);
     const std::uint32_t largest = hn::ReduceMax(kWords, block.largest);
@@ -154,6 +170,17 @@ PartialTally sum_range(const SumPass& pass, std::int64_t begin, std::int64_t end
     begin += kBlock;
   }
   return tally;
+}
+
+PartialTally sum_range(const SumPass& pass, std::int64_t begin, std::int64_t end) {
+  const Dtype dtype = pass.out.dtype;
+  const auto alike = [&](const Array& piece) { return piece.dtype == dtype; };
+  if (!std::all_of(pass.pieces, pass.pieces + pass.piece_count, alike)) {
+    return sum_blocks<>(pass, begin, end);
+  }
+  if (dtype == Dtype::fp32) return sum_blocks<Dtype::fp32>(pass, begin, end);
+  if (dtype == Dtype::bf16) return sum_blocks<Dtype::bf16>(pass, begin, end);
+  return sum_blocks<Dtype::fp16>(pass, begin, end);
 }
 
 /// update_element, a vector at a time.
