@@ -14,8 +14,19 @@ get_filename_component(DERAIL_TORCH_LIB_DIR "${DERAIL_TORCH_CPU}" DIRECTORY)
 get_filename_component(DERAIL_TORCH_ROOT "${DERAIL_TORCH_LIB_DIR}" DIRECTORY)
 
 add_library(derail::torch INTERFACE IMPORTED GLOBAL)
+set(DERAIL_TORCH_INCLUDE "${DERAIL_TORCH_ROOT}/include")
+file(GLOB DERAIL_TORCH_FMT "${DERAIL_TORCH_LIB_DIR}/libfmt*.so*")
+if(EXISTS "${DERAIL_TORCH_INCLUDE}/fmt" AND NOT DERAIL_TORCH_FMT)
+  # PyTorch's own builds carry the headers of another fmt, and of more, which must not hide ours.
+  set(DERAIL_TORCH_INCLUDE "${CMAKE_CURRENT_BINARY_DIR}/derail-torch-headers")
+  file(MAKE_DIRECTORY "${DERAIL_TORCH_INCLUDE}")
+  foreach(folder ATen c10 caffe2 torch)
+    file(CREATE_LINK "${DERAIL_TORCH_ROOT}/include/${folder}" "${DERAIL_TORCH_INCLUDE}/${folder}"
+      SYMBOLIC)
+  endforeach()
+endif()
 target_include_directories(derail::torch INTERFACE
-  "${DERAIL_TORCH_ROOT}/include" "${DERAIL_TORCH_ROOT}/include/torch/csrc/api/include")
+  "${DERAIL_TORCH_INCLUDE}" "${DERAIL_TORCH_INCLUDE}/torch/csrc/api/include")
 target_link_libraries(derail::torch INTERFACE
   "${DERAIL_TORCH_CPU}" "${DERAIL_TORCH_LIB_DIR}/libc10.so")
 # LibTorch finds its own dependencies at run time.
