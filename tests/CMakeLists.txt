@@ -79,6 +79,7 @@ derail_test(props/conform LINKS derail_props_base)
 derail_test(props/conform/tensor TENSORS LINKS derail_sim)
 derail_test(props/window LINKS derail_props_base)
 derail_test(props/zero TENSORS LINKS derail_props)
+derail_test(props/standin TENSORS LINKS derail_props)
 derail_test(props/trainer TENSORS PROGRAM LINKS derail_props)
 derail_test(props/search LINKS derail_commands)
 derail_test(props/cli PROGRAM LINKS derail_base)
@@ -91,3 +92,8 @@ if(DERAIL_HAS_RECORDER)
   add_dependencies(test_sim_record record_actor)
   add_dependencies(test_props_cli record_actor)
 endif()
+
+# The programs that have tests named Cuda*, for .ci/gpu.
+add_custom_target(derail_gpu_tests)
+add_dependencies(derail_gpu_tests test_model_backends_c10d test_model_zero_kernels
+  test_props_trainer)
