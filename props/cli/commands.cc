@@ -13,6 +13,7 @@ int run(int argc, char** argv) {
     add_train_command(derail);
     add_loop_command(derail);
     add_conform_command(derail);
+    add_ckpt_command(derail);
   });
 }
 
