@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <ranges>
-
+#include "model/checkpoint/file_ops.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
 
@@ -103,32 +102,31 @@ void sync_folder(Storage& storage, const Folder& folder) {
   system->sync(folder.path);
 }
 
-void remove_folder(Storage& storage, const Folder& folder, const std::vector<std::string>& marks,
-                   std::uint64_t unique_id) {
+std::string hide_folder(Storage& storage, const Folder& folder,
+                        const std::vector<std::string>& marks, std::uint64_t unique_id) {
   if (ObjectStore* store = storage.object_store()) {
     std::vector<std::string> keys;
     for (const std::string& name : marks) keys.push_back(folder.path_of(name));
     remove_objects(*store, keys);
-    keys.clear();
-    // Not path_of(), which would miss the key that a console makes for the folder itself.
-    for (const auto& [name, size] : folder.files) keys.push_back(join_path(folder.path, name));
-    remove_objects(*store, keys);
-    return;
+    return folder.path;
   }
-  FileSystem& system = *storage.file_system();
-  const std::string parent = parent_path(folder.path);
-  const std::string hidden = join_path(parent, ".derail-removing-" + to_hex(unique_id));
-  // NFS may report a rename that happened as not_found, so the listing below decides.
-  unless_gone([&] { system.rename(folder.path, hidden); });
-  system.sync(parent);
-  const Folder doomed = list_folder(system, hidden);
-  for (const auto& [name, size] : doomed.files) {
-    unless_gone([&] { system.remove_file(doomed.path_of(name)); });
+  const std::string hidden =
+      join_path(parent_path(folder.path), std::string(kRemovingPrefix) + to_hex(unique_id));
+  // NFS may also report a rename that happened as not_found.
+  unless_gone([&] { storage.file_system()->rename(folder.path, hidden); });
+  return hidden;
+}
+
+void remove_folders(const Env& env, const std::vector<std::string>& paths) {
+  Access access(env, {}, "removal helper");
+  ObjectStore* store = access.storage().object_store();
+  if (store == nullptr) return remove_trees(access, paths);
+  std::vector<std::string> keys;
+  for (const std::string& path : paths) {
+    for (const ObjectInfo& object : store->list_keys(join_path(path, "")))
+      keys.push_back(object.key);
   }
-  for (const std::string& name : std::views::reverse(doomed.directories)) {
-    unless_gone([&] { system.remove_directory(doomed.path_of(name)); });
-  }
-  unless_gone([&] { system.remove_directory(hidden); });
+  access.retry([&] { remove_objects(*store, keys); });
 }
 
 Json read_python_json(Storage& storage, const std::string& path) {

@@ -33,6 +33,13 @@ std::vector<Entry> list_model_directory(Storage& storage, const std::string& dir
 
 /// A well-named directory starts out incomplete.
 std::optional<Item> foreign_item(Storage& storage, const Entry& entry, const std::string& path) {
+  if (entry.name.starts_with(kRemovingPrefix)) {
+    return Item{entry.name,
+                Layout::derail,
+                Condition::leftover,
+                {-1, path},
+                "a prune is removing it, or was stopped"};
+  }
   const auto match = match_name(entry.name);
   if (!match) return std::nullopt;
   Item item{entry.name, match->layout, Condition::ignored, {match->step.value_or(-1), path}};

@@ -160,13 +160,19 @@ void prune_others(const Env& env, Trust trust, PruneMode mode, Plan& plan) {
     (decision->second.kept_because.empty() ? expired : kept)
         .push_back(ours ? list_folder(*storage, item.info.path) : item.folder);
   }
-  if (mode == PruneMode::remove && !expired.empty()) make_durable(*storage, plan.inventory, kept);
+  if (mode == PruneMode::dry_run || expired.empty()) {
+    for (const Folder& folder : expired) plan.removed.push_back(base_name(folder.path));
+    return;
+  }
+  make_durable(*storage, plan.inventory, kept);
+  std::vector<std::string> hidden;
   for (const Folder& folder : expired) {
-    if (mode == PruneMode::remove) {
-      remove_folder(*storage, folder, completion_marks(folder), env.tasks.unique_id());
-    }
+    hidden.push_back(
+        hide_folder(*storage, folder, completion_marks(folder), env.tasks.unique_id()));
     plan.removed.push_back(base_name(folder.path));
   }
+  if (FileSystem* system = storage->file_system()) system->sync(plan.inventory.directory);
+  remove_folders(env, hidden);
 }
 
 }  // namespace
