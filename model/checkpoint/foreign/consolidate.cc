@@ -12,10 +12,10 @@ namespace {
 
 constexpr std::uint64_t kChunkBytes = 16 << 20;
 
-std::string_view converter_of(Layout layout) {
-  if (layout == Layout::deepspeed) return "DeepSpeed's zero_to_fp32.py";
-  if (layout == Layout::orbax) return "Orbax itself";
-  if (layout == Layout::huggingface) return "the model's save_pretrained";
+std::string_view converter_of(Origin layout) {
+  if (layout == Origin::deepspeed) return "DeepSpeed's zero_to_fp32.py";
+  if (layout == Origin::orbax) return "Orbax itself";
+  if (layout == Origin::huggingface) return "the model's save_pretrained";
   return "python -m torch.distributed.checkpoint.format_utils";
 }
 

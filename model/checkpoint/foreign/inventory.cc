@@ -35,7 +35,7 @@ std::vector<Entry> list_model_directory(Storage& storage, const std::string& dir
 std::optional<Item> foreign_item(Storage& storage, const Entry& entry, const std::string& path) {
   if (entry.name.starts_with(kRemovingPrefix)) {
     return Item{entry.name,
-                Layout::derail,
+                Origin::derail,
                 Condition::leftover,
                 {-1, path},
                 "a prune is removing it, or was stopped"};
@@ -63,11 +63,11 @@ std::optional<Item> foreign_item(Storage& storage, const Entry& entry, const std
 
 void judge_foreign_items(Storage& storage, std::vector<Item>& items) {
   const bool has_other_names = std::ranges::any_of(
-      items, [](const Item& item) { return item.is_well_named() && item.layout != Layout::orbax; });
-  std::map<Layout, const Folder*> previous;
+      items, [](const Item& item) { return item.is_well_named() && item.layout != Origin::orbax; });
+  std::map<Origin, const Folder*> previous;
   for (Item& item : items) {
     if (item.condition != Condition::incomplete) continue;
-    if (item.layout == Layout::orbax && !looks_like_orbax(item.folder)) {
+    if (item.layout == Origin::orbax && !looks_like_orbax(item.folder)) {
       item.problem = "it has none of Orbax's files";
       if (has_other_names) item.condition = Condition::ignored;
       continue;
@@ -83,7 +83,7 @@ void judge_foreign_items(Storage& storage, std::vector<Item>& items) {
 void claim_our_remains(Item& item, const SurveyEntry& entry) {
   const auto next = item.folder.files.lower_bound("save-");
   if (next == item.folder.files.end() || !next->first.starts_with("save-")) return;
-  item.layout = Layout::derail;
+  item.layout = Origin::derail;
   item.condition = Condition::damaged;
   item.problem = entry.problem;
 }
@@ -98,7 +98,7 @@ std::string read_latest(Storage& storage, const std::string& path) {
 
 /// `directory` as one checkpoint, if it is one.
 std::optional<Item> item_of_itself(const Env& env, Storage& storage, const std::string& directory) {
-  Item item{base_name(directory), Layout::derail, Condition::complete, {-1, directory}};
+  Item item{base_name(directory), Origin::derail, Condition::complete, {-1, directory}};
   try {
     const auto found = find_checkpoint(env, directory);
     if (!found) return foreign_item(storage, {item.name, EntryKind::directory}, directory);
@@ -118,7 +118,7 @@ std::string_view to_string(Condition condition) {
   return kNames.at(static_cast<std::size_t>(condition));
 }
 
-std::vector<const Item*> Inventory::series(Layout layout) const {
+std::vector<const Item*> Inventory::series(Origin layout) const {
   std::vector<const Item*> found;
   for (const Item& item : items) {
     if (item.layout == layout && item.is_complete()) found.push_back(&item);
@@ -129,8 +129,8 @@ std::vector<const Item*> Inventory::series(Layout layout) const {
   return found;
 }
 
-std::vector<Layout> Inventory::layouts() const {
-  std::set<Layout> found;
+std::vector<Origin> Inventory::layouts() const {
+  std::set<Origin> found;
   for (const Item& item : items) {
     if (item.is_well_named()) found.insert(item.layout);
   }
@@ -141,7 +141,7 @@ Item item_of(const SurveyEntry& entry) {
   constexpr std::array kConditions{Condition::complete,     Condition::damaged,
                                    Condition::newer_format, Condition::incomplete,
                                    Condition::leftover,     Condition::ignored};
-  return {entry.name, Layout::derail, kConditions.at(static_cast<std::size_t>(entry.state)),
+  return {entry.name, Origin::derail, kConditions.at(static_cast<std::size_t>(entry.state)),
           entry.info, entry.problem};
 }
 
@@ -173,7 +173,7 @@ Inventory take_inventory(const Env& env, const std::string& directory) {
   if (inventory.layouts().empty()) {
     auto itself = item_of_itself(env, *storage, directory);
     const bool only_a_number =
-        itself && itself->layout == Layout::orbax && !looks_like_orbax(itself->folder);
+        itself && itself->layout == Origin::orbax && !looks_like_orbax(itself->folder);
     if (itself && itself->is_well_named() && !only_a_number) items = {std::move(*itself)};
   }
   std::ranges::sort(items, {},

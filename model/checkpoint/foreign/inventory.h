@@ -26,7 +26,7 @@ std::string_view to_string(Condition condition);
 
 struct Item {
   std::string name;
-  Layout layout = Layout::derail;
+  Origin layout = Origin::derail;
   Condition condition = Condition::ignored;
   /// `path` is always set, and `step` is -1 if there is none.
   CheckpointInfo info;
@@ -48,9 +48,9 @@ struct Inventory {
   std::optional<std::string> deepspeed_latest;
 
   /// The complete items of a layout, oldest first: ours by commit, and others by step.
-  std::vector<const Item*> series(Layout layout) const;
-  /// Those that have a well-named item, in the order of Layout.
-  std::vector<Layout> layouts() const;
+  std::vector<const Item*> series(Origin layout) const;
+  /// Those that have a well-named item, in the order of Origin.
+  std::vector<Origin> layouts() const;
 };
 
 /// `directory` is a model directory, or one checkpoint. Throws UsageError if it does not exist.

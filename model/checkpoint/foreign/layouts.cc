@@ -132,23 +132,23 @@ void check_orbax(Storage& storage, const Folder& folder, const Folder* previous)
 
 }  // namespace
 
-std::string_view to_string(Layout layout) {
+std::string_view to_string(Origin layout) {
   return kLayoutNames.at(static_cast<std::size_t>(layout));
 }
 
 std::optional<NameMatch> match_name(std::string_view name) {
-  constexpr std::pair<std::string_view, Layout> kPrefixes[] = {{"model.ckpt-", Layout::tzrec},
-                                                               {"step-", Layout::torchtitan},
-                                                               {"checkpoint-", Layout::huggingface},
-                                                               {"global_step", Layout::deepspeed}};
+  constexpr std::pair<std::string_view, Origin> kPrefixes[] = {{"model.ckpt-", Origin::tzrec},
+                                                               {"step-", Origin::torchtitan},
+                                                               {"checkpoint-", Origin::huggingface},
+                                                               {"global_step", Origin::deepspeed}};
   for (const auto& [prefix, layout] : kPrefixes) {
     if (name.starts_with(prefix)) return NameMatch{layout, parse_step(name.substr(prefix.size()))};
   }
-  if (name.starts_with("tmp-checkpoint-")) return NameMatch{Layout::huggingface, {}, true};
+  if (name.starts_with("tmp-checkpoint-")) return NameMatch{Origin::huggingface, {}, true};
   const std::size_t suffix = name.find(kOrbaxTemporary);
   const auto step = parse_step(name.substr(0, suffix));
   if (!step) return std::nullopt;
-  return NameMatch{Layout::orbax, step, suffix != std::string_view::npos};
+  return NameMatch{Origin::orbax, step, suffix != std::string_view::npos};
 }
 
 bool looks_like_orbax(const Folder& folder) {
@@ -159,22 +159,22 @@ bool looks_like_orbax(const Folder& folder) {
   });
 }
 
-std::string why_incomplete(Storage& storage, Layout layout, const Folder& folder,
+std::string why_incomplete(Storage& storage, Origin layout, const Folder& folder,
                            const Folder* previous) {
   return problem_of([&] {
     switch (layout) {
-      case Layout::derail:
+      case Origin::derail:
         throw std::invalid_argument(
             "the manifest says whether a checkpoint of derail's is complete");
-      case Layout::tzrec:
+      case Origin::tzrec:
         return check_tzrec(folder, previous);
-      case Layout::torchtitan:
+      case Origin::torchtitan:
         return check_torchtitan(folder);
-      case Layout::huggingface:
+      case Origin::huggingface:
         return check_huggingface(storage, folder);
-      case Layout::deepspeed:
+      case Origin::deepspeed:
         return check_deepspeed(storage, folder);
-      case Layout::orbax:
+      case Origin::orbax:
         return check_orbax(storage, folder, previous);
     }
   });

@@ -13,16 +13,16 @@
 
 namespace derail {
 
-enum class Layout : std::uint8_t { derail, tzrec, torchtitan, huggingface, deepspeed, orbax };
+enum class Origin : std::uint8_t { derail, tzrec, torchtitan, huggingface, deepspeed, orbax };
 
-std::string_view to_string(Layout layout);
+std::string_view to_string(Origin layout);
 
 inline constexpr std::string_view kDeepSpeedLatestFile = "latest";
 inline constexpr const char* kTrainerStateFile = "trainer_state.json";
 
 struct NameMatch {
-  /// Never Layout::derail, which has tzrec's names and is known by its manifest.
-  Layout layout = Layout::tzrec;
+  /// Never Origin::derail, which has tzrec's names and is known by its manifest.
+  Origin layout = Origin::tzrec;
   /// Nothing for a name that only starts like a checkpoint's.
   std::optional<Step> step;
   /// The name that its tool gives a save in progress.
@@ -36,7 +36,7 @@ bool looks_like_orbax(const Folder& folder);
 
 /// Why the checkpoint does not look complete, naming the file. Empty if it does. `previous` is the
 /// last complete one before it, if any. Reads little.
-std::string why_incomplete(Storage& storage, Layout layout, const Folder& folder,
+std::string why_incomplete(Storage& storage, Origin layout, const Folder& folder,
                            const Folder* previous);
 
 /// The files without which it does not look complete.

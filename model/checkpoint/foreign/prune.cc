@@ -12,11 +12,11 @@ namespace {
 
 using Series = std::vector<const Item*>;
 
-Series series_of(const Inventory& inventory, Layout layout, Trust trust) {
+Series series_of(const Inventory& inventory, Origin layout, Trust trust) {
   if (trust == Trust::contents) return inventory.series(layout);
   Series series;
   for (const Item& item : inventory.items) {
-    const Layout named_as = item.layout == Layout::derail ? Layout::tzrec : item.layout;
+    const Origin named_as = item.layout == Origin::derail ? Origin::tzrec : item.layout;
     if (named_as == layout && item.is_well_named()) series.push_back(&item);
   }
   return series;
@@ -29,7 +29,7 @@ struct TrainerState {
 };
 
 TrainerState read_trainer_state(Storage& storage, const Inventory& inventory) {
-  const Series series = inventory.series(Layout::huggingface);
+  const Series series = inventory.series(Origin::huggingface);
   if (series.empty()) return {};
   const std::string path = series.back()->folder.path_of(kTrainerStateFile);
   return {path, read_python_json(storage, path)};
@@ -103,7 +103,7 @@ class Planner {
     if (best != trainer_.json.end() && best->is_string()) {
       keep(base_name(best->get<std::string>()), "the Trainer's best");
     }
-    const Series ours = inventory.series(Layout::derail);
+    const Series ours = inventory.series(Origin::derail);
     if (trust == Trust::names && !ours.empty()) keep(ours.back()->name, "committed last");
   }
 
@@ -155,7 +155,7 @@ void prune_others(const Env& env, Trust trust, PruneMode mode, Plan& plan) {
   std::vector<Folder> expired;
   for (const Item& item : plan.inventory.items) {
     const auto decision = plan.decisions.find(item.name);
-    const bool ours = item.layout == Layout::derail;
+    const bool ours = item.layout == Origin::derail;
     if (decision == plan.decisions.end() || (ours && trust == Trust::contents)) continue;
     (decision->second.kept_because.empty() ? expired : kept)
         .push_back(ours ? list_folder(*storage, item.info.path) : item.folder);
@@ -182,8 +182,8 @@ Plan plan_retention(const Env& env, const std::string& directory, const Retentio
   policy.validate();
   Plan plan{take_inventory(env, directory)};
   Planner planner(*env.open_storage(), policy, plan);
-  for (int layout = 0; layout <= static_cast<int>(Layout::orbax); ++layout) {
-    const Series series = series_of(plan.inventory, static_cast<Layout>(layout), trust);
+  for (int layout = 0; layout <= static_cast<int>(Origin::orbax); ++layout) {
+    const Series series = series_of(plan.inventory, static_cast<Origin>(layout), trust);
     if (!series.empty()) planner.decide(series);
   }
   planner.keep_what_tools_name(trust);
@@ -194,7 +194,7 @@ Plan prune_any_layout(const Env& env, const std::string& directory, const Retent
                       Trust trust, PruneMode mode) {
   Plan plan = plan_retention(env, directory, policy, trust);
   if (plan.error.empty() && trust == Trust::contents &&
-      plan.inventory.series(Layout::derail).size() > 1) {
+      plan.inventory.series(Origin::derail).size() > 1) {
     prune_ours(env, policy, mode, plan);
   }
   try {

@@ -11,7 +11,7 @@ namespace derail {
 namespace {
 
 FileChecks check_item(const Env& env, const Item& item) {
-  if (item.layout == Layout::derail) {
+  if (item.layout == Origin::derail) {
     return {{"a checksum of every byte"}, verify_checkpoint(*open_checkpoint(env, item.info.path))};
   }
   const auto storage = env.open_storage();
@@ -48,9 +48,9 @@ const Item* named_by_latest(const Inventory& inventory) {
 
 std::string problem_with_latest(const Env& env, const Inventory& inventory) {
   if (!inventory.deepspeed_latest || named_by_latest(inventory) != nullptr) return {};
-  const std::vector<Layout> layouts = inventory.layouts();
+  const std::vector<Origin> layouts = inventory.layouts();
   // Other tools' users keep files of that name too.
-  if (!layouts.empty() && std::ranges::count(layouts, Layout::deepspeed) == 0) return {};
+  if (!layouts.empty() && std::ranges::count(layouts, Origin::deepspeed) == 0) return {};
   const std::string path = join_path(inventory.directory, kDeepSpeedLatestFile);
   const std::string& tag = *inventory.deepspeed_latest;
   if (tag.empty()) return path + " is empty";
@@ -61,18 +61,18 @@ std::string problem_with_latest(const Env& env, const Inventory& inventory) {
   return fmt::format("{} names \"{}\", which is not there", path, shortened(tag));
 }
 
-const Item* taken_by_its_tool(const Inventory& inventory, Layout layout) {
-  if (layout == Layout::deepspeed) {
+const Item* taken_by_its_tool(const Inventory& inventory, Origin layout) {
+  if (layout == Origin::deepspeed) {
     return inventory.deepspeed_latest ? named_by_latest(inventory) : nullptr;
   }
   const Item* taken = nullptr;
   for (const Item& item : inventory.items) {
     if (item.layout != layout || !item.is_well_named()) continue;
     // Ours are never partial under their name, so one that is has been harmed.
-    if (layout == Layout::derail && !item.is_complete()) return &item;
+    if (layout == Origin::derail && !item.is_complete()) return &item;
     const bool passed_over =
-        (layout == Layout::torchtitan && completion_marks(item.folder).empty()) ||
-        (layout == Layout::orbax && !item.is_complete());
+        (layout == Origin::torchtitan && completion_marks(item.folder).empty()) ||
+        (layout == Origin::orbax && !item.is_complete());
     if (!passed_over && (taken == nullptr || item.info.sequence >= taken->info.sequence))
       taken = &item;
   }
@@ -107,7 +107,7 @@ Resumable check_resumable(const Env& env, const std::string& directory) {
   }
   const Inventory inventory = take_inventory(env, directory);
   Resumable result{.problem = problem_with_latest(env, inventory)};
-  for (const Layout layout : inventory.layouts()) {
+  for (const Origin layout : inventory.layouts()) {
     const Item* item = taken_by_its_tool(inventory, layout);
     if (item == nullptr || !result.problem.empty()) continue;
     result.step = std::max(result.step.value_or(0), item->info.step);

@@ -157,7 +157,7 @@ Export export_checkpoint(const Env& env, const std::string& directory, std::opti
   const Item& item = choose_item(inventory, step);
   Export result{item.info.path, item.info.step};
   replace_file(destination, path, env.tasks.unique_id(), [&](Writer& out) {
-    result.header = item.layout == Layout::derail
+    result.header = item.layout == Origin::derail
                         ? export_weights(*open_checkpoint(env, item.info.path), out)
                         : consolidate_weights(*env.open_storage(), item, out);
   });
