@@ -5,6 +5,7 @@
 #include "model/env/error.h"
 #include "model/text/words.h"
 #include "props/checkpoint/suite.h"
+#include "props/train/suite.h"
 #include "props/zero/suite.h"
 #include "props/zoo/checkpoint/bugs.h"
 #include "props/zoo/gradient/bugs.h"
@@ -31,7 +32,7 @@ const std::vector<ListedSuite>& all_suites() {
 
       {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true},
 
-      // {&train_suite(), 1},
+      {&train_suite(), 1},
   };
   return suites;
 }
