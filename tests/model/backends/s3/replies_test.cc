@@ -1,0 +1,158 @@
+// What a real server seldom says, from a stand-in on loopback.
+
+#include <gmock/gmock.h>
+#include <sys/socket.h>
+
+#include <mutex>
+#include <thread>
+
+#include "model/backends/s3/settings.h"
+#include "model/backends/storage_for.h"
+#include "model/env/files.h"
+#include "tests/model/backends/s3/server.h"
+
+namespace derail {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+using ::testing::ThrowsMessage;
+
+std::string reply(int status, const std::string& body, std::size_t missing_bytes = 0) {
+  return fmt::format("HTTP/1.1 {} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{}", status,
+                     body.size() + missing_bytes, body);
+}
+
+std::string error_reply(int status, std::string_view name) {
+  return reply(status, fmt::format("<Error><Code>{}</Code><Message>no</Message></Error>", name));
+}
+
+/// Answers each request with the next reply, and the rest with the last.
+class StandIn {
+ public:
+  explicit StandIn(std::vector<std::string> replies) : replies_(std::move(replies)) {
+    ::listen(port_.socket.get(), 8);
+    testing::use_s3_endpoint(port_.url());
+    thread_ = std::jthread([this] { serve(); });
+  }
+  ~StandIn() { ::shutdown(port_.socket.get(), SHUT_RDWR); }
+
+  std::vector<std::string> requests() {
+    const std::lock_guard lock(mutex_);
+    return requests_;
+  }
+
+ private:
+  void serve() {
+    for (std::size_t count = 0;; ++count) {
+      const Descriptor client(::accept(port_.socket.get(), nullptr, nullptr));
+      if (client.get() < 0) return;
+      std::string head;
+      char byte = 0;
+      while (!head.ends_with("\r\n\r\n") && ::read(client.get(), &byte, 1) == 1) head += byte;
+      {
+        const std::lock_guard lock(mutex_);
+        requests_.push_back(head);
+      }
+      const std::string& answer = replies_[std::min(count, replies_.size() - 1)];
+      ::send(client.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
+      ::shutdown(client.get(), SHUT_WR);
+      while (::read(client.get(), &byte, 1) == 1) continue;
+    }
+  }
+
+  testing::LoopbackPort port_;
+  std::vector<std::string> replies_;
+  std::mutex mutex_;
+  std::vector<std::string> requests_;
+  std::jthread thread_;
+};
+
+auto fails_with(StorageCode code) {
+  return ::testing::Throws<StorageError>(::testing::Property(&StorageError::code, code));
+}
+
+std::unique_ptr<Storage> open_bucket() { return storage_for("s3://bucket")(); }
+
+TEST(S3Replies, ABatchDeleteReportsEachKeyThatFailed) {
+  StandIn server({reply(200,
+                        "<DeleteResult>"
+                        "<Error><Key>a</Key><Code>AccessDenied</Code></Error>"
+                        "<Error><Key>b</Key><Code>NoSuchKey</Code></Error>"
+                        "<Error><Key>c</Key><Code>SlowDown</Code></Error></DeleteResult>")});
+  const std::vector<std::string> keys{"s3://bucket/a", "s3://bucket/b", "s3://bucket/c"};
+  const auto failures = open_bucket()->object_store()->remove_keys(keys);
+  ASSERT_EQ(failures.size(), 2);
+  EXPECT_EQ(failures[0].key, keys[0]);
+  EXPECT_EQ(failures[0].code, StorageCode::denied);
+  EXPECT_EQ(failures[1].key, keys[2]);
+  EXPECT_EQ(failures[1].code, StorageCode::busy);
+  EXPECT_THAT(server.requests(), ::testing::ElementsAre(HasSubstr("content-md5: ")));
+}
+
+TEST(S3Replies, APutIsNeverRepeatedBehindTheCallersBack) {
+  StandIn server({error_reply(503, "SlowDown"), error_reply(500, "InternalError"), ""});
+  const auto storage = open_bucket();
+  const auto put = [&] { storage->object_store()->put_if_absent("s3://bucket/a", "x"); };
+  EXPECT_THAT(put, fails_with(StorageCode::busy));
+  EXPECT_THAT(put, fails_with(StorageCode::timed_out));
+  EXPECT_THAT(put, fails_with(StorageCode::timed_out));
+  EXPECT_EQ(server.requests().size(), 3);
+}
+
+TEST(S3Replies, AReadThatBreaksOffIsRepeated) {
+  StandIn server({reply(200, "", 5), reply(206, "he", 3), reply(206, "hello")});
+  EXPECT_EQ(read_file(*open_bucket(), "s3://bucket/a", 100), "hello");
+}
+
+TEST(S3Replies, AListingIsTriedOnlyAFewTimes) {
+  StandIn server({error_reply(503, "SlowDown")});
+  EXPECT_THAT([] { open_bucket()->list("s3://bucket/run"); }, fails_with(StorageCode::busy));
+  EXPECT_EQ(server.requests().size(), 3);
+}
+
+TEST(S3Replies, AListingThatNeverEndsIsAnError) {
+  StandIn server({reply(200,
+                        "<ListBucketResult><IsTruncated>true</IsTruncated>"
+                        "<NextContinuationToken>t</NextContinuationToken></ListBucketResult>")});
+  EXPECT_THAT([] { open_bucket()->list("s3://bucket/run"); },
+              ThrowsMessage<StorageError>(HasSubstr("does not advance")));
+}
+
+TEST(S3Replies, AMissingBucketIsNotAnEmptyDirectory) {
+  StandIn server({error_reply(404, "NoSuchBucket")});
+  EXPECT_THAT([] { open_bucket()->list("s3://bucket/run"); }, fails_with(StorageCode::io));
+}
+
+TEST(S3Replies, ASilentOrAbsentServerTimesOut) {
+  const testing::LoopbackPort port;
+  testing::use_s3_endpoint(port.url());
+  ::setenv("DERAIL_S3_TIMEOUT", "1s", 1);
+  const auto put = [] { write_file(*open_bucket(), "s3://bucket/a", "x"); };
+  EXPECT_THAT(put, fails_with(StorageCode::timed_out));
+  ::listen(port.socket.get(), 1);
+  EXPECT_THAT(put, fails_with(StorageCode::timed_out));
+}
+
+TEST(S3Settings, MalformedLocationsAreRefused) {
+  for (const char* url : {"s3://", "s3:///a", "s3://b//a", "s3://b/a/../c", "s3://b/.",
+                          "s3://127.0.0.1:9000/b", "gs://b/a"}) {
+    EXPECT_THAT([&] { storage_for(url); }, ThrowsMessage<UsageError>(StartsWith(url)));
+  }
+  EXPECT_NE(storage_for("runs/a://b")()->file_system(), nullptr);
+}
+
+TEST(S3Settings, ComeFromTheEnvironment) {
+  testing::use_s3_endpoint("http://127.0.0.1:1");
+  EXPECT_FALSE(s3_settings_from_environment().virtual_hosts);
+  ::setenv("DERAIL_S3_ADDRESSING", "virtual", 1);
+  ::setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:2", 1);
+  EXPECT_TRUE(s3_settings_from_environment().virtual_hosts);
+  EXPECT_EQ(s3_settings_from_environment().endpoint, "http://127.0.0.1:2");
+  ::setenv("AWS_ENDPOINT_URL_S3", "127.0.0.1:2", 1);
+  EXPECT_THAT(s3_settings_from_environment,
+              ThrowsMessage<UsageError>(StartsWith("AWS_ENDPOINT_URL_S3")));
+}
+
+}  // namespace
+}  // namespace derail
