@@ -307,20 +307,36 @@ class KeyStore final : public CheckpointStore {
     });
   }
 
+  /// Fails as timed_out if any attempt did, since that one may still land.
   static void remove_batch(Access& access, std::span<std::string> keys) {
+    bool timed_out = false;
     for (Backoff pauses = access.backoff();;) {
-      std::vector<KeyFailure> failures =
-          access.retry([&] { return access.storage().object_store()->remove_keys(keys); });
-      if (failures.empty()) return;
-      probe<"prune: a batch delete failed for some keys">();
-      if (failures.front().code == StorageCode::denied || !pauses.pause()) {
-        throw StorageError(failures.front().code, "delete", failures.front().key);
-      }
-      keys = keys.first(std::min(failures.size(), keys.size()));
-      for (std::size_t index = 0; index < keys.size(); ++index) {
-        keys[index] = std::move(failures[index].key);
+      try {
+        remove_once(*access.storage().object_store(), keys);
+        return;
+      } catch (const StorageError& error) {
+        timed_out = timed_out || error.code() == StorageCode::timed_out;
+        if (error.transient() && pauses.pause()) continue;
+        if (!timed_out || error.code() == StorageCode::timed_out) throw;
+        throw StorageError(StorageCode::timed_out, "delete", keys.front(),
+                           fmt::format("timed out, and then: {}", error.what()));
       }
     }
+  }
+
+  /// If some keys fail, narrows `keys` to those and throws.
+  static void remove_once(ObjectStore& objects, std::span<std::string>& keys) {
+    std::vector<KeyFailure> failures = objects.remove_keys(keys);
+    if (failures.empty()) return;
+    probe<"prune: a batch delete failed for some keys">();
+    keys = keys.first(std::min(failures.size(), keys.size()));
+    for (std::size_t index = 0; index < keys.size(); ++index) {
+      keys[index] = std::move(failures[index].key);
+    }
+    // A store's internal error for one key is worth another try.
+    const StorageCode code = failures.front().code;
+    throw StorageError(code == StorageCode::io ? StorageCode::busy : code, "delete", keys.front(),
+                       code == StorageCode::io ? "the store failed to delete it" : "");
   }
 
   Access& access_;

@@ -188,10 +188,8 @@ class Pass {
     if (removal.expired.empty() && removal.leftovers.empty()) return false;
     try {
       store_->retire(listing_, removal, report_.removed);
-    } catch (const Error&) {
-      if (context_.access.storage().object_store() != nullptr) {
-        context_.ledger.condemn(removal.expired);
-      }
+    } catch (const StorageError& error) {
+      if (error.code() == StorageCode::timed_out) context_.ledger.condemn(removal.expired);
       throw;
     }
     return true;

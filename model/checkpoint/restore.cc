@@ -208,6 +208,12 @@ std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<Site>& si
 Pinned pin_step(const std::shared_ptr<Site>& site, Access& access, Step step) {
   // Held first and checked second: the other way round, a pass could come in between.
   auto pin = std::make_unique<HeldPin>(site, step);
+  if (access.storage().file_system() != nullptr) {
+    // A symlink is no checkpoint of this directory, and nothing here could keep its target.
+    const std::string path = join_path(site->options.model_dir, checkpoint_name(step));
+    const auto status = access.retry([&] { return access.storage().stat(path); });
+    if (status && status->kind != EntryKind::directory) return {};
+  }
   const auto store = site->parts.open_store(access, site->options.model_dir);
   Inspection inspection = store->inspect(access, store->look_up(checkpoint_name(step), step));
   if (!is_complete(inspection)) return {nullptr, std::move(inspection)};

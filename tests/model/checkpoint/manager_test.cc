@@ -340,6 +340,28 @@ TEST(Retries, AreBoundedAndBackOff) {
   });
 }
 
+TEST(Pins, HoldAfterAFailedDeleteUnlessItMayStillLand) {
+  for (const Effect effect : {Effect::slow_down, Effect::timeout}) {
+    Cluster cluster(sim::Profile::object,
+                    {{.effect = effect, .task = "rank 0", .call = "delete", .times = 99}});
+    cluster.prepare({10, 20});
+    cluster.keep(1);
+    cluster.run([&](const Job& job) {
+      job.manager.prune();
+      EXPECT_FALSE(job.manager.wait_for_prune()->ok());
+      EXPECT_EQ(job.manager.pin(10) != nullptr, effect == Effect::slow_down);
+    });
+  }
+}
+
+TEST(Pins, DoNotFollowASymlink) {
+  Cluster cluster(sim::Profile::posix);
+  cluster.prepare({10});
+  cluster.world.disk().plant_symlink("runs/b/model.ckpt-10", "/runs/a/model.ckpt-10");
+  cluster.options.model_dir = "runs/b";
+  cluster.run([](const Job& job) { EXPECT_FALSE(job.manager.pin(10)); });
+}
+
 TEST(FullDisk, DoesNotStopAPass) {
   Cluster cluster(sim::Profile::posix,
                   {{.effect = Effect::enospc, .task = "rank 0", .call = "mkdir", .times = 99}});
