@@ -1,6 +1,7 @@
 #include "model/zero/context.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
 
 namespace derail {
 
@@ -26,6 +27,8 @@ void copy_values(kernels::Slice to, kernels::Slice from) { kernels::sum(to, {&fr
 at::Tensor Scratch::take(std::int64_t size) {
   if (!memory_.defined() || memory_.numel() < size) {
     memory_.reset();
+    // It outlives a call under InferenceMode.
+    const c10::InferenceMode ordinary(false);
     memory_ = at::empty({size}, options_);
   }
   return memory_.numel() == size ? memory_ : memory_.narrow(0, 0, size);

@@ -26,11 +26,12 @@ void require_same_setup(Peers& peers, const EngineConfig& config, const ModuleCo
     fmt::format_to(std::back_inserter(tensors), "{} {}\n", name, buffer.sizes().vec());
   }
   const std::string settings =
-      fmt::format("{} {} {} {} {} {} {} {} {}", config.stage, config.gradient_accumulation_steps,
-                  config.managed_gradient_accumulation, dtype_name(config.dtype),
-                  dtype_name(config.accumulation_dtype()), dtype_name(config.communication_dtype()),
-                  config.reduce_bucket_size, config.allgather_bucket_size,
-                  config.stage3_param_persistence_threshold);
+      fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", config.stage,
+                  config.gradient_accumulation_steps, config.managed_gradient_accumulation,
+                  dtype_name(config.dtype), dtype_name(config.accumulation_dtype()),
+                  dtype_name(config.communication_dtype()), config.reduce_bucket_size,
+                  config.allgather_bucket_size, config.stage3_param_persistence_threshold,
+                  config.gradient_clipping, config.optimizer.lr, initial_loss_scale(config).scale);
   const auto all = exchange_numbers<std::uint64_t>(peers, "engine setup",
                                                    {hash_bytes(tensors), hash_bytes(settings)});
   for (std::size_t rank = 1; rank < all.size(); ++rank) {
@@ -39,7 +40,7 @@ void require_same_setup(Peers& peers, const EngineConfig& config, const ModuleCo
         fmt::format("rank {} and rank 0 differ in {}. Every rank must make the same engine.", rank,
                     all[rank].at(0) != all[0].at(0)
                         ? "the names, shapes or requires_grad of their parameters or buffers"
-                        : "stage, accumulation, dtypes or bucket sizes"));
+                        : "stage, accumulation, dtypes, bucket sizes, clipping, lr or loss scale"));
   }
 }
 
@@ -111,6 +112,7 @@ EngineCore::EngineCore(const torch::nn::Module& module, EngineConfig config,
                     ? nullptr
                     : std::make_unique<Gatherer>(context_, weights_, gradients_)),
       updater_(context_, weights_, gradients_),
+      recycler_(context_.config.reduce_bucket_size),
       hooks_(context_.module, [this](std::size_t parameter) { on_gradient(parameter); }),
       generator_(at::detail::createCPUGenerator()) {
   seed_generators();
@@ -187,10 +189,12 @@ void EngineCore::backward(const at::Tensor& loss) {
     gradients_.add(parameter, {});
   }
   run_pass(Pass::backward, [&] {
+    const Recycler::Offer offer(recycler_);
     run_backward(loss, parts_.loss_factor(context_));
     gradients_.stop_waiting();
   });
   gradients_.end_pass();
+  recycler_.trim();
   context_.progress = after_backward(context_.progress, closes);
   condition_ = Condition::sound;
 }
@@ -204,7 +208,9 @@ void EngineCore::on_gradient(std::size_t parameter) {
         "engine.backward(loss), not loss.backward().",
         context_.module.infos[parameter].name));
   }
-  gradients_.add(parameter, parts_.take_gradient(context_, tensor));
+  at::Tensor gradient = parts_.take_gradient(context_, tensor);
+  recycler_.watch(gradient);
+  gradients_.add(parameter, std::move(gradient));
   if (gatherer_) {
     gatherer_->offer_gradients();
   } else {
@@ -254,9 +260,9 @@ void EngineCore::update() {
 }
 
 void EngineCore::refresh_gathered() {
-  if (!gatherer_ || gather_scopes_ == 0) return;
+  if (!gatherer_) return;
   gatherer_->invalidate();
-  gatherer_->gather_pinned();
+  if (gather_scopes_ > 0) gatherer_->gather_pinned();
 }
 
 void EngineCore::zero_grad(Caller caller, ZeroGradOptions options) {

@@ -14,6 +14,7 @@
 #include "model/zero/gradients.h"
 #include "model/zero/module_access.h"
 #include "model/zero/parts.h"
+#include "model/zero/recycler.h"
 #include "model/zero/updater.h"
 #include "model/zero/weights.h"
 
@@ -77,6 +78,7 @@ class EngineCore {
   /// Only if some parameter is not resident.
   std::unique_ptr<Gatherer> gatherer_;
   Updater updater_;
+  Recycler recycler_;
   GradientHooks hooks_;
   at::Generator generator_;
   std::optional<at::Generator> default_generator_;

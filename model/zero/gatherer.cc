@@ -1,6 +1,7 @@
 #include "model/zero/gatherer.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 #include <fmt/format.h>
 
@@ -85,6 +86,7 @@ void Gatherer::begin_pass(Pass pass) {
   }
   pass_ = pass;
   forecast().begin_pass();
+  backward_follows_ = false;
   offered_ = 0;
 }
 
@@ -108,12 +110,18 @@ void Gatherer::before_use(std::span<const std::size_t> layers) {
     if (!contains(in_use_, layer)) forecast().record_use(layer);
   }
   in_use_ = kept;
-  const std::int64_t ahead = context_.config.stage3_prefetch_bucket_size;
-  for (const std::size_t layer : forecast().upcoming(context_.layout, ahead)) add_once(kept, layer);
+  backward_follows_ = pass_ == Pass::forward && c10::GradMode::is_enabled();
+  std::int64_t room = context_.config.stage3_prefetch_bucket_size;
+  for (const std::size_t layer : forecast().upcoming(context_.layout, room)) {
+    add_once(kept, layer);
+    room -= context_.layout.groups[layer].size;
+  }
+  std::vector<std::size_t> wanted = kept;
+  std::erase_if(wanted, [&](std::size_t layer) { return layers_[layer].copy.has_value(); });
+  for (const std::size_t layer : worth_keeping(room)) add_once(kept, layer);
 
   free_all_but(kept);
-  std::erase_if(kept, [&](std::size_t layer) { return layers_[layer].copy.has_value(); });
-  if (!kept.empty()) run_round(kept, /*pass_is_over=*/false);
+  if (!wanted.empty()) run_round(wanted, /*pass_is_over=*/false);
   for (const std::size_t layer : in_use_) make_usable(layer);
 }
 
@@ -123,7 +131,9 @@ void Gatherer::offer_gradients() {
 
 void Gatherer::end_pass() {
   in_use_.clear();
-  free_all_but({});
+  free_all_but(worth_keeping(context_.config.stage3_prefetch_bucket_size));
+  // Nothing stays in flight between passes.
+  for (const std::size_t layer : live_) make_usable(layer);
   serve_rounds({});
   pass_ = Pass::none;
 }
@@ -167,9 +177,10 @@ void Gatherer::gather_pinned() {
 }
 
 void Gatherer::invalidate() {
-  for (const std::size_t layer : std::exchange(live_, {})) {
-    layers_[layer].storage->detach();
-    layers_[layer].copy.reset();
+  free_all_but({});
+  for (const std::size_t pinned : std::exchange(live_, {})) {
+    layers_[pinned].storage->detach();
+    layers_[pinned].copy.reset();
   }
 }
 
@@ -213,6 +224,18 @@ void Gatherer::make_usable(std::size_t layer) {
   for (const auto& work : copy.arriving) work->wait();
   copy.arriving.clear();
   layers_[layer].storage->attach(copy.memory);
+}
+
+std::vector<std::size_t> Gatherer::worth_keeping(std::int64_t elements) const {
+  std::vector<std::size_t> layers;
+  if (!backward_follows_) return layers;
+  for (auto use = forward_.uses().rbegin(); use != forward_.uses().rend(); ++use) {
+    if (contains(layers, *use)) continue;
+    elements -= context_.layout.groups[*use].size;
+    if (elements < 0) break;
+    layers.push_back(*use);
+  }
+  return layers;
 }
 
 void Gatherer::free_all_but(std::span<const std::size_t> kept) {

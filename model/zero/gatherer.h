@@ -59,6 +59,8 @@ class Gatherer final : private LayerUser {
   void serve_rounds(std::span<const std::size_t> wanted);
   Copy start_gather(std::size_t layer);
   void make_usable(std::size_t layer);
+  /// The latest layers of this forward pass that fit in `elements`, which backward wants first.
+  std::vector<std::size_t> worth_keeping(std::int64_t elements) const;
   void free_all_but(std::span<const std::size_t> kept);
   void recycle(Copy copy);
   at::Tensor take_memory(std::int64_t size);
@@ -79,6 +81,8 @@ class Gatherer final : private LayerUser {
   Pass pass_ = Pass::none;
   /// What the latest operator read.
   std::vector<std::size_t> in_use_;
+  /// Whether that was in a forward pass that autograd records.
+  bool backward_follows_ = false;
   std::size_t offered_ = 0;
 };
 

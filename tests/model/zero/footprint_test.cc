@@ -71,6 +71,7 @@ class MeteredCollectives final : public Collectives {
   }
   std::unique_ptr<Work> all_gather(std::string_view purpose, const at::Tensor& buffer) override {
     sent += buffer.numel() / world_size() * (world_size() - 1);
+    ++gathers;
     return real_.all_gather(purpose, buffer);
   }
   std::unique_ptr<Work> broadcast(std::string_view purpose, const at::Tensor& buffer,
@@ -81,6 +82,7 @@ class MeteredCollectives final : public Collectives {
 
   std::int64_t sent = 0;
   int reductions = 0;
+  int gathers = 0;
 
  private:
   Collectives& real_;
@@ -179,6 +181,48 @@ TEST_F(Footprints, ASteadyStepAllocatesNothingLargerThanOneGradient) {
       EXPECT_EQ(measure(config, 2).largest_allocation_bytes, kWidth * kWidth * 2) << stage;
     }
   }
+}
+
+TEST(Recycling, LargeGradientsReuseMemoryUnlessTheUserStillHoldsIt) {
+  run_ranks(1, [](Collectives& collectives, Log& log) {
+    const Mlp model(1, 512);
+    EngineConfig config = plain_config(2);
+    config.reduce_bucket_size = 512 * 512;
+    Engine engine(model.module(), config, collectives, log);
+    at::Tensor held;
+    model.weights[0].register_hook([&](const at::Tensor& gradient) { held = gradient.detach(); });
+    const auto next_gradient = [&](std::uint64_t seed) {
+      engine.backward(model.loss(noise({1, 512}, seed)));
+      return std::exchange(held, {});
+    };
+    next_gradient(0);
+    const void* const memory = next_gradient(1).const_data_ptr();
+    // Had that memory been freed, this would likely get it.
+    const at::Tensor decoy = noise({512, 512}, 0);
+    const at::Tensor kept = next_gradient(2);
+    EXPECT_EQ(kept.const_data_ptr(), memory);
+    const at::Tensor values = kept.clone();
+    EXPECT_NE(next_gradient(3).const_data_ptr(), memory);
+    EXPECT_TRUE(kept.equal(values));
+  });
+}
+
+TEST(Prefetch, LayersThatFitStayForBackwardButNotPastAnUpdate) {
+  run_ranks(2, [](Collectives& real, Log& log) {
+    MeteredCollectives collectives(real);
+    const Mlp model(3, 2);
+    EngineConfig config = plain_config(3);
+    config.stage3_prefetch_bucket_size = 1000;
+    Engine engine(model.module(), config, collectives, log);
+    const auto forward = [&] {
+      return engine.run_forward([&] { return model.loss(noise({1, 2}, 1)); });
+    };
+    engine.backward(forward());
+    EXPECT_EQ(collectives.gathers, 3);
+    const auto before = forward().item<double>();
+    engine.step();
+    EXPECT_NE(forward().item<double>(), before);
+  });
 }
 
 TEST(Buckets, AreReducedDuringBackwardWhateverOrderTheLayersRunIn) {

@@ -64,6 +64,11 @@ class AwkwardModel : public ::testing::Test {
         config.optimizer = {.lr = 0.01, .weight_decay = 0.5, .eps = 1e-4};
         config.offload_optimizer = world_size == 1;
         expect_like_oracle(build, config, world_size);
+        if (stage < 3) continue;
+        for (const std::int64_t prefetch : {0, 60, 1000}) {
+          config.stage3_prefetch_bucket_size = prefetch;
+          expect_like_oracle(build, config, world_size);
+        }
       }
     }
   }
