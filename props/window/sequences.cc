@@ -47,6 +47,7 @@ class Generator {
       ops = loop();
       for (std::int64_t edits = draw_.small(0, 3); edits > 0; --edits) edit(ops);
     }
+    if (options_.refused_calls) add_refused_call(ops);
     return with_final_update(repaired(ops), rules_);
   }
 
@@ -76,7 +77,7 @@ class Generator {
   static int weight_of(Op op) {
     if (op.kind == backward) return op.inf ? 4 : 24;
     if (op.kind == step) return op.optimizer ? 4 : 12;
-    if (op.kind == zero_grad) return op.force || op.keep ? 1 : 4;
+    if (op.kind == zero_grad) return op.force || op.keep ? 1 : op.optimizer ? 4 : 8;
     return 3;
   }
 
@@ -105,7 +106,7 @@ class Generator {
     const Op step_form = form_of(step);
     const Op clear = form_of(zero_grad);
     const std::int64_t length =
-        style == Idiom::step_each_micro_batch ? rules_.gas : draw_.between(1, 4);
+        style == Idiom::step_each_micro_batch ? rules_.gas : draw_.between(2, 4);
     const bool step_each =
         style == Idiom::step_each_micro_batch || style == Idiom::manual_boundary_step_each;
     const bool manual = style >= Idiom::manual_boundary && style <= Idiom::boundary_after_backward;
@@ -133,8 +134,10 @@ class Generator {
 
     // Short windows are cheap, and what spans updates (a loss scale, a schedule) needs many.
     const std::int64_t most = length == 1 ? 2 * options_.windows : options_.windows;
+    // Two at least, since what one window leaves behind shows only in the next.
     Ops ops;
-    for (std::int64_t left = draw_.between(1, most); left > 0; --left) {
+    for (std::int64_t left = draw_.between(std::min<std::int64_t>(2, most), most); left > 0;
+         --left) {
       ops.insert(ops.end(), window.begin(), window.end());
     }
     if (allowed({.kind = backward, .inf = true}) && draw_.chance(0.2)) {
@@ -157,6 +160,16 @@ class Generator {
       std::iter_swap(at, at + 1);
     } else {
       ops.erase(at);
+    }
+  }
+
+  void add_refused_call(Ops& ops) {
+    const auto at = ops.begin() + place(ops);
+    if (!rules_.managed && draw_.chance(0.5)) {
+      ops.insert(at, {draw_.one_of({boundary_on, boundary_off})});
+    } else if (allowed({no_sync_begin})) {
+      const Op call = draw_.one_of({form_of(step), Op{restart}, Op{no_sync_begin}});
+      ops.insert(at, {Op{no_sync_begin}, call, Op{no_sync_end}});
     }
   }
 

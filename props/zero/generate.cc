@@ -98,11 +98,13 @@ EngineConfig draw_engine_config(Draw& draw) {
   config.stage = static_cast<int>(draw.between(0, 3));
   config.gradient_accumulation_steps = 1 + std::int64_t(draw.weighted({8, 8, 4, 2, 1}));
   config.managed_gradient_accumulation = !uses(draw, "unmanaged accumulation", 0.12);
-  config.offload_optimizer = uses(draw, "offload", 0.35);
+  config.offload_optimizer = draw.chance(0.45);
   config.dtype = draw.one_of(kDtypes);
   if (config.dtype == Dtype::kFp16) config.loss_scale = draw_loss_scale(draw);
-  if (draw.chance(0.4)) {
-    config.grad_accum_dtype = draw.chance(0.7) ? Dtype::kFp32 : draw.one_of(kDtypes);
+  if (config.dtype != Dtype::kFp32 && draw.chance(0.45)) {
+    config.grad_accum_dtype = Dtype::kFp32;
+  } else if (draw.chance(0.2)) {
+    config.grad_accum_dtype = draw.one_of(kDtypes);
   }
   if (draw.chance(0.3)) config.communication_data_type = draw.one_of(kDtypes);
   draw_sizes(draw, config);
@@ -121,9 +123,9 @@ ZeroWorkload draw_zero_workload(Draw& draw, const Json* around) {
 
   const WindowRules rules = rules_of(workload.config);
   workload.ops = generate_ops(draw, rules,
-                              {.refused_calls = uses(draw, "refused calls", 0.25),
+                              {.refused_calls = uses(draw, "refused calls", 0.12),
                                .windows = rules.gas > kLongWindow ? 2 : 3});
-  const ModelKind kind = draw.chance(0.55) ? ModelKind::one_hot : ModelKind::mlp;
+  const ModelKind kind = draw.chance(0.6) ? ModelKind::one_hot : ModelKind::mlp;
   workload.model = draw_model(draw, kind, workload.world,
                               static_cast<int>(count_ops(workload.ops, OpKind::backward)));
   workload.overflow = {.rank = static_cast<int>(draw.between(0, workload.world - 1)),
