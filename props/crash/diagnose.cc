@@ -69,9 +69,14 @@ std::optional<std::size_t> Diagnoser::as_death(const State& state) {
 
 std::size_t Diagnoser::file(const Diagnosis& diagnosis, const std::string& place,
                             const std::string& path) {
-  const auto [entry, is_new] =
-      by_key_.try_emplace({diagnosis.cause, without_numbers(place)}, groups_.size());
+  // One line of a program that saves in place does both: the first time, and all later times.
+  const Cause cause = diagnosis.cause == Cause::visible_before_complete
+                          ? Cause::overwritten_in_place
+                          : diagnosis.cause;
+  const auto [entry, is_new] = by_key_.try_emplace({cause, without_numbers(place)}, groups_.size());
   if (is_new) groups_.push_back({diagnosis});
+  Diagnosis& first = groups_[entry->second].first;
+  if (first.cause != cause && diagnosis.cause == cause) first = diagnosis;
   if (!path.empty()) groups_[entry->second].paths.insert(path);
   return entry->second;
 }

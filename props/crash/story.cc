@@ -54,6 +54,9 @@ class Teller {
       told[diagnosis_.culprit] = describe(run_, culprit());
     }
     if (has_happened()) told[*diagnosis_.partner] = describe(run_, run_.steps[*diagnosis_.partner]);
+    if (const auto sync = early_sync()) {
+      told[*sync] = describe(run_, run_.steps[*sync]) + "   <- too soon";
+    }
     const std::size_t untold = tell_losses(told);
 
     std::vector<std::string> lines;
@@ -65,7 +68,7 @@ class Teller {
     if (diagnosis_.partner && !has_happened()) {
       const std::string text = describe(run_, run_.steps[*diagnosis_.partner]);
       lines.push_back(
-          line(*diagnosis_.partner, text + "   <- not reached; from here on all is well"));
+          line(*diagnosis_.partner, text + "   <- not reached; after it the check passes"));
     }
     return lines;
   }
@@ -111,8 +114,11 @@ class Teller {
                             describe(run_, culprit())),
                 "Reorder the steps so that each leaves a usable directory, or prepare all under "
                 "another name and switch with one rename."};
-      case Cause::file_not_synced:
-        return unsynced("file-not-synced", name());
+      case Cause::file_not_synced: {
+        auto words = unsynced("file-not-synced", name());
+        if (early_sync()) words[2] += " If the fsync that it has was meant for that, flush first.";
+        return words;
+      }
       case Cause::directory_not_synced:
         const Step& step = culprit();
         const std::string& path = step.new_path.empty() ? step.path : step.new_path;
@@ -125,6 +131,19 @@ class Teller {
   const Step& culprit() const { return run_.steps[diagnosis_.culprit]; }
   std::string name() const { return subject(run_, culprit()); }
   bool has_happened() const { return diagnosis_.partner && *diagnosis_.partner < state_.point; }
+
+  /// An fsync of the lost file that came before its last write, and is not followed by another.
+  std::optional<std::size_t> early_sync() const {
+    if (diagnosis_.cause != Cause::file_not_synced) return std::nullopt;
+    const auto syncs = [&](const Step& step) {
+      return step.kind == StepKind::sync && step.inode == culprit().inode;
+    };
+    if (std::any_of(&culprit(), &run_.steps.back() + 1, syncs)) return std::nullopt;
+    for (std::size_t index = diagnosis_.culprit; index-- > 0;) {
+      if (syncs(run_.steps[index])) return index;
+    }
+    return std::nullopt;
+  }
 
   std::string incomplete() const {
     const bool is_part = !is_directory(run_, culprit()) && diagnosis_.partner &&

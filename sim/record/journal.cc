@@ -179,7 +179,7 @@ void Journal::wrote(Identity file, int source, std::uint64_t offset, std::uint64
     add({.kind = StepKind::write,
          .inode = *inode,
          .offset = offset,
-         .data = run_.spool->capture(source, offset, length)});
+         .data = run_.spool->capture(source, offset, length, *inode)});
   } else {
     std::uint64_t& from = unsynced_from_.try_emplace(file, offset).first->second;
     from = std::min(from, offset);
@@ -248,7 +248,7 @@ InodeId Journal::import(const std::string& path, const RealFile& file,
   if (file.kind == EntryKind::symlink) inode.target = symlink_target(path);
   Contents all;
   if (file.kind == EntryKind::file && file.size_bytes > 0) {
-    all = run_.spool->capture(open_to_read(path).get(), 0, file.size_bytes);
+    all = run_.spool->capture(open_to_read(path).get(), 0, file.size_bytes, places_.size());
   }
   const auto dirty = unsynced_from_.extract(file.identity);
   const std::uint64_t safe = dirty ? std::min(dirty.mapped(), all.size()) : all.size();

@@ -54,13 +54,22 @@ Spool::Spool(const std::string& directory) : directory_(directory) {
   ::unlink(path.c_str());
 }
 
-Contents Spool::capture(int source, std::uint64_t offset, std::uint64_t length) {
-  // Blocks can be cloned only if they line up in both files.
-  if (length >= kChunkBytes) size_ += (offset - size_) % kBlockBytes;
-  const auto copied = copy(source, offset, file_.get(), size_, length);
+Contents Spool::capture(int source, std::uint64_t offset, std::uint64_t length,
+                        std::uint64_t stream) {
+  Stream& room = streams_[stream];
+  if (room.next + length > room.end) {
+    if (room.end != size_) {
+      // Blocks can be cloned only if they line up in both files.
+      if (length >= kChunkBytes) size_ += (offset - size_) % kBlockBytes;
+      room.next = size_;
+    }
+    size_ = room.end = room.next + length + room.total;
+  }
+  const auto copied = copy(source, offset, file_.get(), room.next, length);
   if (!copied) fail();
-  size_ += *copied;
-  return Contents(Extent{shared_from_this(), size_ - *copied, *copied});
+  room.next += *copied;
+  room.total += *copied;
+  return Contents(Extent{shared_from_this(), room.next - *copied, *copied});
 }
 
 void Spool::append_to(int target, std::uint64_t offset, const Contents& contents) const {

@@ -89,6 +89,19 @@ TEST_F(Crash, WithoutTheDirectorysSyncThePromiseIsBroken) {
   EXPECT_EQ(testing::file_bytes(findings.list[0].directory + "/f"), "old\n");
 }
 
+TEST_F(Crash, ShowsASyncThatCameBeforeTheFlush) {
+  const Finding finding = test("exec 3> t; sync t; echo new >&3; mv t f; sync .").list.at(0);
+  EXPECT_THAT(finding.story, Contains(HasSubstr("syncs t   <- too soon")));
+  EXPECT_THAT(finding.fix, HasSubstr("flush first"));
+}
+
+TEST_F(Crash, TheFirstSaveInPlaceCountsWithTheLaterOnes) {
+  options_.model = CrashModel::kill;
+  options_.check.text = "test ! -e {}/g || test -s {}/g";
+  EXPECT_THAT(causes(test("echo 1 > g; echo 2 > g; echo 3 > g; echo")),
+              ElementsAre("overwritten-in-place"));
+}
+
 TEST_F(Crash, ProcessDeathNeedsNoSync) {
   options_.model = CrashModel::kill;
   EXPECT_THAT(causes(test("echo new > t; mv t f; echo saved")), IsEmpty());

@@ -156,6 +156,12 @@ TEST_F(Record, ALongStreakOfWritesSharesSteps) {
   EXPECT_EQ(visible(run).at("a").size(), 32'000);
 }
 
+TEST_F(Record, FilesThatGrowInTurnsHaveFewExtents) {
+  const RecordedRun run = shell("for n in $(seq 200); do echo $n; echo $n >&2; done >d/a 2>d/b");
+  const Tree tree = play(run, run.steps.size()).visible();
+  EXPECT_LT(tree.inode(*tree.find(kRootInode, "a")).contents.extents().size(), 12);
+}
+
 TEST_F(Record, RandomScriptsPlayBackExactly) {
   const std::vector<std::string> paths{"d/a", "d/b", "d/a/c", "d/b/c", "x", "x/c", "y"};
   const std::vector<std::string> commands{
