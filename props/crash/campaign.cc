@@ -29,16 +29,24 @@ void try_states(const Options& options, Trials& trials, Findings& findings) {
   trials.set_deadline(end);
   Diagnoser diagnoser(trials, plan);
   const auto first_check = Clock::now();
-  for (const PlannedState& planned : plan.states) {
+  std::vector<const State*> queue;
+  queue.reserve(plan.states.size());
+  for (const PlannedState& planned : plan.states) queue.push_back(&planned.state);
+  for (std::size_t next = 0; next < queue.size(); ++next) {
+    const State& state = *queue[next];
+    if (next < plan.states.size() && diagnoser.is_foregone(state)) {
+      queue.push_back(&state);
+      continue;
+    }
     const auto now = Clock::now();
     const Clock::duration each = (now - first_check) / static_cast<std::int64_t>(trials.checks());
     if (now + std::min<Clock::duration>(each * kReservedChecks, options.time / 5) > end) break;
     show_progress(fmt::format("{} of {} states, {} found", findings.states_tried,
                               plan.states.size(), diagnoser.groups().size()));
-    const std::optional<bool> fails = trials.fails(planned.state);
+    const std::optional<bool> fails = trials.fails(state);
     if (!fails) break;
     ++findings.states_tried;
-    if (*fails) diagnoser.add(planned.state);
+    if (*fails) diagnoser.add(state);
   }
   show_progress({});
   findings.seconds = std::chrono::duration<double>(Clock::now() - start).count();

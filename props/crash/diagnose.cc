@@ -52,6 +52,11 @@ void Diagnoser::add(const State& state) {
   if (groups_.size() > known) group.first.narrowed = trials_.refusals() == refusals;
 }
 
+bool Diagnoser::is_foregone(const State& state) const {
+  const auto after = bad_points_.upper_bound(state.point);
+  return after != bad_points_.begin() && state.point <= std::prev(after)->second;
+}
+
 std::size_t Diagnoser::classify(const State& state) {
   if (state.model == CrashModel::power) {
     const auto simpler = as_death(state);
@@ -111,6 +116,7 @@ std::size_t Diagnoser::bad_stretch(std::size_t point) {
   Diagnosis diagnosis{.state = killed_at(run_, first), .culprit = first > 0 ? first - 1 : 0};
   // The whole run passes, so a step does end the stretch.
   diagnosis.partner = edge_of_stretch(point, true);
+  bad_points_[first] = *diagnosis.partner;
   diagnosis.was_announced = only_output_fails(diagnosis.state);
   if (diagnosis.was_announced) {
     diagnosis.cause = Cause::announced_early;

@@ -57,6 +57,8 @@ class Diagnoser {
 
   /// Counts a failing state under its cause.
   void add(const State& state);
+  /// Whether death at its point is known to fail, so that `state` can show no other cause.
+  bool is_foregone(const State& state) const;
   const std::vector<Group>& groups() const { return groups_; }
 
  private:
@@ -88,6 +90,8 @@ class Diagnoser {
   std::map<std::pair<Cause, std::string>, std::size_t> by_key_;
   std::map<std::size_t, bool> deaths_;
   std::map<std::size_t, std::size_t> by_stretch_;
+  /// The first and last point of each stretch in which death fails.
+  std::map<std::size_t, std::size_t> bad_points_;
   std::map<std::set<Unit>, std::size_t> by_units_;
 };
 
