@@ -101,7 +101,13 @@ class Planner {
 
   void add(const sim::PosixModel& model, State state, Tier tier) {
     const std::uint64_t tree = fingerprints_.of(tree_of(model, state));
-    if (!seen_.emplace(tree, state.output_bytes).second) return;
+    if (!seen_.emplace(tree, state.output_bytes).second) {
+      // The last time tells most: a file emptied by a second save had something to lose.
+      if (state.model == CrashModel::kill && state.losses.empty()) {
+        entries_[first_with_.at({tree, state.model})].planned.state = plan_.by_death[tree] = state;
+      }
+      return;
+    }
     if (state.model == CrashModel::kill) plan_.by_death[tree] = state;
     size_ += 1 + state.losses.size() / 8;
     const auto [first, is_new] = first_with_.try_emplace({tree, state.model}, entries_.size());
