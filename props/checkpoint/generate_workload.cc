@@ -66,6 +66,7 @@ class OpDrawer {
  public:
   OpDrawer(Draw& draw, const RetentionPolicy& policy)
       : draw_(draw),
+        keep_(policy.keep_checkpoint_max),
         // Some strides make steps of differing lengths, which sort otherwise as text.
         stride_(draw.one_of({10, 10, 10, 4, 40})),
         step_(draw.chance(0.15) ? -stride_ : 0),
@@ -73,7 +74,12 @@ class OpDrawer {
                     ? draw.one_of({"auc", "loss"})
                     : policy.best_exporter_metric) {
     const int evals = policy.exporter_type == ExporterType::best || policy.keep_awaiting_eval > 0;
-    add_kind("", 30, [this] { save(step_ + stride_); });
+    // As real trainers do, some runs evaluate each checkpoint when they have saved it.
+    const bool evaluates_each = evals != 0 && draw.chance(0.4);
+    add_kind("", 30, [this, evaluates_each] {
+      save(step_ + stride_);
+      while (evaluates_each && evaluated_ < saved_.size()) evaluate(Actor::trainer);
+    });
     add_kind("save again", 4, [this] { save(draw_.chance(0.5) ? saved_.back() : some_step()); });
     add_kind("resume from older", 3, [this] { go_back(); });
     add_kind("eval", 1 + 14 * evals, [this] { evaluate(Actor::trainer); });
@@ -152,7 +158,13 @@ class OpDrawer {
       ops_.push_back({Verb::unpin, pinned_.back()});
       return pinned_.pop_back();
     }
-    ops_.push_back({Verb::pin, pinned_.emplace_back(some_step())});
+    Step step = some_step();
+    // A pin matters most on the checkpoint that the latest save has just made expire.
+    if (keep_ > 0 && keep_ <= saved_.size() && draw_.chance(0.5)) {
+      step = saved_[saved_.size() - keep_];
+      save(step_ + stride_);
+    }
+    ops_.push_back({Verb::pin, pinned_.emplace_back(step)});
   }
 
   void restore(Actor actor) {
@@ -167,6 +179,7 @@ class OpDrawer {
   }
 
   Draw& draw_;
+  std::size_t keep_;
   Step stride_;
   Step step_;
   std::string metric_;

@@ -80,13 +80,15 @@ Member::~Member() {
   while (!pins_.empty()) unpin(pins_.begin()->first);
   Watcher::Call call(stage_.watcher, "close");
   manager_.reset();
-  call.closed();
+  if (!closed_) call.closed();
 }
 
 void Member::resume() { restore(std::nullopt, /*at_start=*/true); }
 
 void Member::perform(const Op& op) {
   if (op.verb == Verb::save || op.verb == Verb::save_async) return save(op);
+  // Asked for by its step, a symlink may be followed to a checkpoint that the history lacks.
+  if (op.verb != Verb::eval && op.step && is_in_the_way(stage_.workload, *op.step)) return;
   if (op.verb == Verb::restore) return restore(op.step, /*at_start=*/false);
   if (op.verb == Verb::wait_for_save || op.verb == Verb::close) return finish_pending(op);
   if (rank_ != 0 && op.verb != Verb::prune) return;
@@ -206,6 +208,7 @@ void Member::finish_pending(const Op& op) {
   const bool closes = op.verb == Verb::close;
   const std::string name = closes ? "close()" : "wait_for_save()";
   Watcher::Call call(stage_.watcher, closes ? "close" : "wait_for_save");
+  closed_ |= closes;
   const bool done = attempt(
       name,
       [&] {

@@ -66,6 +66,7 @@ class Member {
   const Env& env_;
   int job_;
   int rank_;
+  bool closed_ = false;
   int collective_calls_ = 0;
   std::size_t strikes_when_together_ = 0;
   std::optional<CheckpointManager> manager_;

@@ -14,8 +14,7 @@ class Opened {
  public:
   Opened(Mount& mount, InodeId inode, std::string path, std::optional<std::uint64_t> offset)
       : mount(mount),
-        path(std::move(path)),
-        file{mount.connection().client(), inode, {}, offset},
+        file{mount.connection().client(), inode, std::move(path), {}, offset},
         boot_(mount.volume().boots) {
     mount.add_open_file(file);
   }
@@ -27,7 +26,7 @@ class Opened {
   }
 
   Request begin(std::string_view name, EffectSet effects) {
-    Request request = mount.begin(name, path, effects);
+    Request request = mount.begin(name, file.path, effects);
     if (closed_ || boot_ != mount.volume().boots) request.fail(StorageCode::io);
     return request;
   }
@@ -35,14 +34,13 @@ class Opened {
   void send() {
     if (file.unsent.empty()) return;
     mount.send(file);
-    mount.connection().announce(ChangeKind::write, path);
+    mount.connection().announce(ChangeKind::write, file.path);
   }
   void release() {
     if (!std::exchange(closed_, true)) mount.remove_open_file(file);
   }
 
   Mount& mount;
-  const std::string path;
   OpenFile file;
 
  private:
@@ -79,7 +77,7 @@ class FileReader final : public Reader {
     const Request request = opened_.begin("read", {Effect::bit_rot});
     request.fail_if_refused();
     if (opened_.is_stale()) request.fail(StorageCode::stale);
-    if (request.suffers(Effect::bit_rot)) opened_.mount.rot(opened_.file.inode, opened_.path);
+    if (request.suffers(Effect::bit_rot)) opened_.mount.rot(opened_.file.inode, opened_.file.path);
     const std::size_t count = opened_.mount.inode(opened_.file.inode).contents.read(offset, into);
     request.done_with_bytes(count);
     return count;
@@ -107,7 +105,7 @@ class FileWriter final : public Writer {
     const bool sent = !mount_.over_nfs() || mount_.connection().pick(2) == 0;
     if (sent) mount_.send(opened_.file);
     request.done_with_bytes(bytes.size());
-    if (sent) mount_.connection().announce(ChangeKind::write, opened_.path);
+    if (sent) mount_.connection().announce(ChangeKind::write, opened_.file.path);
     return bytes.size();
   }
 
@@ -115,7 +113,7 @@ class FileWriter final : public Writer {
     const Request request = opened_.begin("fsync", {Effect::enospc});
     if (opened_.is_stale()) request.fail(StorageCode::stale);
     opened_.send();
-    finish_sync(mount_, request, opened_.file.inode, opened_.path);
+    finish_sync(mount_, request, opened_.file.inode, opened_.file.path);
   }
 
   void close() override {
@@ -125,9 +123,9 @@ class FileWriter final : public Writer {
     opened_.release();
     if (lost) request.fail(StorageCode::stale);
     if (const auto code = request.refusal()) {
-      fail_write_back(mount_, request, opened_.file.inode, opened_.path, *code);
+      fail_write_back(mount_, request, opened_.file.inode, opened_.file.path, *code);
     }
-    if (request.suffers(Effect::bit_rot)) mount_.rot(opened_.file.inode, opened_.path);
+    if (request.suffers(Effect::bit_rot)) mount_.rot(opened_.file.inode, opened_.file.path);
     request.done();
   }
 

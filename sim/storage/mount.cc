@@ -105,7 +105,9 @@ std::optional<FileStatus> Mount::status(const std::string& path) {
 void Mount::revalidate(InodeId id) {
   if (!over_nfs()) return;
   for (OpenFile* file : volume_->open_files) {
-    if (file->client == connection_.client() && file->inode == id) send(*file);
+    if (file->client != connection_.client() || file->inode != id || file->unsent.empty()) continue;
+    send(*file);
+    connection_.announce(ChangeKind::write, file->path);
   }
   cache().refresh(id);
 }

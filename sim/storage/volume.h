@@ -18,6 +18,7 @@ namespace derail::sim {
 struct OpenFile {
   int client = 0;
   InodeId inode = kRootInode;
+  std::string path;
   /// Written, but not yet sent to the server.
   std::string unsent;
   /// Where the next bytes go; nothing for a file opened to append.

@@ -169,7 +169,7 @@ std::vector<Bug> durability_bugs() {
       {.name = "failed-fsync-retried",
        .summary = "A failed fsync is tried again, and its success is believed.",
        .origin = "Rebello et al., USENIX ATC 2020",
-       .invariant = "last-checkpoint-survives",
+       .invariant = "no-partial-checkpoint",
        .plant_in_manager = wrap_file_system<RetriesFailedSync>},
   };
 }
