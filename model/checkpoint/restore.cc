@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "model/checkpoint/agreement.h"
+#include "model/checkpoint/file_ops.h"
 #include "model/checkpoint/streams.h"
 #include "model/env/files.h"
 #include "model/env/probe.h"
@@ -213,6 +214,8 @@ Pinned pin_step(const std::shared_ptr<Site>& site, Access& access, Step step) {
     const std::string path = join_path(site->options.model_dir, checkpoint_name(step));
     const auto status = access.retry([&] { return access.storage().stat(path); });
     if (status && status->kind != EntryKind::directory) return {};
+    // An NFS client remembers that a name was absent, until it lists the directory.
+    if (!status) list_if_there(access, site->options.model_dir);
   }
   const auto store = site->parts.open_store(access, site->options.model_dir);
   Inspection inspection = store->inspect(access, store->look_up(checkpoint_name(step), step));
