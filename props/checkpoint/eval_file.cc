@@ -55,12 +55,14 @@ EvalFile EvalFile::followed_by(std::string new_text, Moment now) const {
     if (close == std::string_view::npos || all[close] != '}') continue;
     if (auto record = read_record(all.substr(open + 1, close - open - 1))) {
       record->end = close + 1;
+      record->begun = open < same ? unfinished_since : now;
       record->written = now;
       next.records.push_back(std::move(*record));
     }
   }
   const std::size_t ink = end_of_ink(all);
   if (ink > end_of_records()) {
+    next.unfinished_since = torn_since ? unfinished_since : now;
     next.torn_since = torn_since && ink == end_of_ink(text) && ink <= same ? *torn_since : now;
   }
   return next;

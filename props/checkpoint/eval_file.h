@@ -19,7 +19,8 @@ struct EvalRecord {
   std::map<std::string, double> metrics;
   /// Where it ends in the file.
   std::size_t end = 0;
-  /// When it became whole.
+  /// When its first bytes came, or earlier; and when it became whole.
+  Moment begun = 0;
   Moment written = 0;
 };
 
@@ -29,6 +30,8 @@ struct EvalFile {
   std::vector<EvalRecord> records;
   /// Since when it has ended in the same unreadable bytes, if it does.
   std::optional<Moment> torn_since;
+  /// Since when it has ended in unreadable bytes, the same or not.
+  Moment unfinished_since = 0;
   /// When bytes that it once held were last lost or replaced; 0 if never.
   Moment rewritten = 0;
 

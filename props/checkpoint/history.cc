@@ -93,11 +93,12 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
   for (const StoredCheckpoint& stored : reader_.read(*storage_, directory)) {
     if (has_rot_ && run_.world().disk().has_rotted(directory)) break;
     const std::string flaw = flaw_of(stored, step);
-    const bool overwrote =
-        change.kind == sim::ChangeKind::write && std::ranges::any_of(visible_, [&](SaveId save) {
-          const auto& paths = saves_.at(save).paths;
-          return std::ranges::find(paths, change.path) != paths.end();
-        });
+    const bool overwrote = change.kind == sim::ChangeKind::write &&
+                           std::ranges::count(stored.paths, change.path) > 0 &&
+                           std::ranges::any_of(visible_, [&](SaveId save) {
+                             const auto& paths = saves_.at(save).paths;
+                             return std::ranges::find(paths, change.path) != paths.end();
+                           });
     run_.check(kCommittedNeverChanges, !overwrote || flaw.empty(), [&] {
       return fmt::format("{} writes to {}, a file of a visible checkpoint", change.caller.task,
                          change.path);

@@ -21,7 +21,7 @@ std::string metric_of(const RetentionPolicy& policy, const EvalFile& evals) {
 Answer is_void(const EvalRecord& record, const Commit& commit, const EvalFile& evals) {
   if (commit.again == Answer::no) return Answer::no;
   if (evals.rewritten > commit.began) return Answer::either;
-  if (record.written > commit.appeared) return Answer::no;
+  if (record.begun > commit.appeared) return Answer::no;
   return record.written < commit.began ? commit.again : Answer::either;
 }
 

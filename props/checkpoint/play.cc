@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <limits>
 
 #include "props/checkpoint/evaluator.h"
 #include "props/checkpoint/member.h"
@@ -54,6 +55,10 @@ class Play {
     const bool saves = !world_.faults().strikes().empty() || !others_.find_leftover().empty();
     Step last_step = 0;
     for (const Op& op : workload_.ops) last_step = std::max(last_step, op.step.value_or(0));
+    for (const Other& other : workload_.others) {
+      const Step step = step_in_name(other.name).value_or(0);
+      if (step < std::numeric_limits<Step>::max()) last_step = std::max(last_step, step);
+    }
     stage_.has_other_job = false;
     run_job(1, [&](Member& member, bool /*leads*/) {
       member.perform(saves ? Op{Verb::save, last_step + 1} : Op{Verb::prune});

@@ -130,7 +130,7 @@ void Watcher::observe(const sim::Change& change) {
     if (!is_deleted(commit)) continue;
     scheduler.record(sim::EventKind::milestone, fmt::format("deletes model.ckpt-{}", commit.step));
   }
-  if (by_task) check_author(change, difference);
+  if (by_task && !history_.has_rot()) check_author(change, difference);
   durability_.observe(change, difference);
   if (difference.empty()) return;
 
@@ -152,7 +152,7 @@ void Watcher::check_author(const sim::Change& change, const Difference& differen
                                   change.path);
              });
   // A request that lands late was sent before any pin that holds now.
-  if (!commits || !run_.world().scheduler().in_task() || history_.has_rot()) return;
+  if (!commits || !run_.world().scheduler().in_task()) return;
   const std::multiset<Step>& pins = manager_of(caller.process).pins;
   const Step step = difference.appeared.front().step;
   if (pins.empty()) return;
