@@ -45,7 +45,12 @@ Kind Judge::kind(const Case& test, int stage) {
   if (is_documented(target, habits, test.settings)) return Kind::wrong;
   const auto ruled_out = [&](const std::string& habit) { return target.ruled_out.contains(habit); };
   if (std::ranges::any_of(habits, ruled_out)) return Kind::differs;
+  const Words words = united(habits, test.settings);
   for (const int other_stage : target.stages) {
+    const auto spoils = [&](const auto& wrong) {
+      return wrong.second.contains(other_stage) && includes(words, wrong.first);
+    };
+    if (std::ranges::any_of(distrusted_, spoils)) continue;
     const Outcome other = outcome(test, other_stage);
     if (!other.refused() && !other.same_as(actual)) return Kind::stage_dependent;
   }

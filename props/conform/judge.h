@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "props/conform/finding.h"
 #include "props/conform/target.h"
@@ -23,6 +25,9 @@ class Judge {
   /// still goes wrong: a setting that makes it go wrong in another way has a fault of its own.
   Case with_fewest_settings(const Case& test, int stage);
 
+  /// From now on, a stage that this finding shows to be wrong is no witness against the others.
+  void distrust(const Finding& wrong) { distrusted_.emplace_back(wrong.cause, wrong.stages); }
+
   std::uint64_t engines_started() const { return engines_started_; }
   std::uint64_t breakdowns() const { return breakdowns_; }
 
@@ -31,6 +36,7 @@ class Judge {
 
   Target& target_;
   std::map<Key, Outcome> outcomes_;
+  std::vector<std::pair<Words, std::set<int>>> distrusted_;
   std::uint64_t engines_started_ = 0;
   std::uint64_t breakdowns_ = 0;
 };

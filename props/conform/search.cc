@@ -105,7 +105,7 @@ class Search {
     return std::ranges::any_of(findings(), [&](const Finding& known) {
       if (known.kind > kind || !includes(words, known.cause)) return false;
       // Where nobody is at fault, the variations are not worth a line each.
-      if (!is_fault(kind) && known.cause.size() > known.example.settings.size()) return true;
+      if (!is_fault(kind) && !habits_of(known.example.loop).departures.empty()) return true;
       return known.stages.contains(stage) && known.example.settings == test.settings;
     });
   }
@@ -202,6 +202,7 @@ class Search {
   void record(Finding finding) {
     finding.script = target_.script(script_request(finding, description_));
     planner_.avoid_adding_to(finding.cause);
+    if (finding.kind == Kind::wrong) judge_.distrust(finding);
     findings().push_back(std::move(finding));
   }
 

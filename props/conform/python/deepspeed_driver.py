@@ -45,8 +45,10 @@ def start(config: dict[str, Any], stage: int, batches: int) -> Any:
 
 
 def counts_of(engine: Any) -> list[list[float]]:
-    with deepspeed.zero.GatheredParameters([engine.module.weight]):
-        return applied(engine.module.weight)
+    weight = engine.module.weight
+    # Not GatheredParameters: that frees the weight again, which some versions refuse in mid-window.
+    sharded = engine.zero_optimization_stage() == 3
+    return applied(deepspeed.utils.safe_get_full_fp32_param(weight) if sharded else weight)
 
 
 class DeepSpeedDriver(Driver):

@@ -1,5 +1,6 @@
 #include "props/conform/search.h"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -119,6 +120,16 @@ TEST(ConformSearch, AnUndocumentedLoopFailsOnlyIfTheStagesDisagree) {
               ElementsAre("stage-dependent zero_grad-in-window {0, 1}"));
   FakeFramework even({clears_at(OpKind::zero_grad, {0, 1, 2})});
   EXPECT_THAT(summaries(findings_of(even)), ElementsAre("differs zero_grad-in-window {0, 1, 2}"));
+}
+
+TEST(ConformSearch, AStageThatIsWrongAnywayMakesNoOtherLookUneven) {
+  FakeFramework framework({clears_at(OpKind::zero_grad, {0, 1, 2}), stage_2_overwrites});
+  framework.facts.variants = {{}};
+
+  const std::vector<std::string> found = summaries(findings_of(framework));
+  EXPECT_THAT(found, ::testing::Contains(::testing::StartsWith("differs zero_grad-in-window")));
+  EXPECT_THAT(found,
+              ::testing::Each(::testing::Not(::testing::StartsWith("stage-dependent zero"))));
 }
 
 TEST(ConformSearch, ADocumentedLoopFailsEvenIfTheStagesAgree) {
