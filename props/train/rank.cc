@@ -15,6 +15,7 @@ namespace derail::props::train {
 namespace {
 
 constexpr SaveId kSavesPerJob = 10'000;
+constexpr std::chrono::seconds kSlowStep(1);
 constexpr const char* kPositionKey = "batches";
 
 class Rank {
@@ -49,6 +50,8 @@ class Rank {
       if (std::ranges::binary_search(workload_.saves, position_)) {
         save();
         if (leads_) use_checkpoint(loss);
+        // Micro-steps take no virtual time. After a slow one, the prune worker is idle.
+        if (leads_ && run_.world().choices().one_in(3)) run_.world().scheduler().sleep(kSlowStep);
       }
       stop_if_due();
     }
