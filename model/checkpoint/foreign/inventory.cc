@@ -57,6 +57,8 @@ std::optional<Item> foreign_item(Storage& storage, const Entry& entry, const std
   }
   if (item.condition == Condition::ignored) return item;
   item.folder = list_folder(storage, path);
+  // Some servers go on listing a prefix after its last key is deleted.
+  if (storage.object_store() != nullptr && item.folder.files.empty()) return std::nullopt;
   item.info.size_bytes = item.folder.size_bytes();
   return item;
 }
