@@ -21,3 +21,4 @@ derail_benchmark(prune SOURCES prune/calls.cc prune/passes.cc prune/sample.cc LI
 if(DERAIL_HAS_RECORDER)
   derail_benchmark(crash SOURCES crash/states.cc LINKS derail_crash)
 endif()
+derail_benchmark(io SOURCES io/checkpoint.cc LINKS derail_model)
