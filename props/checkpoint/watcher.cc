@@ -210,8 +210,11 @@ void Watcher::check_settled(const Invariant& invariant, std::string_view when) {
   }
   std::vector<Commit> unneeded = state.commits;
   std::erase_if(unneeded, [&](const Commit& commit) {
-    const bool being_saved = manager.saving && manager.saving->second == commit.step &&
-                             history_.commit_of(manager.saving->first) == nullptr;
+    const bool being_saved = std::ranges::any_of(managers_, [&](const auto& entry) {
+      const auto& saving = entry.second.saving;
+      return saving && saving->second == commit.step && !history_.commit_of(saving->first) &&
+             (entry.first == kLeader || !entry.first.starts_with("rank"));
+    });
     return being_saved || manager.pins.contains(commit.step) ||
            oracle.is_recent(commit) != Answer::no || oracle.is_kept_for_evals(commit) != Answer::no;
   });
