@@ -2,8 +2,8 @@
 
 usage: peer_step.py BUILD_DIR
 
-Each contender runs in two fresh processes of one thread, over Gloo on loopback, with PyTorch's fused
-AdamW and no clipping. All must end with the same loss.
+Each contender runs in two fresh processes of one thread, over Gloo on loopback, with PyTorch's
+fused AdamW and no clipping. All must end with the same loss.
 """
 
 from __future__ import annotations
@@ -188,8 +188,9 @@ def main(build_dir: str) -> None:
     for stage, peers in RACES.items():
         ours = run_ours(build_dir, stage)
         for name, figures in [(f"derail stage {stage}", ours), *((p, run_peer(p)) for p in peers)]:
+            ratio = figures.milliseconds / ours.milliseconds
             print(
-                f"{name:26}{figures.milliseconds:8.1f}{figures.milliseconds / ours.milliseconds:8.2f}"
+                f"{name:26}{figures.milliseconds:8.1f}{ratio:8.2f}"
                 f"{figures.added_mib:11.0f}{figures.loss:10.5f}",
                 flush=True,
             )
