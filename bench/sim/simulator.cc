@@ -125,7 +125,12 @@ void zero_ranks_steps(benchmark::State& state) {
 
 BENCHMARK(two_jobs_against_one)->Arg(1500)->Iterations(1)->UseRealTime()->Unit(benchmark::kSecond);
 BENCHMARK(memory_over_runs)->Arg(100'000)->Iterations(1)->UseRealTime()->Unit(benchmark::kSecond);
-BENCHMARK(checkpoint_saves)->Arg(6)->Arg(60)->Arg(600)->UseRealTime()->Unit(benchmark::kMillisecond);
+BENCHMARK(checkpoint_saves)
+    ->Arg(6)
+    ->Arg(60)
+    ->Arg(600)
+    ->UseRealTime()
+    ->Unit(benchmark::kMillisecond);
 BENCHMARK(zero_ranks_steps)
     ->Args({4, 3})
     ->Args({4, 30})

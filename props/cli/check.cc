@@ -263,7 +263,7 @@ void add_check_command(Command& derail) {
       "check", "Search simulated runs for violations, and shrink each into a scenario file",
       {"derail check", "derail check --suite checkpoint --storage nfs --time 5m --seed 7",
        "derail check --config ds_config.json --runs 2000 --junit derail.xml",
-       "derail check --suite zero --strategy exhaustive --length 4"});
+       "derail check --suite zero --strategy exhaustive --length 2"});
   const auto flags = std::make_shared<CheckFlags>();
   command.choice("--suite", flags->suite, {"zero", "checkpoint", "train"}, "Only this suite");
   command.integer("--runs", flags->runs, 1, 1'000'000'000'000, "Make exactly this many runs");

@@ -29,7 +29,7 @@ class Shrinker {
     reserve_ = runs_left_ / 4;
     attempt_with(best_, recorded({}));
     // Each round looks harder for a schedule under which a simpler scenario still fails.
-    for (const int fresh_schedules : {0, 2, 8}) {
+    for (const int fresh_schedules : {0, 3, 12, 48}) {
       fresh_schedules_ = fresh_schedules;
       for (bool progress = true; progress;) {
         progress = drop_faults();
@@ -78,8 +78,11 @@ class Shrinker {
     if (needs_schedule && attempt_with(candidate, current)) return true;
     if (!needs_schedule && best_.faults.empty()) return false;
     for (int i = 0; i < fresh_schedules_; ++i) {
-      const auto kind = i % 2 == 0 ? Schedule::Kind::random : Schedule::Kind::pct;
-      if (attempt_with(candidate, {kind, runs_left_})) return true;
+      const Schedule fresh =
+          i % 3 == 0 && needs_schedule
+              ? recorded(sim::shifted(current.recording, runs_left_))
+              : Schedule{i % 3 == 2 ? Schedule::Kind::pct : Schedule::Kind::random, runs_left_};
+      if (attempt_with(candidate, fresh)) return true;
     }
     return false;
   }

@@ -66,7 +66,7 @@ SearchResult search(const SearchOptions& options);
 
 struct ExhaustiveBounds {
   int preemptions = 1;
-  int length = 4;
+  int length = 3;
 };
 SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveBounds& bounds);
 
