@@ -7,6 +7,7 @@
 
 #include "model/zero/parts.h"
 #include "props/core/execute.h"
+#include "props/train/suite.h"
 #include "props/zero/suite.h"
 #include "tests/props/standin/device.h"
 
@@ -62,6 +63,10 @@ INSTANTIATE_TEST_SUITE_P(Suites, StandInAtStage, ::testing::Range(0, 4));
 
 TEST_P(StandInAtStage, PassesTheZeroSuite) {
   EXPECT_EQ(first_failure(zero_suite(), GetParam(), 40, options), "");
+}
+
+TEST_P(StandInAtStage, PassesTheTrainSuite) {
+  EXPECT_EQ(first_failure(train_suite(), GetParam(), 10, options), "");
 }
 
 TEST_P(StandInAtStage, CatchesAGradientLeftOnTheHost) {
