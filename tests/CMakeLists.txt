@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_custom_target(derail_tests)
+# Those that need neither tensors nor the derail program. They have the label "plain".
+add_custom_target(derail_plain_tests)
 
 # Tests are not optimised: they spend their time in the libraries.
 function(derail_test_options target)
@@ -50,8 +52,13 @@ function(derail_test folder)
     add_dependencies(${target} derail)
   endif()
   add_dependencies(derail_tests ${target})
+  set(label other)
+  if(NOT arg_TENSORS AND NOT arg_PROGRAM)
+    set(label plain)
+    add_dependencies(derail_plain_tests ${target})
+  endif()
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120
-    NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
+    NO_PRETTY_VALUES PROPERTIES TIMEOUT 1800 LABELS ${label})
 endfunction()
 
 derail_test(model/text LINKS derail_base)

@@ -39,6 +39,11 @@ bool is_complete(const Inspection& inspection) {
   return inspection.entry && inspection.entry->state == EntryState::complete;
 }
 
+/// An NFS client remembers that a name was there, or absent, until it lists the directory.
+void refresh_names(Access& access, const std::string& directory) {
+  if (access.storage().file_system() != nullptr) list_if_there(access, directory);
+}
+
 /// Rank 0's choice of what all ranks read.
 class Chooser {
  public:
@@ -91,6 +96,7 @@ class Chooser {
 
   Inspection open_step(Step step) {
     if (directory_ != site_->options.model_dir || options_.open_storage) {
+      refresh_names(access_, directory_);
       return inspect_path(access_, path_of(step));
     }
     Pinned pinned = pin_step(site_, access_, step);
@@ -210,12 +216,11 @@ Pinned pin_step(const std::shared_ptr<Site>& site, Access& access, Step step) {
   // Held first and checked second: the other way round, a pass could come in between.
   auto pin = std::make_unique<HeldPin>(site, step);
   if (access.storage().file_system() != nullptr) {
+    refresh_names(access, site->options.model_dir);
     // A symlink is no checkpoint of this directory, and nothing here could keep its target.
     const std::string path = join_path(site->options.model_dir, checkpoint_name(step));
     const auto status = access.retry([&] { return access.storage().stat(path); });
     if (status && status->kind != EntryKind::directory) return {};
-    // An NFS client remembers that a name was absent, until it lists the directory.
-    if (!status) list_if_there(access, site->options.model_dir);
   }
   const auto store = site->parts.open_store(access, site->options.model_dir);
   Inspection inspection = store->inspect(access, store->look_up(checkpoint_name(step), step));

@@ -32,7 +32,10 @@ std::string size_text(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   auto amount = static_cast<double>(bytes) / 1024;
   std::string_view units = "KMGTPE";
-  for (; amount >= 1024; amount /= 1024) units.remove_prefix(1);
+  while (amount >= 1024) {
+    amount /= 1024;
+    units.remove_prefix(1);
+  }
   return fmt::format("{:.1f} {}iB", amount, units[0]);
 }
 
