@@ -9,10 +9,10 @@ void Trace::add(Event event) {
   mix(event.time.count());
   digest_ = hash_bytes(event.text, hash_bytes(event.lane, digest_));
   if (snapshot_) {
-    StorageSnapshot now = snapshot_();
-    const auto& before = events_.empty() ? nullptr : events_.back().storage;
-    event.storage =
-        before && *before == now ? before : std::make_shared<StorageSnapshot>(std::move(now));
+    event.storage = std::make_shared<StorageSnapshot>(snapshot_());
+    // Most events change nothing, and share the snapshot of the one before.
+    const auto before = events_.empty() ? nullptr : events_.back().storage;
+    if (before && *before == *event.storage) event.storage = before;
   }
   events_.push_back(std::move(event));
 }

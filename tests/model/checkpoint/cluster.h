@@ -95,10 +95,12 @@ int sweep(sim::Profile profile, sim::Effect effect, const std::string& task,
 
 class OnEveryStorage : public ::testing::TestWithParam<sim::Profile> {};
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is being declared
 #define TEST_ON_EVERY_STORAGE(suite)                                                            \
   using suite = OnEveryStorage;                                                                 \
   INSTANTIATE_TEST_SUITE_P(                                                                     \
       , suite, ::testing::Values(sim::Profile::posix, sim::Profile::nfs, sim::Profile::object), \
       [](const auto& test) { return std::string(sim::name_of(test.param)); })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace derail::testing
