@@ -123,7 +123,9 @@ std::string count_lines(std::string_view label, const props::Counts& counts) {
   return text;
 }
 
-void describe_coverage(const props::SearchOptions& options, props::Tally tally, Result& result) {
+void describe_coverage(const props::SearchOptions& options, const props::SearchResult& found,
+                       Result& result) {
+  props::Tally tally = found.tally;
   std::vector<props::Invariant> invariants = {props::kNoCrash, props::kNoDeadlock,
                                               props::kCollectivesMatch};
   for (const props::ListedSuite& listed : options.suites) {
@@ -143,9 +145,11 @@ void describe_coverage(const props::SearchOptions& options, props::Tally tally, 
   for (const auto& [name, hits] : tally.probes) {
     if (hits == 0) unreached.push_back(name);
   }
-  result.text += fmt::format("\n{} of {} probes reached{}\n{}\n",
-                             tally.probes.size() - unreached.size(), tally.probes.size(),
-                             unreached.empty() ? "" : "; never reached:", indented(unreached));
+  result.text += fmt::format("\n{} of {} probes reached", tally.probes.size() - unreached.size(),
+                             tally.probes.size());
+  // The list would bury a failure, and a search that one ended early has missed most.
+  const bool listed = !unreached.empty() && found.findings.empty();
+  result.text += listed ? "; never reached:\n" + indented(unreached) + "\n" : "\n\n";
   result.json.update({{"events", tally.events},
                       {"suites", tally.suites},
                       {"storage", tally.storage},
@@ -228,7 +232,7 @@ Result check(const CheckFlags& flags) {
                          {"seed", flags.seed},
                          {"seconds", took.count()},
                          {"interrupted", props::interrupted()}}};
-  describe_coverage(options, found.tally, result);
+  describe_coverage(options, found, result);
   if (flags.exhaustive()) describe_bounds(flags, found, result);
   std::vector<props::ReportCase> cases;
   for (const props::Finding& finding : found.findings) {

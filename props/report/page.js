@@ -79,8 +79,15 @@ function showStorage(snapshot) {
   const visible = new Map(snapshot?.visible);
   const durable = new Map(snapshot?.durable);
   const describe = (listing, path) => (listing.has(path) ? listing.get(path) || "yes" : "no");
+  // The listed folders that hold the current path. An object store has none.
+  let folders = [];
   for (const path of [...new Set([...visible.keys(), ...durable.keys()])].sort()) {
-    const row = addRow(body, [path, describe(visible, path), describe(durable, path)]);
+    folders = folders.filter((folder) => path.startsWith(folder));
+    const name = path.slice(folders.at(-1)?.length ?? 0);
+    const row = addRow(body, [name, describe(visible, path), describe(durable, path)]);
+    row.cells[0].style.paddingLeft = `${8 + 14 * folders.length}px`;
+    row.title = path;
+    if (path.endsWith("/")) folders.push(path);
     row.classList.toggle("unsynced", visible.get(path) !== durable.get(path));
   }
 }

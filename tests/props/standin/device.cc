@@ -73,6 +73,7 @@ at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride,
                                            c10::dtype_or_default(dtype));
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): the signature is LibTorch's
 /// Operators resize only their outputs, so the old values need not survive.
 const at::Tensor& resize(const at::Tensor& self, c10::IntArrayRef size,
                          std::optional<at::MemoryFormat>) {
@@ -85,6 +86,7 @@ const at::Tensor& resize(const at::Tensor& self, c10::IntArrayRef size,
   }
   return self;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 at::Tensor on_host(const at::Tensor& tensor) {
   if (tensor.is_cpu()) return tensor;
