@@ -41,7 +41,13 @@ bool is_complete(const Inspection& inspection) {
 
 /// An NFS client remembers that a name was there, or absent, until it lists the directory.
 void refresh_names(Access& access, const std::string& directory) {
-  if (access.storage().file_system() != nullptr) list_if_there(access, directory);
+  if (access.storage().file_system() == nullptr) return;
+  if (access.succeeds_unless(StorageCode::not_found, [&] { access.storage().list(directory); })) {
+    return;
+  }
+  // The same goes for the name of the directory itself.
+  refresh_lookups(access, directory);
+  list_if_there(access, directory);
 }
 
 /// Rank 0's choice of what all ranks read.

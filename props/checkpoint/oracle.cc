@@ -7,8 +7,6 @@
 namespace derail::props {
 namespace {
 
-Answer yes_if(bool condition) { return condition ? Answer::yes : Answer::no; }
-
 std::string metric_of(const RetentionPolicy& policy, const EvalFile& evals) {
   if (!policy.best_exporter_metric.empty()) return policy.best_exporter_metric;
   std::set<std::string> names;
@@ -52,12 +50,16 @@ Answer awaits_eval(const Oracle& oracle, const Commit& commit) {
   if (!std::ranges::is_sorted(records, {}, &EvalRecord::step)) return Answer::either;
   const Step evaluated = records.empty() ? -1 : records.back().step;
   std::int64_t ahead = 0;
+  std::int64_t perhaps_ahead = 0;
   for (const Commit& other : oracle.commits) {
     if (other.again != Answer::no) return Answer::either;
     if (other.step < commit.step && !surely_before(other, commit)) return Answer::either;
     ahead += other.step > evaluated && other.step < commit.step;
+    perhaps_ahead += other.step > commit.step && !surely_before(commit, other);
   }
-  return yes_if(commit.step > evaluated && ahead < oracle.policy.keep_awaiting_eval);
+  const std::int64_t places = oracle.policy.keep_awaiting_eval - ahead;
+  if (commit.step <= evaluated || places <= 0) return Answer::no;
+  return perhaps_ahead < places ? Answer::yes : Answer::either;
 }
 
 }  // namespace
