@@ -53,6 +53,8 @@ Answer awaits_eval(const Oracle& oracle, const Commit& commit) {
   std::int64_t perhaps_ahead = 0;
   for (const Commit& other : oracle.commits) {
     if (other.again != Answer::no) return Answer::either;
+    // Also backwards: a save below a step that has a result, though its own save failed.
+    if (other.step < evaluated && other.appeared > records.back().begun) return Answer::either;
     if (other.step < commit.step && !surely_before(other, commit)) return Answer::either;
     ahead += other.step > evaluated && other.step < commit.step;
     perhaps_ahead += other.step > commit.step && !surely_before(commit, other);
