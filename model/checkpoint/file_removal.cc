@@ -107,7 +107,13 @@ void FileStore::retire_expired(const Removal& removal, std::vector<Step>& retire
     const std::string hidden =
         has_bin ? join_path(bin, checkpoint_name(checkpoint.step))
                 : path_of({LeftoverKind::trash, {checkpoint.sequence, -1, checkpoint.writer}});
-    if (!move_if_there(access_, checkpoint.path, hidden)) continue;
+    if (!move_if_there(access_, checkpoint.path, hidden)) {
+      // Another job's commit closed the bin. This may be the last pass, so it checks again itself.
+      if (has_bin && !access_.retry([&] { return access_.storage().stat(bin); })) {
+        return retire_expired(removal, retired);
+      }
+      continue;
+    }
     if (!has_bin) leftovers_to_erase_.push_back(hidden);
     retired.push_back(checkpoint.step);
   }

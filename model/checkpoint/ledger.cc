@@ -79,8 +79,10 @@ void Ledger::begin_save(Step step) {
   saved_during_pass_.insert(step);
 }
 
-void Ledger::begin_commit() {
+void Ledger::begin_commit(bool may_replace) {
   const std::lock_guard lock(*monitor_);
+  replacing_ = may_replace;
+  while (replacing_ && in_pass_) monitor_->wait();
   refuse_if_pinned(*saving_);
   committing_ = true;
 }
@@ -88,16 +90,24 @@ void Ledger::begin_commit() {
 void Ledger::end_save() noexcept {
   const std::lock_guard lock(*monitor_);
   saving_.reset();
-  committing_ = false;
+  committing_ = replacing_ = false;
   monitor_->notify_all();
 }
 
 std::set<Step> Ledger::begin_pass() {
   const std::lock_guard lock(*monitor_);
+  while (replacing_) monitor_->wait();
+  in_pass_ = true;
   saved_during_pass_.clear();
   if (saving_) saved_during_pass_.insert(*saving_);
   pins_seen_ = {pins_.begin(), pins_.end()};
   return pins_seen_;
+}
+
+void Ledger::end_pass() noexcept {
+  const std::lock_guard lock(*monitor_);
+  in_pass_ = false;
+  monitor_->notify_all();
 }
 
 std::set<Step> Ledger::claim(const std::set<Step>& steps,

@@ -59,11 +59,14 @@ class Ledger {
 
   /// Both throw UsageError if the step is pinned.
   void begin_save(Step step);
-  void begin_commit();
+  /// One that `may_replace` a manifest and a pass wait for each other. An NFS client renames over a
+  /// file that it has open in two steps, and a crash between them would leave no manifest.
+  void begin_commit(bool may_replace);
   void end_save() noexcept;
 
   /// Returns the pinned steps.
   std::set<Step> begin_pass();
+  void end_pass() noexcept;
   /// Those of `steps` that `is_free` accepts. No pin or commit comes to them until release_claims.
   std::set<Step> claim(const std::set<Step>& steps, const std::function<bool(StepUse)>& is_free);
   void release_claims() noexcept;
@@ -84,6 +87,8 @@ class Ledger {
   std::set<Step> pins_seen_;
   std::optional<Step> saving_;
   bool committing_ = false;
+  bool replacing_ = false;
+  bool in_pass_ = false;
   std::set<Step> saved_during_pass_;
   std::set<Step> claimed_;
   std::set<SaveId> condemned_;

@@ -43,6 +43,8 @@ class Pass {
         report_(report),
         store_(context.parts.open_store(context.access, context.model_dir)),
         pinned_(context.ledger.begin_pass()) {}
+  Pass(const Pass&) = delete;
+  ~Pass() { context_.ledger.end_pass(); }
 
   void run() {
     listing_ = store_->list();

@@ -138,12 +138,13 @@ std::string Save::commit(const std::vector<std::string>& receipts) {
     throw UsageError(fmt::format("two ranks wrote {}. Put the rank in each name.", twice->name));
   }
 
-  site_.ledger.begin_commit();
+  const bool saved_before = id_.step <= highest_step_before_;
+  site_.ledger.begin_commit(saved_before && access_.storage().file_system() != nullptr);
   manifest.info = {.step = id_.step,
                    .sequence = id_.sequence,
                    .writer = id_.writer,
                    .world_size = site_.world_size,
-                   .eval_mark = mark_eval_log(id_.step <= highest_step_before_)};
+                   .eval_mark = mark_eval_log(saved_before)};
   for (const FileRecord& file : manifest.files) manifest.info.size_bytes += file.size_bytes;
   manifest.highest_step = std::max(highest_step_before_, id_.step);
   store_->commit(manifest);
