@@ -6,6 +6,10 @@ derail_library(base FOLDERS env text backends checkpoint checkpoint/foreign zero
   LINKS Threads::Threads)
 target_include_directories(derail_base SYSTEM PRIVATE "${DERAIL_XXHASH_INCLUDE}")
 target_link_libraries(derail_base PRIVATE "${DERAIL_XXHASH}")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set_source_files_properties(env/hash_avx2.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_OPTIONS "-mavx2;-O3")
+endif()
 include(backends/s3/s3.cmake)
 
 derail_library(model TENSORS FOLDERS env/tensor zero zero/kernels checkpoint/tensor

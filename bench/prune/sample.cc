@@ -19,7 +19,7 @@ void make_sample(const std::string& model_dir, bool on_objects,
   for (Step step = 1; step <= kCheckpoints; ++step) {
     Manifest manifest;
     manifest.info = {.step = step, .sequence = step, .writer = 1, .world_size = 1};
-    manifest.highest_step = step;
+    manifest.info.highest_step = step;
     manifest.block_bytes = bytes.size();
     const SaveId save = id_of(manifest.info);
     const std::string directory = join_path(model_dir, checkpoint_name(step));

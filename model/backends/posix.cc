@@ -68,6 +68,16 @@ EntryKind kind_of(mode_t mode) {
   return S_ISLNK(mode) ? EntryKind::symlink : EntryKind::other;
 }
 
+FileStatus status_of(const struct stat& status) {
+  return {kind_of(status.st_mode), static_cast<std::uint64_t>(status.st_size),
+          status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
+/// Negative on failure, which makes every call relative to it fail too.
+Descriptor find_directory(const std::string& path) {
+  return Descriptor(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+}
+
 class PosixReader final : public Reader {
  public:
   // O_NONBLOCK, so that a FIFO with the name of a file cannot hang the caller.
@@ -122,8 +132,7 @@ class PosixStorage final : public FileSystem {
       if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
       fail("stat", path);
     }
-    return FileStatus{kind_of(status.st_mode), static_cast<std::uint64_t>(status.st_size),
-                      status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+    return status_of(status);
   }
 
   std::vector<Entry> list(const std::string& directory) override {
@@ -174,6 +183,28 @@ class PosixStorage final : public FileSystem {
   void sync(const std::string& path) override {
     const Descriptor file = open_path("fsync", path, O_RDONLY | O_NONBLOCK);
     checked("fsync", path, [&] { return ::fsync(file.get()); });
+  }
+
+  // After any failure these go on by whole paths, so that errors are those of the single calls.
+
+  std::vector<std::optional<FileStatus>> stat_each(const std::string& directory,
+                                                   std::span<const std::string> names) override {
+    const Descriptor parent = find_directory(directory);
+    std::vector<std::optional<FileStatus>> statuses;
+    statuses.reserve(names.size());
+    for (const std::string& name : names) {
+      struct stat status{};
+      const bool found = ::fstatat(parent.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+      statuses.push_back(found ? status_of(status) : stat(join_path(directory, name)));
+    }
+    return statuses;
+  }
+  void remove_files(const std::string& directory, std::span<const std::string> names) override {
+    const Descriptor parent = find_directory(directory);
+    while (!names.empty() && ::unlinkat(parent.get(), names.front().c_str(), 0) == 0) {
+      names = names.subspan(1);
+    }
+    FileSystem::remove_files(directory, names);
   }
 };
 

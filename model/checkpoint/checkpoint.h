@@ -53,6 +53,8 @@ struct CheckpointInfo {
   std::uint64_t size_bytes = 0;
   int world_size = 0;
   EvalMark eval_mark;
+  /// The highest step that its save knew to have been committed in the model directory.
+  Step highest_step = -1;
 };
 
 struct CheckpointFile {

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "model/checkpoint/file_ops.h"
 #include "model/checkpoint/file_store.h"
 #include "model/env/files.h"
@@ -36,7 +38,7 @@ std::string FileStore::staging_folder(const SaveId& save) const {
   return join_path(path_of({LeftoverKind::saving, save}), folder_name(save));
 }
 
-void FileStore::commit(const Manifest& manifest) {
+void FileStore::commit(const Manifest& manifest, const BeforeReplacing& before_replacing) {
   const SaveId save = id_of(manifest.info);
   const std::string staging = path_of({LeftoverKind::saving, save});
   const std::string text = encode_manifest(manifest);
@@ -68,6 +70,7 @@ void FileStore::commit(const Manifest& manifest) {
       sync_directory(access_, model_dir_);
       return;
     }
+    before_replacing();
     if (replace_or_clear(save)) return;
   }
   throw Error(fmt::format("{}: it keeps changing. Is another job saving in this directory?",
@@ -112,6 +115,27 @@ bool FileStore::rename_to_commit(const SaveId& save, const std::string& from,
   }
 }
 
+// Another job may move the same directory, and commit in its place, between the look and the
+// rename. Both choose the same name before they look, so the second rename finds it taken.
+void FileStore::set_aside(Step step) {
+  const std::vector<Entry> entries = list_if_there(access_, model_dir_);
+  std::string name;
+  for (int number = 1; name.empty() || std::ranges::count(entries, name, &Entry::name) > 0;
+       ++number) {
+    name = fmt::format("set-aside-{}-{}", number, checkpoint_name(step));
+  }
+  const auto existing = inspect(access_, {checkpoint_name(step), step}).entry;
+  if (!existing || existing->info.sequence != 0) return;
+
+  const std::string aside = join_path(model_dir_, name);
+  bool moved = false;
+  access_.succeeds_unless(StorageCode::not_empty,
+                          [&] { moved = move_if_there(access_, path_of(step), aside); });
+  if (!moved) return;
+  access_.env().log.warn(fmt::format("moved {} to {}, to save that step: {}", path_of(step), aside,
+                                     existing->problem));
+}
+
 /// Commits into the step's existing directory, or returns false once that is out of the way.
 bool FileStore::replace_or_clear(const SaveId& save) {
   const std::string target = path_of(save.step);
@@ -119,12 +143,7 @@ bool FileStore::replace_or_clear(const SaveId& save) {
   if (!existing) return false;
   if (existing->info.sequence == 0) {
     // Refusing would stop training for good at this step, and the files may be worth something.
-    const std::string aside = join_path(
-        model_dir_, fmt::format("set-aside-{}-{}", folder_name(save), checkpoint_name(save.step)));
-    if (move_if_there(access_, target, aside)) {
-      access_.env().log.warn(
-          fmt::format("moved {} to {}, to save that step: {}", target, aside, existing->problem));
-    }
+    set_aside(save.step);
     return false;
   }
   if (id_of(existing->info) > save) {

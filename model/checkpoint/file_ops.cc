@@ -1,6 +1,6 @@
 #include "model/checkpoint/file_ops.h"
 
-#include <exception>
+#include <algorithm>
 
 #include "model/env/files.h"
 #include "model/env/probe.h"
@@ -20,14 +20,18 @@ void try_to_remove(Access& access, const std::string& path, EntryKind kind) {
       files.remove_file(path);
       return;
     }
-    const std::vector<Entry> entries = files.list(path);
-    const auto remove_entry = [&](Access& own, std::size_t index) {
-      try_to_remove(own, join_path(path, entries[index].name), entries[index].kind);
-    };
-    // Unlinks in one directory queue on its lock, so helpers take whole directories.
-    const bool has_trees = !entries.empty() && entries.front().kind == EntryKind::directory;
-    access.share_out(entries.size(), has_trees ? kTreesPerHelper : entries.size() + 1,
-                     remove_entry);
+    std::vector<Entry> entries = files.list(path);
+    if (std::ranges::count(entries, EntryKind::directory, &Entry::kind) > 0) {
+      access.share_out(entries.size(), kTreesPerHelper, [&](Access& own, std::size_t index) {
+        try_to_remove(own, join_path(path, entries[index].name), entries[index].kind);
+      });
+    } else {
+      // Unlinks in one directory queue on its lock, so helpers would gain nothing.
+      std::vector<std::string> names;
+      names.reserve(entries.size());
+      for (Entry& entry : entries) names.push_back(std::move(entry.name));
+      files.remove_files(path, names);
+    }
     files.remove_directory(path);
   } catch (const StorageError& error) {
     if (error.code() != StorageCode::not_found) throw;

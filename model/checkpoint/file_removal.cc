@@ -46,7 +46,12 @@ void FileStore::retire_leftovers(const std::vector<Leftover>& leftovers) {
     // The rename races with the writer's own, and only one of them can win.
     if (leftover != dead && !move_if_there(access_, path_of(leftover), path_of(dead))) continue;
     leftovers_to_erase_.push_back(path_of(dead));
-    if (!leftover.is_bin()) fenced.push_back(leftover.save);
+    if (leftover.is_bin()) continue;
+    // A writer that has looked the directory up can still rename its manifest out of it.
+    access_.succeeds_unless(StorageCode::not_found, [&] {
+      access_.storage().file_system()->remove_file(join_path(path_of(dead), kManifestName));
+    });
+    fenced.push_back(leftover.save);
   }
   for (const SaveId& save : fenced) retire_folders_beside(save);
 }

@@ -76,15 +76,21 @@ Listing FileStore::list() {
 
 Inspection FileStore::inspect(Access& access, const Candidate& candidate) const {
   const std::string directory = join_path(model_dir_, candidate.name);
-  const auto stored_size = [&](const std::string& path) -> std::optional<std::uint64_t> {
-    const auto status =
-        access.retry([&] { return access.storage().stat(join_path(directory, path)); });
-    if (!status || status->kind != EntryKind::file) return std::nullopt;
-    return status->size_bytes;
+  const auto find_sizes = [&](const std::string& folder, const std::vector<std::string>& names) {
+    const auto statuses = access.retry([&] {
+      return access.storage().file_system()->stat_each(join_path(directory, folder), names);
+    });
+    Sizes sizes;
+    sizes.reserve(statuses.size());
+    for (const auto& status : statuses) {
+      const bool is_file = status && status->kind == EntryKind::file;
+      sizes.push_back(is_file ? std::optional(status->size_bytes) : std::nullopt);
+    }
+    return sizes;
   };
   const auto inspect_with = [&](std::string_view manifest_name) {
     return inspect_manifest(access, directory, join_path(directory, manifest_name), candidate.step,
-                            stored_size);
+                            find_sizes);
   };
 
   Inspection inspection = inspect_with(kManifestName);
@@ -134,7 +140,7 @@ History FileStore::history() {
       read_all = read_all && head;
       if (!head) continue;
       history.sequence = std::max(history.sequence, head->info.sequence);
-      history.highest_step = std::max(history.highest_step, head->highest_step);
+      history.highest_step = std::max(history.highest_step, head->info.highest_step);
     }
     if (read_all) break;
     // One may have been pruned for a commit of another job's that the listing missed.

@@ -23,7 +23,7 @@ class FileStore final : public CheckpointStore {
   History history() override;
   void begin(const SaveId& save) override;
   std::string staging_folder(const SaveId& save) const override;
-  void commit(const Manifest& manifest) override;
+  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override;
 
   void make_durable(const Listing& listing, const std::vector<CheckpointInfo>& kept) override;
   void retire(const Listing& listing, const Removal& removal, std::vector<Step>& retired) override;
@@ -39,6 +39,7 @@ class FileStore final : public CheckpointStore {
 
   void check_files(const Manifest& manifest);
   bool rename_to_commit(const SaveId& save, const std::string& from, const std::string& to);
+  void set_aside(Step step);
   bool replace_or_clear(const SaveId& save);
 
   void retire_leftovers(const std::vector<Leftover>& leftovers);

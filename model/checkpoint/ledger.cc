@@ -79,12 +79,16 @@ void Ledger::begin_save(Step step) {
   saved_during_pass_.insert(step);
 }
 
-void Ledger::begin_commit(bool may_replace) {
+void Ledger::begin_commit() {
   const std::lock_guard lock(*monitor_);
-  replacing_ = may_replace;
-  while (replacing_ && in_pass_) monitor_->wait();
   refuse_if_pinned(*saving_);
   committing_ = true;
+}
+
+void Ledger::begin_replacing() {
+  const std::lock_guard lock(*monitor_);
+  replacing_ = true;
+  while (in_pass_) monitor_->wait();
 }
 
 void Ledger::end_save() noexcept {

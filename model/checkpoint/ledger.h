@@ -59,9 +59,10 @@ class Ledger {
 
   /// Both throw UsageError if the step is pinned.
   void begin_save(Step step);
-  /// One that `may_replace` a manifest and a pass wait for each other. An NFS client renames over a
+  void begin_commit();
+  /// A commit that replaces a manifest and a pass wait for each other. An NFS client renames over a
   /// file that it has open in two steps, and a crash between them would leave no manifest.
-  void begin_commit(bool may_replace);
+  void begin_replacing();
   void end_save() noexcept;
 
   /// Returns the pinned steps.

@@ -41,7 +41,7 @@ ManifestHead head_of(const JsonView& root) {
       .eval_mark = {.length_bytes = static_cast<std::uint64_t>(mark["length_bytes"].integer(0)),
                     .tail_checksum = hex_of(mark["tail_checksum"]),
                     .voids_results = mark["voids_results"].boolean()}};
-  head.highest_step = root["highest_step"].integer(head.info.step);
+  head.info.highest_step = root["highest_step"].integer(head.info.step);
   return head;
 }
 
@@ -63,6 +63,7 @@ FileRecord file_of(const JsonView& item, std::uint64_t block_bytes) {
   for (std::size_t at = 0; at < digits.size(); at += kChecksumDigits) {
     file.checksums.push_back(hex_of(digits.substr(at, kChecksumDigits), checksums));
   }
+  file.may_land_late = item.boolean_or("may_land_late", false);
   return file;
 }
 
@@ -110,7 +111,7 @@ std::string encode_head(const ManifestHead& head) {
       R"("highest_step": {}, "world_size": {}, "size_bytes": {}, "eval_log": )"
       R"({{"length_bytes": {}, "tail_checksum": "{:016x}", "voids_results": {}}},)"
       "\n",
-      kFormatName, kFormatVersion, info.step, info.sequence, info.writer, head.highest_step,
+      kFormatName, kFormatVersion, info.step, info.sequence, info.writer, info.highest_step,
       info.world_size, info.size_bytes, info.eval_mark.length_bytes, info.eval_mark.tail_checksum,
       info.eval_mark.voids_results);
 }
@@ -159,7 +160,7 @@ std::string encode_files(const std::vector<FileRecord>& files) {
     fmt::format_to(out, "{}\n  {{\"name\": \"{}\", \"size_bytes\": {}, \"checksums\": \"",
                    &file == files.data() ? "" : ",", file.name, file.size_bytes);
     for (const std::uint64_t checksum : file.checksums) text += to_hex(checksum);
-    text += "\"}";
+    text += file.may_land_late ? R"(", "may_land_late": true})" : "\"}";
   }
   return text + "]";
 }

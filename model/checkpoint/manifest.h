@@ -31,14 +31,14 @@ struct FileRecord {
   std::uint64_t size_bytes = 0;
   /// One for each block.
   std::vector<std::uint64_t> checksums;
+  /// An attempt to put it timed out, and may land after the checkpoint has been removed.
+  bool may_land_late = false;
 };
 
 /// The first line, which is enough to order checkpoints.
 struct ManifestHead {
   /// All but `path`.
   CheckpointInfo info;
-  /// The highest step that had ever been committed in the model directory, this one included.
-  Step highest_step = 0;
 };
 
 struct Manifest : ManifestHead {

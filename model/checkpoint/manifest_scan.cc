@@ -61,7 +61,7 @@ ManifestHead take_head(Cursor& at) {
   info.step = at.after(R"({"format": "derail-checkpoint", "version": 1, "step": )").number(0);
   info.sequence = at.after(R"(, "sequence": )").number(1, kMaxSequence);
   info.writer = at.after(R"(, "writer": ")").hex();
-  head.highest_step = at.after(R"(", "highest_step": )").number(info.step);
+  info.highest_step = at.after(R"(", "highest_step": )").number(info.step);
   info.world_size =
       static_cast<int>(at.after(R"(, "world_size": )").number(1, std::numeric_limits<int>::max()));
   info.size_bytes = at.after(R"(, "size_bytes": )").number(0, kMaxCheckpointBytes);

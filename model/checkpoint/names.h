@@ -3,6 +3,7 @@
 // Every name that the manager gives to anything. docs/checkpoint-format.md specifies them.
 
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -16,6 +17,9 @@ inline constexpr std::string_view kCheckpointPrefix = "model.ckpt-";
 inline constexpr std::string_view kManifestName = "manifest.json";
 inline constexpr std::string_view kDataloaderFileName = "dataloader_state.json";
 inline constexpr std::int64_t kMaxSequence = std::int64_t{1} << 60;
+/// Two jobs' saves can overlap, so the last commit may not know the highest step. One of the last
+/// this many does.
+inline constexpr std::ptrdiff_t kLatestCommits = 4;
 
 /// One attempt to save a step. Ordered as commits are: two jobs can tie on the sequence number.
 struct SaveId {

@@ -94,10 +94,16 @@ class KeyStore final : public CheckpointStore {
 
   Inspection inspect(Access& access, const Candidate& candidate) const override {
     const std::string directory = join_path(model_dir_, candidate.name);
+    const auto find_sizes = [&](const std::string& folder, const std::vector<std::string>& names) {
+      Sizes sizes;
+      for (const std::string& name : names) {
+        sizes.push_back(size_among(candidate.keys, join_path(folder, name)));
+      }
+      return sizes;
+    };
     const auto inspect_with = [&](std::string_view name) {
-      return inspect_manifest(
-          access, directory, join_path(directory, name), candidate.step,
-          [&](const std::string& key) { return size_among(candidate.keys, key); });
+      return inspect_manifest(access, directory, join_path(directory, name), candidate.step,
+                              find_sizes);
     };
     const SortedKeys sorted = sort_keys(candidate);
     Inspection chosen = sorted.has_plain_manifest ? inspect_with(kManifestName) : Inspection();
@@ -113,7 +119,7 @@ class KeyStore final : public CheckpointStore {
       }
       Inspection found =
           decided || !keys.has_data ? Inspection() : inspect_with(manifest_key_name(save));
-      if (!found.entry || found.manifest_text == kFence) {
+      if (!found.entry || found.is_remnant || found.manifest_text == kFence) {
         // An older save stays for as long as the one that replaced it is damaged.
         const bool is_fallback = decided && keys.has_data && keys.has_manifest() &&
                                  chosen.entry->state != EntryState::complete;
@@ -167,11 +173,12 @@ class KeyStore final : public CheckpointStore {
         history.highest_step = std::max(history.highest_step, save.step);
       }
     }
+    std::ptrdiff_t heads_read = 0;
     for (const Candidate* candidate : committed | std::views::values | std::views::reverse) {
-      if (const auto head = read_head(access_, *candidate)) {
-        history.highest_step = std::max(history.highest_step, head->highest_step);
-        break;
-      }
+      const auto head = read_head(access_, *candidate);
+      if (!head) continue;
+      history.highest_step = std::max(history.highest_step, head->info.highest_step);
+      if (++heads_read == kLatestCommits) break;
     }
     return history;
   }
@@ -182,7 +189,7 @@ class KeyStore final : public CheckpointStore {
     return join_path(directory_of(save), folder_name(save));
   }
 
-  void commit(const Manifest& manifest) override {
+  void commit(const Manifest& manifest, const BeforeReplacing& /*before_replacing*/) override {
     const SaveId save = id_of(manifest.info);
     const std::string key = manifest_key(save);
     if (has_files(manifest) && put_first(key, encode_manifest(manifest))) {

@@ -138,16 +138,15 @@ std::string Save::commit(const std::vector<std::string>& receipts) {
     throw UsageError(fmt::format("two ranks wrote {}. Put the rank in each name.", twice->name));
   }
 
-  const bool saved_before = id_.step <= highest_step_before_;
-  site_.ledger.begin_commit(saved_before && access_.storage().file_system() != nullptr);
+  site_.ledger.begin_commit();
   manifest.info = {.step = id_.step,
                    .sequence = id_.sequence,
                    .writer = id_.writer,
                    .world_size = site_.world_size,
-                   .eval_mark = mark_eval_log(saved_before)};
+                   .eval_mark = mark_eval_log(id_.step <= highest_step_before_),
+                   .highest_step = std::max(highest_step_before_, id_.step)};
   for (const FileRecord& file : manifest.files) manifest.info.size_bytes += file.size_bytes;
-  manifest.highest_step = std::max(highest_step_before_, id_.step);
-  store_->commit(manifest);
+  store_->commit(manifest, [&] { site_.ledger.begin_replacing(); });
   return encode_head(manifest);
 }
 

@@ -109,9 +109,9 @@ std::optional<ManifestHead> read_head_at(Access& access, const std::string& mani
   return decode_head(bytes);
 }
 
-Inspection inspect_manifest(
-    Access& access, const std::string& directory, const std::string& manifest_path, Step step,
-    const std::function<std::optional<std::uint64_t>(const std::string& path)>& stored_size) {
+Inspection inspect_manifest(Access& access, const std::string& directory,
+                            const std::string& manifest_path, Step step,
+                            const FindSizes& find_sizes) {
   Inspection inspection{.manifest_path = manifest_path};
   Manifest manifest;
   try {
@@ -139,19 +139,24 @@ Inspection inspect_manifest(
   SurveyEntry& entry = inspection.entry.emplace(
       SurveyEntry{base_name(directory), EntryState::complete, manifest.info});
   entry.info.path = directory;
-  std::string path = folder_name(id_of(manifest.info)) + '/';
-  const std::size_t folder_bytes = path.size();
-  for (const FileRecord& file : manifest.files) {
-    path.replace(folder_bytes, std::string::npos, file.name);
-    const auto size = stored_size(path);
-    if (size == file.size_bytes) continue;
+  const std::string folder = folder_name(id_of(manifest.info));
+  std::vector<std::string> names;
+  names.reserve(manifest.files.size());
+  for (const FileRecord& file : manifest.files) names.push_back(file.name);
+  const Sizes sizes = find_sizes(folder, names);
+  bool only_late_files = true;
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    const FileRecord& file = manifest.files[index];
+    const auto& size = sizes[index];
+    only_late_files = only_late_files && (!size || file.may_land_late);
+    if (size == file.size_bytes || entry.state == EntryState::damaged) continue;
     entry.state = EntryState::damaged;
     entry.problem =
-        join_path(directory, path) + ": " +
+        join_path(join_path(directory, folder), file.name) + ": " +
         (size ? fmt::format("it has {} bytes, but {} were saved", *size, file.size_bytes)
               : "the file is missing");
-    break;
   }
+  inspection.is_remnant = entry.state == EntryState::damaged && only_late_files;
   return inspection;
 }
 

@@ -43,6 +43,8 @@ struct Inspection {
   std::string manifest_path;
   std::string manifest_text;
   std::vector<Leftover> leftovers;
+  /// Files are missing, and late puts could have brought back all the others.
+  bool is_remnant = false;
 };
 
 /// What a new save must come after.
@@ -60,6 +62,9 @@ struct Removal {
   /// The latest commit that the pass saw, which makes it safe to remove the others.
   std::optional<CheckpointInfo> newest;
 };
+
+/// Called before a commit renames its manifest over another.
+using BeforeReplacing = std::function<void()>;
 
 /// One model directory. For one task at a time.
 class CheckpointStore {
@@ -80,7 +85,7 @@ class CheckpointStore {
   /// Where the ranks write. Does no I/O.
   virtual std::string staging_folder(const SaveId& save) const = 0;
   /// Makes the checkpoint visible and durable. If it throws, the checkpoint is absent or whole.
-  virtual void commit(const Manifest& manifest) = 0;
+  virtual void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) = 0;
 
   /// Makes durable the commits of `kept`, whose writers may have died before they could.
   virtual void make_durable(const Listing& listing, const std::vector<CheckpointInfo>& kept) = 0;
@@ -113,11 +118,16 @@ Survey settled_survey(Access& access, CheckpointStore& store, const std::string&
 
 std::optional<ManifestHead> read_head_at(Access& access, const std::string& manifest_path);
 
-/// Reads the manifest at `manifest_path`, and checks it against the sizes that `stored_size` gives
-/// for paths relative to `directory`. Has no entry if the manifest does not exist.
-Inspection inspect_manifest(
-    Access& access, const std::string& directory, const std::string& manifest_path, Step step,
-    const std::function<std::optional<std::uint64_t>(const std::string& path)>& stored_size);
+/// For each name: nothing if it is no file.
+using Sizes = std::vector<std::optional<std::uint64_t>>;
+using FindSizes =
+    std::function<Sizes(const std::string& folder, const std::vector<std::string>& names)>;
+
+/// Reads the manifest at `manifest_path`, and checks it against the sizes of the files in its
+/// folder, which is relative to `directory`. Has no entry if the manifest does not exist.
+Inspection inspect_manifest(Access& access, const std::string& directory,
+                            const std::string& manifest_path, Step step,
+                            const FindSizes& find_sizes);
 
 /// An entry that has no valid manifest.
 SurveyEntry passed_over(const std::string& path, Step step, EntryState state, std::string problem);

@@ -89,11 +89,18 @@ void FolderWriter::stream_file(const std::string& name,
 void FolderWriter::add_file(const std::string& name,
                             const std::function<void(const Append& append)>& produce) {
   // Each attempt writes every byte again, so none trusts a file whose fsync failed.
+  bool timed_out = false;
   files_.push_back(access_.retry([&] {
-    FileSink sink(create(join_path(folder_, name)), block_bytes_);
-    produce([&](std::string_view bytes) { sink.append(bytes); });
-    return sink.finish(name);
+    try {
+      FileSink sink(create(join_path(folder_, name)), block_bytes_);
+      produce([&](std::string_view bytes) { sink.append(bytes); });
+      return sink.finish(name);
+    } catch (const StorageError& error) {
+      timed_out = timed_out || error.code() == StorageCode::timed_out;
+      throw;
+    }
   }));
+  files_.back().may_land_late = timed_out && access_.storage().object_store() != nullptr;
 }
 
 std::unique_ptr<Writer> FolderWriter::create(const std::string& path) {

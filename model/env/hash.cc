@@ -5,9 +5,14 @@
 
 #include <new>
 
+#include "model/env/hash_avx2.h"
+
 namespace derail {
 
 std::uint64_t hash_bytes(std::string_view bytes, std::uint64_t seed) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return hash_with_avx2(bytes.data(), bytes.size(), seed);
+#endif
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 

@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <exception>
+
+#include "model/env/files.h"
+
 namespace derail {
 namespace {
 
@@ -41,6 +45,28 @@ StorageError::StorageError(StorageCode code, std::string_view call, std::string_
 bool StorageError::transient() const {
   return code_ == StorageCode::stale || code_ == StorageCode::busy ||
          code_ == StorageCode::timed_out;
+}
+
+std::vector<std::optional<FileStatus>> FileSystem::stat_each(const std::string& directory,
+                                                             std::span<const std::string> names) {
+  std::vector<std::optional<FileStatus>> statuses;
+  statuses.reserve(names.size());
+  for (const std::string& name : names) statuses.push_back(stat(join_path(directory, name)));
+  return statuses;
+}
+
+void FileSystem::remove_files(const std::string& directory, std::span<const std::string> names) {
+  std::exception_ptr first_failure;
+  for (const std::string& name : names) {
+    try {
+      remove_file(join_path(directory, name));
+    } catch (const StorageError& error) {
+      if (!first_failure && error.code() != StorageCode::not_found) {
+        first_failure = std::current_exception();
+      }
+    }
+  }
+  if (first_failure) std::rethrow_exception(first_failure);
 }
 
 }  // namespace derail

@@ -113,6 +113,14 @@ class FileSystem : public Storage {
   virtual void remove_directory(const std::string& path) = 0;
   /// fsync of an existing file or directory.
   virtual void sync(const std::string& path) = 0;
+
+  // As stat and remove_file for each of `names`, in order, which is all that they do unless a back
+  // end can save the work of finding `directory` each time.
+
+  virtual std::vector<std::optional<FileStatus>> stat_each(const std::string& directory,
+                                                           std::span<const std::string> names);
+  /// A missing file is no failure. Tries every name, and then throws the first failure.
+  virtual void remove_files(const std::string& directory, std::span<const std::string> names);
 };
 
 struct ObjectInfo {

@@ -277,8 +277,8 @@ RestoreTargets EngineCore::start_over(const Progress& progress, std::vector<std:
   condition_ = Condition::restoring;
   context_.progress = progress;
   gradient_norm_.reset();
-  gradients_.fill_with_zeros();
-  updater_.reset(std::move(steps));
+  if (progress.window.held > 0) gradients_.fill_with_zeros();
+  updater_.reset(std::move(steps), moments);
   for (const at::Tensor& parameter : context_.module.parameters) {
     parameter.unsafeGetTensorImpl()->bump_version();
   }

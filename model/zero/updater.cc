@@ -121,11 +121,11 @@ kernels::UpdateRule Updater::rule_for(std::size_t parameter, double gradient_sca
           .eps = optimizer.eps};
 }
 
-void Updater::reset(std::vector<std::int64_t> steps) {
+void Updater::reset(std::vector<std::int64_t> steps, int moments_to_fill) {
   steps_ = std::move(steps);
   for (const BucketState& state : state_) {
-    if (state.first.tensor.defined()) state.first.tensor.zero_();
-    if (state.second.tensor.defined()) state.second.tensor.zero_();
+    if (moments_to_fill < 1 && state.first.tensor.defined()) state.first.tensor.zero_();
+    if (moments_to_fill < 2 && state.second.tensor.defined()) state.second.tensor.zero_();
   }
 }
 

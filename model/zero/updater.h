@@ -21,8 +21,9 @@ class Updater {
   /// On return every rank has the new resident weights.
   void apply(const std::vector<bool>& used, double gradient_scale);
 
-  /// Zeroes the moments, and takes `steps` as the parameters' step counts.
-  void reset(std::vector<std::int64_t> steps);
+  /// Takes `steps` as the parameters' step counts. Zeroes the moments, but for the first
+  /// `moments_to_fill`, which the caller will overwrite.
+  void reset(std::vector<std::int64_t> steps, int moments_to_fill);
   const std::vector<std::int64_t>& steps() const { return steps_; }
   /// They cover Bucket::kept. Undefined if the optimizer has no such moment.
   const Shard& first_moment(const Bucket& bucket) const { return state_[bucket.index].first; }

@@ -33,8 +33,8 @@ std::vector<CheckpointInfo> with_remnants(const Survey& survey) {
 class RewritesAfterCommit final : public WrappedStore {
  public:
   using WrappedStore::WrappedStore;
-  void commit(const Manifest& manifest) override {
-    real_->commit(manifest);
+  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override {
+    real_->commit(manifest, before_replacing);
     const std::string directory = join_path(model_dir_, checkpoint_name(manifest.info.step));
     const std::string path =
         join_path(join_path(directory, folder_name(id_of(manifest.info))), kDataloaderFileName);
@@ -68,7 +68,7 @@ class SyncsTooEarly final : public WrappedFileSystem {
 class SavesOverTheOld final : public WrappedStore {
  public:
   using WrappedStore::WrappedStore;
-  void commit(const Manifest& manifest) override {
+  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override {
     const SaveId save = id_of(manifest.info);
     const auto old = inspect(access_, look_up(checkpoint_name(save.step), save.step)).entry;
     if (old && old->state == EntryState::complete) {
@@ -79,7 +79,7 @@ class SavesOverTheOld final : public WrappedStore {
         });
       }
     }
-    real_->commit(manifest);
+    real_->commit(manifest, before_replacing);
   }
 
  private:

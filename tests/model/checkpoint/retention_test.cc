@@ -72,6 +72,15 @@ TEST(Retention, GivesEveryReasonThatApplies) {
   EXPECT_THAT(verdicts[5].reasons, ElementsAre(KeepReason::recent, KeepReason::periodic));
 }
 
+TEST(Retention, KeepsTheOnlyRecordOfTheHighestStepUntilALaterSaveHasIt) {
+  std::vector<CheckpointInfo> overlapped = {{.step = 30, .highest_step = 30},
+                                            {.step = 40, .highest_step = 40},
+                                            {.step = 37, .highest_step = 37}};
+  EXPECT_THAT(kept(overlapped, {.keep_checkpoint_max = 1}), ElementsAre(40, 37));
+  overlapped.push_back({.step = 38, .highest_step = 40});
+  EXPECT_THAT(kept(overlapped, {.keep_checkpoint_max = 1}), ElementsAre(38));
+}
+
 TEST(Retention, KeepsTheBestK) {
   RetentionPolicy policy = kOneAndBest;
   policy.keep_best = 2;

@@ -50,8 +50,8 @@ TEST(CheckpointInvariants, ADeletionForAnEvalLineThatIsNotDurable) {
 
 struct PrunesInSave : WrappedStore {
   using WrappedStore::WrappedStore;
-  void commit(const Manifest& manifest) override {
-    real_->commit(manifest);
+  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override {
+    real_->commit(manifest, before_replacing);
     const Listing listing = list();
     if (listing.candidates.size() < 2) return;
     std::vector<Step> retired;

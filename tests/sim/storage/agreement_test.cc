@@ -59,6 +59,8 @@ std::string list_tree(Side& side, const std::string& path, const std::string& /*
 
 using Path = const std::string&;
 
+const std::vector<std::string> kNames = {"a", "c", "b"};
+
 const std::vector<std::pair<std::string, Call>> kCalls = {
     {"list", list_tree},
     {"stat",
@@ -91,6 +93,16 @@ const std::vector<std::pair<std::string, Call>> kCalls = {
      [](Side& side, Path path, Path) { return side.files().remove_file(path), std::string(); }},
     {"rmdir", [](Side& side, Path path,
                  Path) { return side.files().remove_directory(path), std::string(); }},
+    {"stat_each",
+     [](Side& side, Path path, Path) {
+       std::string kinds;
+       for (const auto& status : side.files().stat_each(path, kNames)) {
+         kinds += status ? std::to_string(static_cast<int>(status->kind)) : "-";
+       }
+       return kinds;
+     }},
+    {"remove_files", [](Side& side, Path path,
+                        Path) { return side.files().remove_files(path, kNames), std::string(); }},
     {"fsync", [](Side& side, Path path, Path) { return side.files().sync(path), std::string(); }},
 };
 
