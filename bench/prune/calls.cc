@@ -23,6 +23,7 @@ struct Bucket {
   std::map<std::string, std::string> objects;
   std::atomic<int> lists = 0;
   std::atomic<int> gets = 0;
+  std::atomic<int> puts = 0;
   std::atomic<int> deletes = 0;
 };
 
@@ -66,13 +67,15 @@ class CountingStore final : public ObjectStore {
     for (const std::string& key : keys) bucket_.objects.erase(key);
     return {};
   }
+  void put_if_absent(const std::string& key, std::string_view bytes) override {
+    const auto lock = request();
+    ++bucket_.puts;
+    if (!bucket_.objects.emplace(key, bytes).second) refuse("a second put");
+  }
 
   std::optional<FileStatus> stat(const std::string& /*path*/) override { refuse("stat"); }
   std::vector<Entry> list(const std::string& /*directory*/) override { refuse("list"); }
   std::unique_ptr<Writer> create(const std::string& /*path*/) override { refuse("create"); }
-  void put_if_absent(const std::string& /*key*/, std::string_view /*bytes*/) override {
-    refuse("put");
-  }
 
  private:
   static constexpr std::size_t kKeysPerPage = 1000;
@@ -146,6 +149,7 @@ void big_delete_on_objects(benchmark::State& state) {
   state.counters["delete_requests"] = bucket.deletes.load();
   state.counters["list_requests"] = bucket.lists.load();
   state.counters["get_requests"] = bucket.gets.load();
+  state.counters["put_requests"] = bucket.puts.load();
   state.SetLabel("in memory");
 }
 BENCHMARK(big_delete_on_objects)->UseManualTime()->Iterations(1)->Unit(benchmark::kMillisecond);

@@ -55,7 +55,7 @@ void FileStore::commit(const Manifest& manifest, const BeforeReplacing& before_r
   const Listing listing = list();
   for (const Leftover& leftover : listing.leftovers) {
     if (leftover.kind == LeftoverKind::pruning && leftover.save.writer != save.writer) {
-      close_bin(leftover);
+      close(leftover);
     }
   }
   for (const SurveyEntry& entry : listing.ignored) {
@@ -71,6 +71,7 @@ void FileStore::commit(const Manifest& manifest, const BeforeReplacing& before_r
       return;
     }
     before_replacing();
+    outrank_rivals(save, listing.leftovers);
     if (replace_or_clear(save)) return;
   }
   throw Error(fmt::format("{}: it keeps changing. Is another job saving in this directory?",
@@ -111,6 +112,20 @@ bool FileStore::rename_to_commit(const SaveId& save, const std::string& from,
       if (error.code() == StorageCode::not_empty) return false;
       if (error.code() == StorageCode::not_found) fail_as_fenced(from);
       if (!error.transient() || !pauses.pause()) throw;
+    }
+  }
+}
+
+// A rename replaces whatever manifest is there by then, so of two jobs that save one step, the
+// earlier save must not come last. Either it sees the later one and gives up, or it is fenced.
+void FileStore::outrank_rivals(const SaveId& save, const std::vector<Leftover>& leftovers) {
+  for (const Leftover& rival : leftovers) {
+    if (rival.is_bin() || rival.save.step != save.step || rival.save.writer == save.writer)
+      continue;
+    if (rival.save < save) {
+      close(rival);
+    } else if (rival.kind == LeftoverKind::saving) {
+      throw Error(fmt::format("{}: another job is saving this step too", path_of(save.step)));
     }
   }
 }

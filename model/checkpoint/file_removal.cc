@@ -34,24 +34,29 @@ void FileStore::erase() {
   remove_trees(access_, std::exchange(leftovers_to_erase_, {}));
 }
 
-void FileStore::close_bin(const Leftover& bin) {
-  move_if_there(access_, path_of(bin), path_of({LeftoverKind::trash, bin.save}));
+std::optional<std::string> FileStore::close(const Leftover& leftover) {
+  const Leftover dead{leftover.is_bin() ? LeftoverKind::trash : LeftoverKind::fenced,
+                      leftover.save};
+  // The rename races with the writer's own, and only one of them can win.
+  if (leftover != dead && !move_if_there(access_, path_of(leftover), path_of(dead))) {
+    return std::nullopt;
+  }
+  if (!leftover.is_bin()) {
+    // A writer that has looked the directory up can still rename its manifest out of it.
+    access_.succeeds_unless(StorageCode::not_found, [&] {
+      access_.storage().file_system()->remove_file(join_path(path_of(dead), kManifestName));
+    });
+  }
+  return path_of(dead);
 }
 
 void FileStore::retire_leftovers(const std::vector<Leftover>& leftovers) {
   std::vector<SaveId> fenced;
   for (const Leftover& leftover : leftovers) {
-    const Leftover dead{leftover.is_bin() ? LeftoverKind::trash : LeftoverKind::fenced,
-                        leftover.save};
-    // The rename races with the writer's own, and only one of them can win.
-    if (leftover != dead && !move_if_there(access_, path_of(leftover), path_of(dead))) continue;
-    leftovers_to_erase_.push_back(path_of(dead));
-    if (leftover.is_bin()) continue;
-    // A writer that has looked the directory up can still rename its manifest out of it.
-    access_.succeeds_unless(StorageCode::not_found, [&] {
-      access_.storage().file_system()->remove_file(join_path(path_of(dead), kManifestName));
-    });
-    fenced.push_back(leftover.save);
+    const auto closed = close(leftover);
+    if (!closed) continue;
+    leftovers_to_erase_.push_back(*closed);
+    if (!leftover.is_bin()) fenced.push_back(leftover.save);
   }
   for (const SaveId& save : fenced) retire_folders_beside(save);
 }

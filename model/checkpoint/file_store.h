@@ -34,11 +34,13 @@ class FileStore final : public CheckpointStore {
   std::string path_of(const Leftover& leftover) const;
   /// The save that a step's manifest names now.
   std::optional<SaveId> committed_save(Step step);
-  /// Closes a bin, so that the pass that made it can move nothing more into it.
-  void close_bin(const Leftover& bin);
+  /// Closes a bin, so that nothing more is moved into it, or fences a save, so that it cannot
+  /// commit. Returns its new path, or nothing if it is gone.
+  std::optional<std::string> close(const Leftover& leftover);
 
   void check_files(const Manifest& manifest);
   bool rename_to_commit(const SaveId& save, const std::string& from, const std::string& to);
+  void outrank_rivals(const SaveId& save, const std::vector<Leftover>& leftovers);
   void set_aside(Step step);
   bool replace_or_clear(const SaveId& save);
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -16,6 +17,7 @@ namespace derail {
 namespace {
 
 constexpr std::string_view kFence = "fenced\n";
+constexpr std::size_t kFencesPerHelper = 16;
 
 /// The keys of one save that a listing showed.
 struct SaveKeys {
@@ -192,7 +194,7 @@ class KeyStore final : public CheckpointStore {
   void commit(const Manifest& manifest, const BeforeReplacing& /*before_replacing*/) override {
     const SaveId save = id_of(manifest.info);
     const std::string key = manifest_key(save);
-    if (has_files(manifest) && put_first(key, encode_manifest(manifest))) {
+    if (has_files(manifest) && put_first(access_, key, encode_manifest(manifest))) {
       // A pass removes its fence in the end, and by then the files.
       if (has_files(manifest)) return;
       remove_keys({key});
@@ -211,13 +213,12 @@ class KeyStore final : public CheckpointStore {
     for (const auto& [kind, save] : removal.leftovers) {
       if (kind == LeftoverKind::superseded) {
         add_manifest_key(listing, save, manifests);
-      } else if (put_first(manifest_key(save), kFence)) {
-        fences_to_erase_.push_back(manifest_key(save));
+        retired_.push_back({save, data_keys(listing, save)});
+      } else if (put_first(access_, manifest_key(save), kFence)) {
+        retired_.push_back({save, data_keys(listing, save), /*fenced=*/true});
       } else {
         probe<"prune: the commit came before the fence">();
-        continue;
       }
-      add_data_keys(listing, save);
     }
     remove_keys(std::exchange(manifests, {}));
 
@@ -231,7 +232,7 @@ class KeyStore final : public CheckpointStore {
       });
       if (has_earlier_save) continue;
       add_manifest_key(listing, save, manifests);
-      add_data_keys(listing, save);
+      retired_.push_back({save, data_keys(listing, save)});
       steps.push_back(save.step);
     }
     remove_keys(std::move(manifests));
@@ -239,11 +240,39 @@ class KeyStore final : public CheckpointStore {
   }
 
   void erase() override {
-    remove_keys(std::exchange(data_to_erase_, {}));
-    remove_keys(std::exchange(fences_to_erase_, {}));
+    std::vector<Retired> saves = std::exchange(retired_, {});
+    access_.share_out(saves.size(), kFencesPerHelper,
+                      [&](Access& own, std::size_t index) { guard(own, saves[index]); });
+    std::vector<std::string> data;
+    std::vector<std::string> fences;
+    for (Retired& save : saves) {
+      std::ranges::move(save.data_keys, std::back_inserter(data));
+      if (save.fenced) fences.push_back(manifest_key(save.id));
+    }
+    remove_keys(std::move(data));
+    remove_keys(std::move(fences));
   }
 
  private:
+  /// A save that is invisible, and whose files are still there.
+  struct Retired {
+    SaveId id;
+    std::vector<std::string> data_keys;
+    bool fenced = false;
+  };
+
+  /// A put of the manifest that timed out may yet land, and must not find half of the files.
+  void guard(Access& access, Retired& save) const {
+    if (save.fenced || save.data_keys.empty()) return;
+    try {
+      save.fenced = put_first(access, manifest_key(save.id), kFence);
+      if (!save.fenced) save.data_keys.clear();
+    } catch (const StorageError& error) {
+      // A full bucket, or a role that may only delete, is no reason to keep the files.
+      if (error.code() != StorageCode::no_space && error.code() != StorageCode::denied) throw;
+    }
+  }
+
   std::string directory_of(const SaveId& save) const {
     return join_path(model_dir_, checkpoint_name(save.step));
   }
@@ -277,15 +306,16 @@ class KeyStore final : public CheckpointStore {
   }
 
   /// Whether `key` now holds `bytes`, by this call or an earlier one like it.
-  bool put_first(const std::string& key, std::string_view bytes) {
-    if (access_.succeeds_unless(StorageCode::already_exists,
-                                [&] { objects_.put_if_absent(key, bytes); })) {
+  static bool put_first(Access& access, const std::string& key, std::string_view bytes) {
+    ObjectStore& objects = *access.storage().object_store();
+    if (access.succeeds_unless(StorageCode::already_exists,
+                               [&] { objects.put_if_absent(key, bytes); })) {
       return true;
     }
     probe<"commit: a conditional put found its key taken">();
     std::string found;
-    access_.succeeds_unless(StorageCode::not_found,
-                            [&] { found = read_file(objects_, key, kMaxManifestBytes); });
+    access.succeeds_unless(StorageCode::not_found,
+                           [&] { found = read_file(objects, key, kMaxManifestBytes); });
     return found == bytes;
   }
 
@@ -296,13 +326,14 @@ class KeyStore final : public CheckpointStore {
     keys.push_back(is_copy ? join_path(directory_of(save), kManifestName) : manifest_key(save));
   }
 
-  void add_data_keys(const Listing& listing, const SaveId& save) {
+  std::vector<std::string> data_keys(const Listing& listing, const SaveId& save) const {
+    std::vector<std::string> keys;
     const std::string folder = folder_name(save) + "/";
     const std::string directory = directory_of(save);
     for (const ObjectInfo& object : candidate_of(listing, save.step).keys) {
-      if (object.key.starts_with(folder))
-        data_to_erase_.push_back(join_path(directory, object.key));
+      if (object.key.starts_with(folder)) keys.push_back(join_path(directory, object.key));
     }
+    return keys;
   }
 
   void remove_keys(std::vector<std::string> keys) {
@@ -349,8 +380,7 @@ class KeyStore final : public CheckpointStore {
   Access& access_;
   ObjectStore& objects_;
   std::string model_dir_;
-  std::vector<std::string> data_to_erase_;
-  std::vector<std::string> fences_to_erase_;
+  std::vector<Retired> retired_;
 };
 
 }  // namespace

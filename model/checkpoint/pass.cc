@@ -58,6 +58,10 @@ class Pass {
       for (const CheckpointInfo& expired : removal.expired) report_.removed.push_back(expired.step);
       return;
     }
+    if (!removal.expired.empty() && best_was_replaced()) {
+      report_.warnings.emplace_back("a best checkpoint changed meanwhile, so nothing was deleted");
+      return;
+    }
     if (removal.expired.empty() && removal.leftovers.empty()) return;
     make_durable(removal);
     if (retire(std::move(removal))) store_->erase();
@@ -144,6 +148,17 @@ class Pass {
       }
     }
     return removal;
+  }
+
+  /// A survey is no snapshot. Saving a step again voids the result that put it above the others.
+  bool best_was_replaced() {
+    return std::ranges::any_of(report_.verdicts, [&](const Verdict& verdict) {
+      if (std::ranges::count(verdict.reasons, KeepReason::best) == 0) return false;
+      const Step step = verdict.checkpoint.step;
+      const auto now =
+          store_->inspect(context_.access, store_->look_up(checkpoint_name(step), step)).entry;
+      return !now || id_of(now->info) != id_of(verdict.checkpoint);
+    });
   }
 
   void make_durable(const Removal& removal) {
