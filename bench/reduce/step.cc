@@ -30,7 +30,8 @@ at::Tensor wave(std::int64_t count, double frequency) {
 struct Mlp : torch::nn::Module {
   explicit Mlp(c10::Device device) {
     for (int i = 0; i < kLayers; ++i) {
-      const at::Tensor weight = wave(kWidth * kWidth, i + 1).mul_(0.03).view({kWidth, kWidth});
+      // No view, whose base would stay allocated when the engine takes the values over.
+      const at::Tensor weight = wave(kWidth * kWidth, i + 1).mul_(0.03).resize_({kWidth, kWidth});
       layers.emplace_back(
           register_parameter("weight" + std::to_string(i), weight.to(device)),
           register_parameter("bias" + std::to_string(i), at::zeros({kWidth}, device)));

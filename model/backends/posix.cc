@@ -15,6 +15,8 @@
 namespace derail {
 namespace {
 
+constexpr std::uint64_t kLargeFileBytes = 8 << 20;
+
 StorageCode code_of(int error) {
   switch (error) {
     case ENOENT:
@@ -89,6 +91,8 @@ class PosixReader final : public Reader {
       throw StorageError(StorageCode::wrong_kind, "open", path_, "not a regular file");
     }
     size_ = status.st_size;
+    // Reads of one block at a time would otherwise leave the disk idle between them.
+    if (size_ >= kLargeFileBytes) ::posix_fadvise(file_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
   }
   std::uint64_t size() const override { return size_; }
   std::size_t read_at(std::uint64_t offset, std::span<char> into) override {

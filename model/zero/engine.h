@@ -29,7 +29,7 @@ namespace derail {
 class Engine;
 class EngineCore;
 struct EngineParts;
-// These are in model/zero/state.h.
+// These are in model/zero/state.h, which is not installed.
 struct EngineState;
 struct NamedTensor;
 struct RestoreTargets;
@@ -148,6 +148,8 @@ class Engine {
   /// Seeds LibTorch's default generator for the device, which Dropout draws from, by rank, and has
   /// checkpoints keep it too. For one rank in a process; call it before any restore.
   void adopt_default_generator();
+
+  // The rest serves save_engine and restore_engine. It is no public interface, and may change.
 
   /// This rank's share of the state. It changes nothing and uses no collective.
   EngineState state() const;

@@ -9,6 +9,8 @@
 namespace derail::sim {
 namespace {
 
+constexpr std::size_t kManyUnsynced = 32;
+
 /// What readers and writers share: an inode that stays open whatever happens to its name.
 class Opened {
  public:
@@ -63,6 +65,8 @@ void finish_sync(Mount& mount, const Request& request, InodeId id, std::string_v
   }
   request.fail_if_refused();
   mount.model().sync(id);
+  // Nobody syncs a directory that is being deleted, so a long run would pile up its unlinks.
+  if (mount.model().unsynced().size() > kManyUnsynced) mount.model().forget_unreachable();
   request.done();
   mount.connection().announce(ChangeKind::sync, path);
 }

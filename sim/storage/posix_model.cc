@@ -140,6 +140,22 @@ void PosixModel::sync(InodeId inode) {
 
 void PosixModel::sync_all() { make_durable(std::vector<bool>(unsynced_.size(), true)); }
 
+void PosixModel::forget_unreachable() {
+  std::set<InodeId> reachable;
+  const auto reach = [&](const auto& self, InodeId id) -> void {
+    if (!reachable.insert(id).second) return;
+    for (const auto& [name, child] : durable_.inode(id).entries) self(self, child);
+  };
+  reach(reach, kRootInode);
+  for (const Operation& operation : unsynced_) {
+    if (has_to(operation)) reach(reach, operation.inode);
+    if (operation.kind == OperationKind::exchange) reach(reach, *operation.other);
+  }
+  std::erase_if(unsynced_, [&](const Operation& operation) {
+    return operation.kind == OperationKind::unlink && !reachable.contains(operation.from.directory);
+  });
+}
+
 void PosixModel::make_durable(std::vector<bool> marked) {
   mark_prerequisites(marked);
   std::size_t left = 0;

@@ -96,6 +96,9 @@ class PosixModel {
   /// fsync of a file or a directory. A rename becomes durable with either of its directories.
   void sync(InodeId inode);
   void sync_all();
+  /// Drops the unsynced unlinks in directories to which no power loss leaves a path, as
+  /// those of a tree that was deleted. What a power loss can leave stays the same.
+  void forget_unreachable();
   /// A failed fsync of a file: its unsynced writes never reach the disk, whatever later calls say.
   /// Readers go on seeing them unless `evict` is set.
   void fail_sync(InodeId file, bool evict);

@@ -68,15 +68,22 @@ void Tree::walk(const std::function<void(const std::string&, InodeId)>& visit) c
   walk_under(*this, kRootInode, {}, visit);
 }
 
+std::shared_ptr<Inode>& Tree::own_slot(InodeId id) {
+  std::shared_ptr<Page>& page = pages_[id / kPageSize];
+  if (page.use_count() > 1) page = std::make_shared<Page>(*page);
+  return (*page)[id % kPageSize];
+}
+
 InodeId Tree::add(Inode inode) {
-  inodes_.push_back(std::make_shared<Inode>(std::move(inode)));
-  return static_cast<InodeId>(inodes_.size() - 1);
+  if (size_ % kPageSize == 0) pages_.push_back(std::make_shared<Page>());
+  own_slot(size_) = std::make_shared<Inode>(std::move(inode));
+  return size_++;
 }
 
 Inode& Tree::edit(InodeId id) {
-  std::shared_ptr<Inode>& slot = inodes_[id];
-  if (slot.use_count() > 1) slot = std::make_shared<Inode>(*slot);
-  return *slot;
+  std::shared_ptr<Inode>& inode = own_slot(id);
+  if (inode.use_count() > 1) inode = std::make_shared<Inode>(*inode);
+  return *inode;
 }
 
 }  // namespace derail::sim

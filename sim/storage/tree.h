@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -58,7 +59,7 @@ class Tree {
   /// Holds an empty root.
   Tree();
 
-  const Inode& inode(InodeId id) const { return *inodes_[id]; }
+  const Inode& inode(InodeId id) const { return *slot(id); }
   std::optional<InodeId> find(InodeId directory, std::string_view name) const;
   /// Absolute paths, and absolute symlinks, start at the root; others at `start`. `lookup`, if
   /// set, stands in for find().
@@ -68,13 +69,23 @@ class Tree {
   void walk(const std::function<void(const std::string& path, InodeId)>& visit) const;
 
   /// Whether neither tree has changed this inode since one was copied from the other.
-  bool shares(const Tree& other, InodeId id) const { return inodes_[id] == other.inodes_[id]; }
+  bool shares(const Tree& other, InodeId id) const { return slot(id) == other.slot(id); }
 
   InodeId add(Inode inode);
   Inode& edit(InodeId id);
 
  private:
-  std::vector<std::shared_ptr<Inode>> inodes_;
+  /// Shared like the inodes, so that a copy costs little however many there have ever been.
+  static constexpr InodeId kPageSize = 64;
+  using Page = std::array<std::shared_ptr<Inode>, kPageSize>;
+
+  const std::shared_ptr<Inode>& slot(InodeId id) const {
+    return (*pages_[id / kPageSize])[id % kPageSize];
+  }
+  std::shared_ptr<Inode>& own_slot(InodeId id);
+
+  std::vector<std::shared_ptr<Page>> pages_;
+  InodeId size_ = 0;
 };
 
 }  // namespace derail::sim

@@ -82,6 +82,24 @@ TEST(PosixModel, ReplacingByRenameNeedsBothFsyncs) {
   EXPECT_THAT(crash_states(model), ElementsAre("a=new"));
 }
 
+TEST(PosixModel, ForgetsOnlyTheUnlinksThatNoPowerLossCanShow) {
+  PosixModel model;
+  const InodeId gone = add_directory(model, in_root("gone"));
+  const InodeId going = add_directory(model, in_root("going"));
+  add_file(model, {gone, "a"}, "1");
+  add_file(model, {going, "a"}, "2");
+  model.sync_all();
+  model.unlink({gone, "a"});
+  model.unlink(in_root("gone"));
+  model.sync(kRootInode);
+  model.unlink({going, "a"});
+  model.unlink(in_root("going"));
+  const std::set<std::string> before = crash_states(model);
+  model.forget_unreachable();
+  EXPECT_EQ(model.unsynced().size(), 2);
+  EXPECT_EQ(crash_states(model), before);
+}
+
 TEST(PosixModel, ALaterUnlinkCanOvertakeAnEarlierCreate) {
   PosixModel model;
   add_file(model, in_root("a"), "old");
