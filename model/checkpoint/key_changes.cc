@@ -69,14 +69,30 @@ void remove_batch(Access& access, std::span<std::string> keys) {
 void KeyStore::commit(const Manifest& manifest, const BeforeReplacing& /*before_replacing*/) {
   const SaveId save = id_of(manifest.info);
   const std::string key = manifest_key(save);
-  if (has_files(manifest) && put_first(access_, key, encode_manifest(manifest))) {
+  if (has_files(manifest) && !may_have_been_fenced(manifest) &&
+      put_first(access_, key, encode_manifest(manifest))) {
     // A pass removes its fence in the end, and by then the files.
     if (has_files(manifest)) return;
     remove_keys({key});
   }
-  throw Error(fmt::format(
-      "{}: the files were removed before the commit. Is another job saving in this directory?",
-      staging_folder(save)));
+  throw Error(
+      fmt::format("{}: the files were removed before the commit, or may yet be. Is another job "
+                  "saving in this directory?",
+                  staging_folder(save)));
+}
+
+// A fence that has come and gone shows as a missing file, unless that file was put again. The pass
+// may then still be deleting this save's keys, so it looks for the reasons that a pass could have.
+bool KeyStore::may_have_been_fenced(const Manifest& manifest) {
+  if (std::ranges::none_of(manifest.files, &FileRecord::may_land_late)) return false;
+  const CheckpointInfo& own = manifest.info;
+  const Listing listing = list();
+  bool step_has_expired = steps_before_.contains(own.step);
+  for (const auto& [save, candidate] : committed_saves(listing)) {
+    if (save.sequence > own.sequence) return true;
+    if (save.step == own.step) step_has_expired = false;
+  }
+  return step_has_expired;
 }
 
 bool KeyStore::has_files(const Manifest& manifest) {

@@ -154,19 +154,30 @@ std::optional<ManifestHead> KeyStore::read_head(Access& access, const Candidate&
   return read_head_at(access, join_path(directory, kManifestName));
 }
 
-History KeyStore::history() {
-  // Unfinished saves count too: the manifest of one may still land.
-  History history;
-  const Listing listing = list();
+std::map<SaveId, const Candidate*> KeyStore::committed_saves(const Listing& listing) {
   std::map<SaveId, const Candidate*> committed;
   for (const Candidate& candidate : listing.candidates) {
     const SortedKeys sorted = sort_keys(candidate);
     for (const auto& [save, keys] : sorted.saves) {
-      history.sequence = std::max(history.sequence, save.sequence);
-      if (!keys.has_manifest() && !sorted.has_plain_manifest) continue;
-      committed[save] = &candidate;
-      history.highest_step = std::max(history.highest_step, save.step);
+      if (keys.has_manifest() || sorted.has_plain_manifest) committed[save] = &candidate;
     }
+  }
+  return committed;
+}
+
+History KeyStore::history() {
+  // Unfinished saves count too: the manifest of one may still land.
+  History history;
+  const Listing listing = list();
+  for (const Candidate& candidate : listing.candidates) {
+    for (const auto& [save, keys] : sort_keys(candidate).saves) {
+      history.sequence = std::max(history.sequence, save.sequence);
+    }
+  }
+  const auto committed = committed_saves(listing);
+  for (const SaveId& save : committed | std::views::keys) {
+    steps_before_.insert(save.step);
+    history.highest_step = std::max(history.highest_step, save.step);
   }
   std::ptrdiff_t heads_read = 0;
   for (const Candidate* candidate : committed | std::views::values | std::views::reverse) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -69,7 +70,10 @@ class KeyStore final : public CheckpointStore {
   /// Relative to `directory`.
   std::vector<ObjectInfo> keys_under(const std::string& directory);
 
+  static std::map<SaveId, const Candidate*> committed_saves(const Listing& listing);
+
   bool has_files(const Manifest& manifest);
+  bool may_have_been_fenced(const Manifest& manifest);
   void add_manifest_key(const Listing& listing, const SaveId& save,
                         std::vector<std::string>& keys) const;
   std::vector<std::string> data_keys(const Listing& listing, const SaveId& save) const;
@@ -78,6 +82,8 @@ class KeyStore final : public CheckpointStore {
 
   Access& access_;
   std::string model_dir_;
+  /// Those that history() found committed.
+  std::set<Step> steps_before_;
   std::vector<Retired> retired_;
 };
 
