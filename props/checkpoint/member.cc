@@ -275,6 +275,8 @@ void Member::restore(std::optional<Step> step, bool at_start) {
   const std::string got = info ? fmt::format("step {}", info->step) : "nothing";
   if (!at_start) note(fmt::format("{} gives {}", name, got));
   if (at_start && job_ > 1) note(fmt::format("restarts, and restores {}", got));
+  // Other ranks may begin the call after rank 0 has chosen, and share_outcome holds them to it.
+  if (rank_ != 0) return;
   if (info) {
     const Commit* commit = stage_.watcher.history().commit_of(id);
     const bool right = info->step == step.value_or(info->step) &&
@@ -283,8 +285,7 @@ void Member::restore(std::optional<Step> step, bool at_start) {
     stage_.run.check(kRestoreIsExact, right,
                      [&] { return fmt::format("{} gives another step's files as {}", name, got); });
   }
-  // Other ranks may begin the call after rank 0 has chosen.
-  if (!step && rank_ == 0) lookup.check_latest(name, info ? std::optional(info->step) : step);
+  if (!step) lookup.check_latest(name, info ? std::optional(info->step) : step);
 }
 
 void Member::look_up(const Op& op) {
