@@ -8,9 +8,11 @@ fused AdamW and no clipping. All must end with the same loss.
 
 from __future__ import annotations
 
+import faulthandler
 import json
 import math
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -28,6 +30,8 @@ import torch.distributed as dist  # noqa: E402
 
 WIDTH, LAYERS, RANKS = 2000, 4, 2
 WARM_UP_STEPS, TIMED_STEPS = 3, 15
+STALLED_SECONDS = 120
+FIGURES = "figures.json"
 ADAMW = {"lr": 1e-6, "weight_decay": 0.01, "fused": True}
 
 Step = Callable[[torch.Tensor], torch.Tensor]
@@ -135,6 +139,7 @@ def memory_mib(label: str) -> float:
 
 
 def run_rank(peer: str, rank: int, folder: Path) -> None:
+    faulthandler.dump_traceback_later(STALLED_SECONDS, exit=True)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
     os.environ.update(WORLD_SIZE=str(RANKS), LOCAL_SIZE=str(RANKS))
     wrap = PEERS[peer]()
@@ -152,9 +157,11 @@ def run_rank(peer: str, rank: int, folder: Path) -> None:
         seconds.append(time.perf_counter() - start)
     milliseconds = 1e3 * statistics.median(seconds[WARM_UP_STEPS:])
     figures = Figures(milliseconds, memory_mib("VmHWM:") - idle_mib, loss)
-    (folder / f"{rank}.json").write_text(json.dumps(asdict(figures)))
-    dist.barrier()
-    dist.destroy_process_group()
+    if rank == 0:
+        (folder / "partial").write_text(json.dumps(asdict(figures)))
+        (folder / "partial").rename(folder / FIGURES)
+    # The parent ends the ranks, since tearing a process group down can hang.
+    signal.pause()
 
 
 def run_peer(peer: str) -> Figures:
@@ -165,15 +172,18 @@ def run_peer(peer: str) -> Figures:
             )
             for rank in range(RANKS)
         ]
+        figures = Path(folder, FIGURES)
         try:
-            failed = any(rank.wait(timeout=600) for rank in ranks)
+            while not figures.exists() and all(rank.poll() is None for rank in ranks):
+                time.sleep(0.2)
         finally:
             for rank in ranks:
                 rank.kill()
-        if failed:
+                rank.wait()
+        if not figures.exists():
             log.seek(0)
             sys.exit(f"{peer} failed:\n{log.read()}")
-        return Figures(**json.loads(Path(folder, "0.json").read_text()))
+        return Figures(**json.loads(figures.read_text()))
 
 
 def run_ours(build_dir: str, stage: int) -> Figures:

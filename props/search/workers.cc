@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -28,6 +29,8 @@ using Clock = std::chrono::steady_clock;
 constexpr int kMostJobs = 1024;
 constexpr std::uint64_t kNoItem = -1;
 constexpr auto kFlushEvery = 200ms;
+/// After this many runs, a child gives back what a rare large one left free.
+constexpr std::uint64_t kTrimEvery = 1000;
 /// How long a child has to end by itself after Ctrl-C.
 constexpr auto kGrace = 2s;
 
@@ -67,6 +70,8 @@ class ChildWorker final : public Worker {
 
   /// Anything but a UsageError ends the child as a crash.
   [[noreturn]] void serve() noexcept {
+    // With an arena for each thread, every arena would grow to fit the largest run.
+    ::mallopt(M_ARENA_MAX, 1);
     try {
       if (plan_.prepare) plan_.prepare();
       while (keep_going()) {
@@ -84,6 +89,7 @@ class ChildWorker final : public Worker {
   }
 
   bool keep_going() override {
+    if (++signs_of_life_ % kTrimEvery == 0) ::malloc_trim(0);
     const auto now = Clock::now();
     slot_.last_sign_of_life = now;
     if (plan_.flush && now >= next_flush_) {
@@ -109,6 +115,7 @@ class ChildWorker final : public Worker {
   Shared& shared_;
   Shared::Slot& slot_;
   int pipe_;
+  std::uint64_t signs_of_life_ = 0;
   Clock::time_point next_flush_ = Clock::now() + kFlushEvery;
 };
 
