@@ -104,6 +104,12 @@ TEST(Replay, EveryKeptScenarioPassesOnTheReference) {
   EXPECT_EQ(result["violations"], Json::array());
 }
 
+TEST(Replay, TheDocumentedLimitStillHolds) {
+  const Json result = json_of(with_scenarios({"replay"}, "fixtures/limits"));
+  ASSERT_EQ(result["violations"].size(), 1);
+  EXPECT_EQ(result["violations"][0]["invariant"], "pinned-is-kept");
+}
+
 TEST(Replay, ExpectedOutcomeDecidesTheStatus) {
   const Scratch scratch;
   const std::string file = scratch.write("s.json", R"({"derail_scenario": 1, "suite": "zero",
