@@ -2,7 +2,8 @@ find_library(DERAIL_XXHASH xxhash REQUIRED)
 find_path(DERAIL_XXHASH_INCLUDE xxhash.h REQUIRED)
 
 # Everything that needs no tensor.
-derail_library(base FOLDERS env text backends checkpoint checkpoint/foreign zero/config
+derail_library(base FOLDERS env os text backends zero/config
+  checkpoint checkpoint/format checkpoint/store checkpoint/prune checkpoint/foreign
   LINKS Threads::Threads)
 target_include_directories(derail_base SYSTEM PRIVATE "${DERAIL_XXHASH_INCLUDE}")
 target_link_libraries(derail_base PRIVATE "${DERAIL_XXHASH}")

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "bench/support/timing.h"
-#include "props/crash/campaign.h"
+#include "props/tools/crash/campaign.h"
 #include "sim/record/record.h"
 
 namespace derail::bench {

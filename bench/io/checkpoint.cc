@@ -10,11 +10,11 @@
 
 #include "bench/support/timing.h"
 #include "model/backends/c10d/connect.h"
-#include "model/backends/descriptor.h"
 #include "model/backends/storage_for.h"
 #include "model/checkpoint/tensor/engine_checkpoint.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
+#include "model/os/descriptor.h"
 
 namespace derail::bench {
 namespace {

@@ -16,8 +16,8 @@
 
 #include "bench/prune/sample.h"
 #include "bench/support/timing.h"
-#include "model/backends/descriptor.h"
 #include "model/backends/posix.h"
+#include "model/os/descriptor.h"
 
 namespace derail::bench {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "model/backends/local.h"
-#include "model/checkpoint/manifest.h"
-#include "model/checkpoint/names.h"
+#include "model/checkpoint/format/manifest.h"
+#include "model/checkpoint/format/names.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
 

@@ -17,7 +17,7 @@
 #include "model/backends/sockets.h"
 #include "model/text/json.h"
 #include "model/zero/kernels/kernels.h"
-#include "props/trainer/launch.h"
+#include "props/tools/trainer/launch.h"
 
 namespace derail::bench {
 namespace {

@@ -12,7 +12,7 @@
 #include "model/backends/local.h"
 #include "model/text/json.h"
 #include "model/zero/engine.h"
-#include "props/trainer/launch.h"
+#include "props/tools/trainer/launch.h"
 
 namespace derail::bench {
 namespace {

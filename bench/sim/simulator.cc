@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "bench/support/timing.h"
-#include "props/search/search.h"
+#include "props/harness/search.h"
 
 namespace derail::bench {
 namespace {

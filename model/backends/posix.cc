@@ -9,8 +9,8 @@
 #include <system_error>
 #include <utility>
 
-#include "model/backends/descriptor.h"
 #include "model/env/files.h"
+#include "model/os/descriptor.h"
 
 namespace derail {
 namespace {

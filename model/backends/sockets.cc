@@ -10,8 +10,8 @@
 #include <functional>
 #include <memory>
 
-#include "model/backends/exec.h"
 #include "model/env/error.h"
+#include "model/os/exec.h"
 #include "model/text/words.h"
 
 namespace derail {

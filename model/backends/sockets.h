@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "model/backends/descriptor.h"
+#include "model/os/descriptor.h"
 
 namespace derail {
 

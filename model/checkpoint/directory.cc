@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "model/checkpoint/pass.h"
-#include "model/checkpoint/restore.h"
-#include "model/checkpoint/store.h"
+#include "model/checkpoint/prune/pass.h"
+#include "model/checkpoint/store/restore.h"
+#include "model/checkpoint/store/store.h"
 
 namespace derail {
 namespace {

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "model/checkpoint/eval_file.h"
-#include "model/checkpoint/record_scanner.h"
+#include "model/checkpoint/format/record_scanner.h"
+#include "model/checkpoint/store/eval_file.h"
 #include "model/env/files.h"
 #include "model/env/probe.h"
 #include "model/text/json.h"

@@ -1,10 +1,10 @@
 #include "model/checkpoint/parts.h"
 
-#include "model/checkpoint/ledger.h"
-#include "model/checkpoint/pass.h"
-#include "model/checkpoint/scoring.h"
-#include "model/checkpoint/store.h"
-#include "model/checkpoint/streams.h"
+#include "model/checkpoint/prune/ledger.h"
+#include "model/checkpoint/prune/pass.h"
+#include "model/checkpoint/prune/scoring.h"
+#include "model/checkpoint/store/store.h"
+#include "model/checkpoint/store/streams.h"
 #include "model/env/probe.h"
 
 namespace derail {

@@ -5,10 +5,10 @@
 #include <optional>
 #include <utility>
 
-#include "model/checkpoint/access.h"
-#include "model/checkpoint/ledger.h"
 #include "model/checkpoint/manager.h"
 #include "model/checkpoint/parts.h"
+#include "model/checkpoint/prune/ledger.h"
+#include "model/checkpoint/store/access.h"
 
 namespace derail {
 

@@ -12,7 +12,7 @@
 #include "model/zero/config/deepspeed_json.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
-#include "props/core/terminal.h"
+#include "props/harness/terminal.h"
 #include "sim/fault_plan.h"
 
 namespace derail::cli {

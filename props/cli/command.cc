@@ -9,7 +9,7 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
-#include "props/core/terminal.h"
+#include "props/harness/terminal.h"
 
 namespace derail::cli {
 namespace {

@@ -13,10 +13,10 @@
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
-#include "props/conform/baseline.h"
-#include "props/conform/ranks.h"
-#include "props/conform/search.h"
-#include "props/core/terminal.h"
+#include "props/harness/terminal.h"
+#include "props/tools/conform/baseline.h"
+#include "props/tools/conform/ranks.h"
+#include "props/tools/conform/search.h"
 
 namespace derail::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
-#include "props/core/terminal.h"
-#include "props/crash/summary.h"
+#include "props/harness/terminal.h"
+#include "props/tools/crash/summary.h"
 #include "sim/record/record.h"
 
 namespace derail::cli {

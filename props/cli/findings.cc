@@ -4,7 +4,7 @@
 #include <sched.h>
 
 #include "model/backends/tensor/device.h"
-#include "props/core/terminal.h"
+#include "props/harness/terminal.h"
 
 namespace derail::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "props/zero/loop.h"
+#include "props/suites/zero/loop.h"
 
 #include <fmt/format.h>
 

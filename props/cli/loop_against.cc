@@ -7,9 +7,9 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
-#include "props/conform/judge.h"
-#include "props/core/terminal.h"
-#include "props/zero/loop.h"
+#include "props/harness/terminal.h"
+#include "props/suites/zero/loop.h"
+#include "props/tools/conform/judge.h"
 
 namespace derail::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "model/zero/config/config.h"
 #include "props/cli/command.h"
-#include "props/conform/ranks.h"
-#include "props/window/ops.h"
+#include "props/suites/window/ops.h"
+#include "props/tools/conform/ranks.h"
 
 namespace derail::cli {
 

@@ -1,4 +1,4 @@
-#include "props/search/replay.h"
+#include "props/harness/replay.h"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 #include "model/text/words.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
-#include "props/core/terminal.h"
+#include "props/harness/terminal.h"
 
 namespace derail::cli {
 namespace {

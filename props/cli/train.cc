@@ -15,9 +15,9 @@
 #include "model/zero/config/deepspeed.h"
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
-#include "props/core/terminal.h"
-#include "props/trainer/launch.h"
-#include "props/trainer/trainer.h"
+#include "props/harness/terminal.h"
+#include "props/tools/trainer/launch.h"
+#include "props/tools/trainer/trainer.h"
 
 namespace derail::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include "model/env/files.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
-#include "props/core/terminal.h"
-#include "props/search/hunt.h"
+#include "props/harness/hunt.h"
+#include "props/harness/terminal.h"
 
 namespace derail::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "props/core/run.h"
+#include "props/harness/run.h"
 #include "sim/trace.h"
 
 namespace derail::props {

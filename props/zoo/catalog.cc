@@ -4,9 +4,9 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
-#include "props/checkpoint/suite.h"
-#include "props/train/suite.h"
-#include "props/zero/suite.h"
+#include "props/suites/checkpoint/suite.h"
+#include "props/suites/train/suite.h"
+#include "props/suites/zero/suite.h"
 #include "props/zoo/checkpoint/bugs.h"
 #include "props/zoo/gradient/bugs.h"
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "props/core/suite.h"
+#include "props/harness/suite.h"
 
 namespace derail::props {
 

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "model/backends/exec.h"
+#include "model/os/exec.h"
 
 namespace derail::sim {
 namespace {

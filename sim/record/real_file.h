@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "model/backends/descriptor.h"
 #include "model/env/storage.h"
+#include "model/os/descriptor.h"
 
 namespace derail::sim {
 

@@ -9,8 +9,8 @@
 #include <optional>
 #include <vector>
 
-#include "model/backends/exec.h"
 #include "model/env/error.h"
+#include "model/os/exec.h"
 
 namespace derail::sim {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "model/backends/descriptor.h"
+#include "model/os/descriptor.h"
 #include "sim/storage/contents.h"
 
 namespace derail::sim {

@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <thread>
 
-#include "props/core/shrink.h"
-#include "props/core/suite.h"
+#include "props/harness/shrink.h"
+#include "props/harness/suite.h"
 
 namespace derail::testing {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/checkpoint/foreign/inventory.h"
-#include "model/checkpoint/safetensors.h"
+#include "model/checkpoint/format/safetensors.h"
 
 namespace derail {
 

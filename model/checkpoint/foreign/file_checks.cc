@@ -7,7 +7,7 @@
 
 #include "model/checkpoint/foreign/layouts.h"
 #include "model/checkpoint/foreign/zip.h"
-#include "model/checkpoint/safetensors.h"
+#include "model/checkpoint/format/safetensors.h"
 #include "model/env/files.h"
 #include "model/text/words.h"
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "model/checkpoint/file_ops.h"
+#include "model/checkpoint/store/file_ops.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "model/checkpoint/checkpoint.h"
-#include "model/checkpoint/safetensors.h"
+#include "model/checkpoint/format/safetensors.h"
 #include "model/env/env.h"
 
 namespace derail {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "model/checkpoint/checkpoint.h"
-#include "model/checkpoint/safetensors.h"
+#include "model/checkpoint/format/safetensors.h"
 #include "model/zero/state.h"
 
 namespace derail {

@@ -1,6 +1,6 @@
 #include <memory>
 
-#include "model/checkpoint/pass.h"
+#include "model/checkpoint/prune/pass.h"
 #include "model/env/files.h"
 #include "props/zoo/checkpoint/bugs.h"
 #include "props/zoo/checkpoint/wrappers.h"

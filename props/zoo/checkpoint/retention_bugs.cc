@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "model/checkpoint/pass.h"
-#include "model/checkpoint/scoring.h"
+#include "model/checkpoint/prune/pass.h"
+#include "model/checkpoint/prune/scoring.h"
 #include "props/zoo/checkpoint/bugs.h"
 #include "props/zoo/checkpoint/wrappers.h"
 

@@ -1,6 +1,6 @@
 #include "props/zoo/checkpoint/wrappers.h"
 
-#include "model/checkpoint/file_ops.h"
+#include "model/checkpoint/store/file_ops.h"
 #include "model/env/files.h"
 
 namespace derail::props {

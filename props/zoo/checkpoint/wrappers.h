@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "model/checkpoint/parts.h"
-#include "model/checkpoint/store.h"
+#include "model/checkpoint/store/store.h"
 #include "model/env/storage.h"
 
 namespace derail::props {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "props/core/bug.h"
+#include "props/harness/bug.h"
 
 namespace derail::props {
 

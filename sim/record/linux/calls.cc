@@ -11,8 +11,8 @@
 #include <limits>
 #include <memory>
 
-#include "model/backends/descriptor.h"
 #include "model/env/error.h"
+#include "model/os/descriptor.h"
 #include "sim/record/linux/tracee.h"
 
 namespace derail::sim {

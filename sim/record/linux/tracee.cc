@@ -12,9 +12,9 @@
 #include <sstream>
 #include <utility>
 
-#include "model/backends/descriptor.h"
-#include "model/backends/exec.h"
 #include "model/env/error.h"
+#include "model/os/descriptor.h"
+#include "model/os/exec.h"
 
 namespace derail::sim {
 namespace {

@@ -14,8 +14,8 @@
 #include <cerrno>
 #include <csignal>
 
-#include "model/backends/descriptor.h"
 #include "model/env/error.h"
+#include "model/os/descriptor.h"
 
 namespace derail::sim {
 namespace {

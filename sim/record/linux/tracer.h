@@ -14,7 +14,7 @@
 #include <set>
 #include <vector>
 
-#include "model/backends/exec.h"
+#include "model/os/exec.h"
 
 namespace derail::sim {
 

@@ -6,9 +6,9 @@
 
 #include "model/backends/local.h"
 #include "model/backends/posix.h"
-#include "model/checkpoint/manifest.h"
-#include "model/checkpoint/manifest_scan.h"
-#include "model/checkpoint/names.h"
+#include "model/checkpoint/format/manifest.h"
+#include "model/checkpoint/format/manifest_scan.h"
+#include "model/checkpoint/format/names.h"
 #include "tests/model/checkpoint/cluster.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/scratch.h"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "model/checkpoint/names.h"
+#include "model/checkpoint/format/names.h"
 #include "model/env/files.h"
 
 namespace derail::testing {

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "model/checkpoint/eval_file.h"
+#include "model/checkpoint/store/eval_file.h"
 #include "tests/model/checkpoint/cluster.h"
 #include "tests/support/fuzz.h"
 

@@ -1,4 +1,4 @@
-#include "model/checkpoint/safetensors.h"
+#include "model/checkpoint/format/safetensors.h"
 
 #include <gmock/gmock.h>
 

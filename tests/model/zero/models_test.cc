@@ -11,7 +11,7 @@
 #include <iostream>
 
 #include "model/zero/parts.h"
-#include "props/trainer/transformer.h"
+#include "props/tools/trainer/transformer.h"
 #include "tests/model/zero/rig.h"
 
 namespace derail::testing {

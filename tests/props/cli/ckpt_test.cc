@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "model/backends/storage_for.h"
+#include "model/checkpoint/format/safetensors.h"
 #include "model/checkpoint/manager.h"
-#include "model/checkpoint/safetensors.h"
 #include "model/text/json.h"
 #include "tests/support/paths.h"
 #include "tests/support/program.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "model/backends/descriptor.h"
+#include "model/os/descriptor.h"
 #include "tests/support/program.h"
 #include "tests/support/scratch.h"
 

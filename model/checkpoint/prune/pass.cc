@@ -1,0 +1,243 @@
+#include "model/checkpoint/prune/pass.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "model/checkpoint/prune/scoring.h"
+#include "model/checkpoint/store/eval_file.h"
+#include "model/checkpoint/store/store.h"
+#include "model/env/probe.h"
+
+namespace derail {
+namespace {
+
+/// From this many checkpoints on, a look at the manifests' first lines may save a full survey.
+constexpr std::size_t kManyCheckpoints = 32;
+constexpr std::size_t kHeadsPerHelper = 256;
+constexpr std::size_t kMaxLinesNamed = 5;
+
+/// Whether a pass may remove it. Another writer's save may be alive until a later one has
+/// committed; it is fenced sooner only if it would keep an expired checkpoint.
+bool is_abandoned(const Leftover& leftover, const Removal& removal, const std::set<Step>& expired) {
+  if (leftover.kind != LeftoverKind::saving) return true;
+  const SaveId& save = leftover.save;
+  if (save.writer == removal.writer || expired.contains(save.step)) return true;
+  return removal.newest &&
+         (save.sequence < removal.newest->sequence || save == id_of(*removal.newest));
+}
+
+std::set<Step> steps_of(const std::vector<CheckpointInfo>& checkpoints) {
+  std::set<Step> steps;
+  for (const CheckpointInfo& checkpoint : checkpoints) steps.insert(checkpoint.step);
+  return steps;
+}
+
+class Pass {
+ public:
+  Pass(const PassContext& context, PruneReport& report)
+      : context_(context),
+        report_(report),
+        store_(context.parts.open_store(context.access, context.model_dir)),
+        pinned_(context.ledger.begin_pass()) {}
+  Pass(const Pass&) = delete;
+  ~Pass() { context_.ledger.end_pass(); }
+
+  void run() {
+    listing_ = store_->list();
+    if (context_.kind == PassKind::managed && surely_idle()) return;
+    FullSurvey full = survey_listing(context_.access, *store_, context_.model_dir, listing_);
+    report_.survey = std::move(full.survey);
+    report_.verdicts = decide(context_.parts.counted(report_.survey));
+
+    Removal removal = plan(full.leftovers);
+    if (context_.kind == PassKind::dry_run) {
+      for (const CheckpointInfo& expired : removal.expired) report_.removed.push_back(expired.step);
+      return;
+    }
+    if (!removal.expired.empty() && best_was_replaced()) {
+      report_.warnings.emplace_back("a best checkpoint changed meanwhile, so nothing was deleted");
+      return;
+    }
+    if (removal.expired.empty() && removal.leftovers.empty()) return;
+    make_durable(removal);
+    if (retire(std::move(removal))) store_->erase();
+  }
+
+ private:
+  bool surely_idle() {
+    if (!listing_.leftovers.empty() || listing_.hides_leftovers) return false;
+    const std::size_t count = listing_.candidates.size();
+    const std::int64_t most = context_.policy.keep_checkpoint_max;
+    if (most == 0 || std::cmp_less_equal(count, most)) return true;
+    if (count < kManyCheckpoints || more_than_can_stay()) return false;
+
+    // If all stay when all are taken as complete, those that really are stay too.
+    std::vector<std::optional<ManifestHead>> heads(count);
+    context_.access.share_out(count, kHeadsPerHelper, [&](Access& own, std::size_t index) {
+      heads[index] = store_->read_head(own, listing_.candidates[index]);
+    });
+    Survey assumed;
+    for (const auto& head : heads) {
+      if (head) assumed.entries.push_back({.state = EntryState::complete, .info = head->info});
+    }
+    return std::ranges::all_of(decide(context_.parts.counted(assumed)), &Verdict::kept);
+  }
+
+  bool more_than_can_stay() const {
+    const RetentionPolicy& policy = context_.policy;
+    std::int64_t left = std::ranges::count_if(listing_.candidates, [&](const Candidate& candidate) {
+      const bool periodic =
+          policy.keep_every_steps > 0 && candidate.step % policy.keep_every_steps == 0;
+      return !periodic && !pinned_.contains(candidate.step);
+    });
+    for (const std::int64_t places :
+         {policy.keep_checkpoint_max, policy.keep_best, policy.keep_awaiting_eval}) {
+      left -= std::min(left, places);
+    }
+    return left > 0;
+  }
+
+  std::vector<Verdict> decide(const std::vector<CheckpointInfo>& counted) {
+    const RetentionPolicy& policy = context_.policy;
+    std::vector<Score> ranking;
+    if (policy.needs_eval_log()) {
+      // After the manifests, so that it holds all that their marks speak of.
+      log_ = context_.access.retry(
+          [&] { return read_eval_log(context_.access.storage(), context_.model_dir); });
+      check_tears(counted);
+      if (policy.exporter_type == ExporterType::best) {
+        ranking = context_.parts.ranking(counted, policy, log_);
+      }
+    }
+    return give_verdicts(counted, policy, log_, pinned_, ranking);
+  }
+
+  void check_tears(const std::vector<CheckpointInfo>& counted) {
+    if (context_.parts.eval_log_is_unsettled(log_, counted)) {
+      probe<"prune: the eval file has a live tear">();
+      throw Error(fmt::format(
+          "{}: its last line is torn, and may be a write in progress, so nothing was deleted. "
+          "Pruning goes on once another result or checkpoint follows.",
+          log_.path));
+    }
+    if (auto warning = dead_tear_warning(log_)) {
+      probe<"prune: the eval file has a dead tear">();
+      report_.warnings = {std::move(*warning)};
+    }
+  }
+
+  Removal plan(const std::vector<Leftover>& leftovers) const {
+    Removal removal{.writer = context_.writer};
+    if (const auto complete = report_.survey.complete(); !complete.empty()) {
+      removal.newest = complete.back();
+    }
+    for (const Verdict& verdict : report_.verdicts) {
+      if (!verdict.kept()) removal.expired.push_back(verdict.checkpoint);
+    }
+    const std::set<Step> expired = steps_of(removal.expired);
+    for (const Leftover& leftover : leftovers) {
+      const bool part_of_expired =
+          leftover.kind == LeftoverKind::superseded && expired.contains(leftover.save.step);
+      if (part_of_expired ||
+          (context_.kind == PassKind::managed && is_abandoned(leftover, removal, expired))) {
+        removal.leftovers.push_back(leftover);
+      }
+    }
+    return removal;
+  }
+
+  /// A survey is no snapshot. Saving a step again voids the result that put it above the others.
+  bool best_was_replaced() {
+    return std::ranges::any_of(report_.verdicts, [&](const Verdict& verdict) {
+      if (std::ranges::count(verdict.reasons, KeepReason::best) == 0) return false;
+      const Step step = verdict.checkpoint.step;
+      const auto now =
+          store_->inspect(context_.access, store_->look_up(checkpoint_name(step), step)).entry;
+      return !now || id_of(now->info) != id_of(verdict.checkpoint);
+    });
+  }
+
+  void make_durable(const Removal& removal) {
+    std::vector<CheckpointInfo> kept;
+    for (const Verdict& verdict : report_.verdicts) {
+      if (verdict.kept()) kept.push_back(verdict.checkpoint);
+    }
+    FileSystem* files = context_.access.storage().file_system();
+    if (files != nullptr && !removal.expired.empty() && !log_.results.empty()) {
+      // An fsync after one that failed proves nothing, so the lines are then written anew.
+      const bool doubtful = context_.ledger.eval_file_doubtful();
+      if (doubtful) {
+        probe<"prune: restating results after a failed fsync">();
+        context_.ledger.set_eval_file_doubtful(false);
+      }
+      try {
+        if (doubtful) {
+          append_eval_lines(context_.access, context_.model_dir,
+                            restate_results(log_, report_.survey.complete()));
+        } else {
+          context_.access.retry([&] { files->sync(log_.path); });
+        }
+      } catch (const Error&) {
+        context_.ledger.set_eval_file_doubtful(true);
+        throw;
+      }
+    }
+    store_->make_durable(listing_, kept);
+  }
+
+  /// Returns false if pins and saves left it nothing to do.
+  bool retire(Removal removal) {
+    std::set<Step> wanted = steps_of(removal.expired);
+    for (const Leftover& leftover : removal.leftovers) {
+      if (!leftover.is_bin()) wanted.insert(leftover.save.step);
+    }
+    const std::set<Step> claimed = context_.ledger.claim(wanted, context_.parts.step_is_free);
+    const AtExit release([&] { context_.ledger.release_claims(); });
+    std::erase_if(removal.expired,
+                  [&](const CheckpointInfo& expired) { return !claimed.contains(expired.step); });
+    std::erase_if(removal.leftovers, [&](const Leftover& leftover) {
+      return !leftover.is_bin() && !claimed.contains(leftover.save.step);
+    });
+    if (removal.expired.empty() && removal.leftovers.empty()) return false;
+    try {
+      store_->retire(listing_, removal, report_.removed);
+    } catch (const StorageError& error) {
+      if (error.code() == StorageCode::timed_out) context_.ledger.condemn(removal.expired);
+      throw;
+    }
+    return true;
+  }
+
+  const PassContext& context_;
+  PruneReport& report_;
+  std::unique_ptr<CheckpointStore> store_;
+  std::set<Step> pinned_;
+  Listing listing_;
+  EvalLog log_;
+};
+
+}  // namespace
+
+PruneReport run_pass(const PassContext& context) {
+  PruneReport report;
+  try {
+    Pass(context, report).run();
+  } catch (const Error& error) {
+    report.error = error.what();
+  }
+  return report;
+}
+
+std::optional<std::string> dead_tear_warning(const EvalLog& log) {
+  if (log.torn_lines.empty()) return std::nullopt;
+  return fmt::format("{}: passing over what is torn in line{} {}{}; every whole record counts",
+                     log.path, log.torn_lines.size() > 1 ? "s" : "",
+                     fmt::join(log.torn_lines | std::views::take(kMaxLinesNamed), ", "),
+                     log.torn_lines.size() > kMaxLinesNamed ? " and more" : "");
+}
+
+}  // namespace derail

@@ -1,0 +1,95 @@
+#include "model/checkpoint/store/eval_file.h"
+
+#include <algorithm>
+
+#include "model/checkpoint/prune/scoring.h"
+#include "model/checkpoint/store/file_ops.h"
+#include "model/env/files.h"
+#include "model/env/hash.h"
+
+namespace derail {
+namespace {
+
+constexpr std::uint64_t kTailBytes = 256;
+
+struct Tail {
+  std::uint64_t file_bytes = 0;
+  std::string bytes;
+};
+
+Tail read_tail(Access& access, const std::string& path) {
+  Tail tail;
+  const bool exists = access.succeeds_unless(StorageCode::not_found, [&] {
+    const auto reader = access.storage().open(path);
+    tail.file_bytes = reader->size();
+    tail.bytes.resize(std::min(tail.file_bytes, kTailBytes));
+    read_fully(*reader, tail.file_bytes - tail.bytes.size(), tail.bytes);
+  });
+  return exists ? tail : Tail{};
+}
+
+std::string on_a_new_line(std::string_view before, std::string_view lines) {
+  return std::string(before.empty() || before.ends_with('\n') ? "" : "\n").append(lines);
+}
+
+}  // namespace
+
+std::uint64_t tail_checksum(std::string_view text) {
+  if (text.empty()) return 0;
+  return hash_bytes(text.substr(text.size() - std::min<std::uint64_t>(text.size(), kTailBytes)));
+}
+
+std::string read_eval_text(Storage& storage, const std::string& path) {
+  try {
+    return read_file(storage, path, kMaxEvalFileBytes);
+  } catch (const StorageError& error) {
+    if (error.code() != StorageCode::not_found) throw;
+    return {};
+  }
+}
+
+EvalMark mark_eval_file(Access& access, const std::string& model_dir) {
+  const Tail tail = read_tail(access, join_path(model_dir, kEvalFileName));
+  return {.length_bytes = tail.file_bytes, .tail_checksum = tail_checksum(tail.bytes)};
+}
+
+void append_eval_lines(Access& access, const std::string& model_dir, std::string_view lines) {
+  const std::string path = join_path(model_dir, kEvalFileName);
+  Storage& storage = access.storage();
+  FileSystem* files = storage.file_system();
+  if (files == nullptr) {
+    std::string text = access.retry([&] { return read_eval_text(storage, path); });
+    text += on_a_new_line(text, lines);
+    access.retry([&] { write_file(storage, path, text); });
+    return;
+  }
+  // A second attempt may repeat a line, which changes nothing.
+  const auto append = [&] {
+    const std::string bytes = on_a_new_line(read_tail(access, path).bytes, lines);
+    const auto writer = files->append(path);
+    write_all(*writer, bytes);
+    writer->sync();
+    writer->close();
+  };
+  if (!access.succeeds_unless(StorageCode::not_found, append)) {
+    make_durable_directories(access, model_dir);
+    access.retry(append);
+  }
+  sync_directory(access, model_dir);
+}
+
+std::string restate_results(const EvalLog& log, std::span<const CheckpointInfo> complete) {
+  const ResultMatcher matcher(complete, log);
+  std::string lines;
+  for (auto result = log.results.begin(); result != log.results.end();) {
+    const EvalResult& first = *result;
+    Metrics metrics;
+    for (; result != log.results.end() && result->offset == first.offset; ++result) {
+      metrics.emplace_back(log.metrics[result->metric], result->value);
+    }
+    if (matcher.checkpoint_of(first)) lines += format_eval_line(first.step, metrics);
+  }
+  return lines;
+}
+
+}  // namespace derail

@@ -1,0 +1,190 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "model/checkpoint/store/file_ops.h"
+#include "model/checkpoint/store/file_store.h"
+#include "model/env/files.h"
+#include "model/env/probe.h"
+
+namespace derail {
+namespace {
+
+constexpr int kMaxCommitRounds = 4;
+
+[[noreturn]] void fail_as_fenced(const std::string& staging) {
+  throw Error(fmt::format(
+      "{}: the files were removed before the commit. Is another job saving in this directory?",
+      staging));
+}
+
+}  // namespace
+
+void FileStore::begin(const SaveId& save) {
+  // Any earlier save that left a trace has done this.
+  if (!has_history_) make_durable_directories(access_, model_dir_);
+  const std::string staging = path_of({LeftoverKind::saving, save});
+  if (!access_.succeeds_unless(StorageCode::not_found, [&] { make_directory(access_, staging); })) {
+    make_durable_directories(access_, model_dir_);
+    make_directory(access_, staging);
+  }
+  if (!access_.succeeds_unless(StorageCode::not_found,
+                               [&] { make_directory(access_, staging_folder(save)); })) {
+    fail_as_fenced(staging);
+  }
+}
+
+std::string FileStore::staging_folder(const SaveId& save) const {
+  return join_path(path_of({LeftoverKind::saving, save}), folder_name(save));
+}
+
+void FileStore::commit(const Manifest& manifest, const BeforeReplacing& before_replacing) {
+  const SaveId save = id_of(manifest.info);
+  const std::string staging = path_of({LeftoverKind::saving, save});
+  const std::string text = encode_manifest(manifest);
+  const bool staged = access_.succeeds_unless(StorageCode::not_found, [&] {
+    write_file(access_.storage(), join_path(staging, kManifestName), text);
+    access_.storage().file_system()->sync(staging_folder(save));
+    access_.storage().file_system()->sync(staging);
+  });
+  if (!staged) fail_as_fenced(staging);
+  check_files(manifest);
+
+  // Another process's pass may have judged an earlier save of this step. One that makes its bin
+  // after this listing sees the staging directory or the new manifest, and leaves the step alone.
+  const Listing listing = list();
+  for (const Leftover& leftover : listing.leftovers) {
+    if (leftover.kind == LeftoverKind::pruning && leftover.save.writer != save.writer) {
+      close(leftover);
+    }
+  }
+  for (const SurveyEntry& entry : listing.ignored) {
+    if (entry.info.step == save.step) {
+      throw UsageError(fmt::format("{} is in the way: {}. Move it, or save another step.",
+                                   entry.info.path, entry.problem));
+    }
+  }
+
+  for (int round = 0; round < kMaxCommitRounds; ++round) {
+    if (rename_to_commit(save, staging, path_of(save.step))) {
+      sync_directory(access_, model_dir_);
+      return;
+    }
+    before_replacing();
+    outrank_rivals(save, listing.leftovers);
+    if (replace_or_clear(save)) return;
+  }
+  throw Error(fmt::format("{}: it keeps changing. Is another job saving in this directory?",
+                          path_of(save.step)));
+}
+
+void FileStore::check_files(const Manifest& manifest) {
+  const std::string folder = staging_folder(id_of(manifest.info));
+  const auto stat = [&](const std::string& path) {
+    return access_.retry([&] { return access_.storage().stat(path); });
+  };
+  Backoff pauses = access_.backoff();
+  for (const FileRecord& file : manifest.files) {
+    const std::string path = join_path(folder, file.name);
+    // An NFS client sees late what the other ranks' machines wrote.
+    for (auto status = stat(path); !status || status->size_bytes != file.size_bytes;
+         status = stat(path)) {
+      if (!stat(folder)) fail_as_fenced(folder);
+      if (!pauses.pause()) {
+        throw Error(fmt::format("{}: it was removed or changed before the commit", path));
+      }
+    }
+  }
+}
+
+/// Returns false if a directory is in the way.
+bool FileStore::rename_to_commit(const SaveId& save, const std::string& from,
+                                 const std::string& to) {
+  for (Backoff pauses = access_.backoff();;) {
+    try {
+      access_.storage().file_system()->rename(from, to);
+      return true;
+    } catch (const StorageError& error) {
+      if (committed_save(save.step) == save) {
+        probe<"commit: the rename failed but happened">();
+        return true;
+      }
+      if (error.code() == StorageCode::not_empty) return false;
+      if (error.code() == StorageCode::not_found) fail_as_fenced(from);
+      if (!error.transient() || !pauses.pause()) throw;
+    }
+  }
+}
+
+// A rename replaces whatever manifest is there by then, so of two jobs that save one step, the
+// earlier save must not come last. Either it sees the later one and gives up, or it is fenced.
+void FileStore::outrank_rivals(const SaveId& save, const std::vector<Leftover>& leftovers) {
+  for (const Leftover& rival : leftovers) {
+    if (rival.is_bin() || rival.save.step != save.step || rival.save.writer == save.writer)
+      continue;
+    if (rival.save < save) {
+      close(rival);
+    } else if (rival.kind == LeftoverKind::saving) {
+      throw Error(fmt::format("{}: another job is saving this step too", path_of(save.step)));
+    }
+  }
+}
+
+// Another job may move the same directory, and commit in its place, between the look and the
+// rename. Both choose the same name before they look, so the second rename finds it taken.
+void FileStore::set_aside(Step step) {
+  const std::vector<Entry> entries = list_if_there(access_, model_dir_);
+  std::string name;
+  for (int number = 1; name.empty() || std::ranges::count(entries, name, &Entry::name) > 0;
+       ++number) {
+    name = fmt::format("set-aside-{}-{}", number, checkpoint_name(step));
+  }
+  const auto existing = inspect(access_, {checkpoint_name(step), step}).entry;
+  if (!existing || existing->info.sequence != 0) return;
+
+  const std::string aside = join_path(model_dir_, name);
+  bool moved = false;
+  access_.succeeds_unless(StorageCode::not_empty,
+                          [&] { moved = move_if_there(access_, path_of(step), aside); });
+  if (!moved) return;
+  access_.env().log.warn(fmt::format("moved {} to {}, to save that step: {}", path_of(step), aside,
+                                     existing->problem));
+}
+
+/// Commits into the step's existing directory, or returns false once that is out of the way.
+bool FileStore::replace_or_clear(const SaveId& save) {
+  const std::string target = path_of(save.step);
+  const auto existing = inspect(access_, {checkpoint_name(save.step), save.step}).entry;
+  if (!existing) return false;
+  if (existing->info.sequence == 0) {
+    // Refusing would stop training for good at this step, and the files may be worth something.
+    set_aside(save.step);
+    return false;
+  }
+  if (id_of(existing->info) > save) {
+    throw Error(fmt::format("{}: another job saved this step meanwhile", target));
+  }
+
+  probe<"commit: saving a step again">();
+  const std::string staging = path_of({LeftoverKind::saving, save});
+  // The staging directory stays, to lead a pass to whichever folder is no longer needed.
+  sync_directory(access_, model_dir_);
+  if (!move_if_there(access_, staging_folder(save), join_path(target, folder_name(save)))) {
+    return false;
+  }
+  const auto sync_target = [&] {
+    if (!access_.succeeds_unless(StorageCode::not_found,
+                                 [&] { sync_directory(access_, target); })) {
+      fail_as_fenced(target);
+    }
+  };
+  sync_target();
+  if (!rename_to_commit(save, join_path(staging, kManifestName),
+                        join_path(target, kManifestName))) {
+    throw Error(fmt::format("{}: it is a directory", join_path(target, kManifestName)));
+  }
+  sync_target();
+  return true;
+}
+
+}  // namespace derail

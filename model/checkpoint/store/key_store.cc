@@ -1,0 +1,192 @@
+#include "model/checkpoint/store/key_store.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "model/env/files.h"
+
+namespace derail {
+
+std::unique_ptr<CheckpointStore> open_object_store(Access& access, const std::string& model_dir) {
+  return std::make_unique<KeyStore>(access, model_dir);
+}
+
+SortedKeys sort_keys(const Candidate& candidate) {
+  SortedKeys sorted;
+  for (const auto& [key, size_bytes] : candidate.keys) {
+    const std::size_t slash = key.find('/');
+    if (const auto folder =
+            parse_folder_name(std::string_view(key).substr(0, slash), candidate.step);
+        folder && slash != std::string::npos) {
+      sorted.saves[*folder].has_data = true;
+    } else if (const auto save = parse_manifest_key_name(key, candidate.step)) {
+      sorted.saves[*save].manifest_bytes = size_bytes;
+    } else {
+      (key == kManifestName ? sorted.has_plain_manifest : sorted.has_others) = true;
+    }
+  }
+  return sorted;
+}
+
+std::optional<std::uint64_t> size_among(const std::vector<ObjectInfo>& keys,
+                                        const std::string& key) {
+  const auto found = std::ranges::lower_bound(keys, key, {}, &ObjectInfo::key);
+  if (found == keys.end() || found->key != key) return std::nullopt;
+  return found->size_bytes;
+}
+
+std::string KeyStore::directory_of(const SaveId& save) const {
+  return join_path(model_dir_, checkpoint_name(save.step));
+}
+
+std::string KeyStore::manifest_key(const SaveId& save) const {
+  return join_path(directory_of(save), manifest_key_name(save));
+}
+
+std::string KeyStore::staging_folder(const SaveId& save) const {
+  return join_path(directory_of(save), folder_name(save));
+}
+
+std::vector<ObjectInfo> KeyStore::list_keys(const std::string& prefix) {
+  return access_.retry([&] { return access_.storage().object_store()->list_keys(prefix); });
+}
+
+std::vector<ObjectInfo> KeyStore::keys_under(const std::string& directory) {
+  const std::string prefix = join_path(directory, "");
+  std::vector<ObjectInfo> keys = list_keys(prefix);
+  for (ObjectInfo& object : keys) object.key.erase(0, prefix.size());
+  std::erase_if(keys, [](const ObjectInfo& object) { return object.key.empty(); });
+  return keys;
+}
+
+Listing KeyStore::list() {
+  const std::size_t directory_bytes = join_path(model_dir_, "").size();
+  std::map<std::string, std::vector<ObjectInfo>> directories;
+  for (const auto& [key, size_bytes] : list_keys(join_path(model_dir_, kCheckpointPrefix))) {
+    const std::size_t slash = std::min(key.find('/', directory_bytes), key.size());
+    auto& keys = directories[key.substr(directory_bytes, slash - directory_bytes)];
+    if (slash + 1 < key.size()) keys.push_back({key.substr(slash + 1), size_bytes});
+  }
+  Listing listing;
+  for (auto& [name, keys] : directories) {
+    const auto step = step_of_name(name);
+    if (!step || keys.empty()) {
+      listing.ignored.push_back(
+          passed_over(join_path(model_dir_, name), step.value_or(-1), EntryState::ignored,
+                      step ? "it holds nothing" : "its name is not model.ckpt-<step>"));
+      continue;
+    }
+    listing.candidates.push_back({name, *step, std::move(keys)});
+    const SortedKeys sorted = sort_keys(listing.candidates.back());
+    for (const auto& [save, found] : sorted.saves) {
+      const bool committed = found.has_manifest() || sorted.has_plain_manifest;
+      if (!committed || !found.has_data || sorted.saves.size() > 1) listing.hides_leftovers = true;
+    }
+  }
+  std::ranges::sort(listing.candidates, {}, &Candidate::step);
+  return listing;
+}
+
+Inspection KeyStore::inspect(Access& access, const Candidate& candidate) const {
+  const std::string directory = join_path(model_dir_, candidate.name);
+  const auto find_sizes = [&](const std::string& folder, const std::vector<std::string>& names) {
+    Sizes sizes;
+    for (const std::string& name : names) {
+      sizes.push_back(size_among(candidate.keys, join_path(folder, name)));
+    }
+    return sizes;
+  };
+  const auto inspect_with = [&](std::string_view name) {
+    return inspect_manifest(access, directory, join_path(directory, name), candidate.step,
+                            find_sizes);
+  };
+  const SortedKeys sorted = sort_keys(candidate);
+  Inspection chosen = sorted.has_plain_manifest ? inspect_with(kManifestName) : Inspection();
+  const std::optional<SurveyEntry> copied = chosen.entry;
+  bool decided = false;
+  std::vector<Leftover> leftovers;
+  for (const auto& [save, keys] : sorted.saves | std::views::reverse) {
+    if (!keys.manifest_bytes) {
+      const bool is_copy = copied && (copied->info.sequence == 0 ||
+                                      folder_name(id_of(copied->info)) == folder_name(save));
+      if (!is_copy) leftovers.push_back({LeftoverKind::saving, save});
+      continue;
+    }
+    Inspection found =
+        decided || !keys.has_data ? Inspection() : inspect_with(manifest_key_name(save));
+    if (!found.entry || found.is_remnant || found.manifest_text == kFence) {
+      // An older save stays for as long as the one that replaced it is damaged.
+      const bool is_fallback = decided && keys.has_data && keys.has_manifest() &&
+                               chosen.entry->state != EntryState::complete;
+      const bool is_fence = !keys.has_manifest();
+      if (!is_fallback) {
+        leftovers.push_back({is_fence ? LeftoverKind::fenced : LeftoverKind::superseded, save});
+      }
+      continue;
+    }
+    // A valid manifest with files missing may be of a failed commit, and hides no older save.
+    decided = found.entry->state == EntryState::complete || found.entry->info.sequence == 0;
+    if (decided || !chosen.entry) chosen = std::move(found);
+  }
+  if (decided && chosen.entry->state == EntryState::complete && copied &&
+      copied->info.sequence > 0 && id_of(copied->info) != id_of(chosen.entry->info)) {
+    leftovers.push_back({LeftoverKind::superseded, id_of(copied->info)});
+  }
+  if (!chosen.entry && sorted.has_others) {
+    chosen.entry = passed_over(directory, candidate.step, EntryState::no_manifest,
+                               directory + ": it has no manifest");
+  }
+  chosen.leftovers = std::move(leftovers);
+  return chosen;
+}
+
+Candidate KeyStore::look_up(const std::string& name, Step step) {
+  return {name, step, keys_under(join_path(model_dir_, name))};
+}
+
+std::optional<ManifestHead> KeyStore::read_head(Access& access, const Candidate& candidate) const {
+  const SortedKeys sorted = sort_keys(candidate);
+  const std::string directory = join_path(model_dir_, candidate.name);
+  for (const auto& [save, keys] : sorted.saves | std::views::reverse) {
+    if (keys.has_manifest()) return read_head_at(access, manifest_key(save));
+  }
+  if (!sorted.has_plain_manifest) return std::nullopt;
+  return read_head_at(access, join_path(directory, kManifestName));
+}
+
+std::map<SaveId, const Candidate*> KeyStore::committed_saves(const Listing& listing) {
+  std::map<SaveId, const Candidate*> committed;
+  for (const Candidate& candidate : listing.candidates) {
+    const SortedKeys sorted = sort_keys(candidate);
+    for (const auto& [save, keys] : sorted.saves) {
+      if (keys.has_manifest() || sorted.has_plain_manifest) committed[save] = &candidate;
+    }
+  }
+  return committed;
+}
+
+History KeyStore::history() {
+  // Unfinished saves count too: the manifest of one may still land.
+  History history;
+  const Listing listing = list();
+  for (const Candidate& candidate : listing.candidates) {
+    for (const auto& [save, keys] : sort_keys(candidate).saves) {
+      history.sequence = std::max(history.sequence, save.sequence);
+    }
+  }
+  const auto committed = committed_saves(listing);
+  for (const SaveId& save : committed | std::views::keys) {
+    steps_before_.insert(save.step);
+    history.highest_step = std::max(history.highest_step, save.step);
+  }
+  std::ptrdiff_t heads_read = 0;
+  for (const Candidate* candidate : committed | std::views::values | std::views::reverse) {
+    const auto head = read_head(access_, *candidate);
+    if (!head) continue;
+    history.highest_step = std::max(history.highest_step, head->info.highest_step);
+    if (++heads_read == kLatestCommits) break;
+  }
+  return history;
+}
+
+}  // namespace derail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "model/checkpoint/store/store.h"
+
+namespace derail {
+
+inline constexpr std::string_view kFence = "fenced\n";
+
+/// The keys of one save that a listing showed.
+struct SaveKeys {
+  std::optional<std::uint64_t> manifest_bytes;
+  bool has_data = false;
+
+  bool has_manifest() const { return manifest_bytes && *manifest_bytes != kFence.size(); }
+};
+
+struct SortedKeys {
+  std::map<SaveId, SaveKeys> saves;
+  /// As in a checkpoint that was copied here from a file system.
+  bool has_plain_manifest = false;
+  bool has_others = false;
+};
+
+SortedKeys sort_keys(const Candidate& candidate);
+/// `keys` are in order.
+std::optional<std::uint64_t> size_among(const std::vector<ObjectInfo>& keys,
+                                        const std::string& key);
+
+/// The protocols for object stores. A save has keys of its own, and its manifest's key decides its
+/// fate: the writer puts the manifest there, a pass puts a fence, and only the first succeeds.
+/// Reading is in key_store.cc, and committing and removing in key_changes.cc.
+class KeyStore final : public CheckpointStore {
+ public:
+  KeyStore(Access& access, std::string model_dir)
+      : access_(access), model_dir_(std::move(model_dir)) {}
+
+  Listing list() override;
+  Inspection inspect(Access& access, const Candidate& candidate) const override;
+  Candidate look_up(const std::string& name, Step step) override;
+  std::optional<ManifestHead> read_head(Access& access, const Candidate& candidate) const override;
+
+  History history() override;
+  void begin(const SaveId& /*save*/) override {}
+  std::string staging_folder(const SaveId& save) const override;
+  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override;
+
+  void make_durable(const Listing& /*listing*/,
+                    const std::vector<CheckpointInfo>& /*kept*/) override {}
+  void retire(const Listing& listing, const Removal& removal, std::vector<Step>& retired) override;
+  void erase() override;
+
+ private:
+  /// A save that is invisible, and whose files are still there.
+  struct Retired {
+    SaveId id;
+    std::vector<std::string> data_keys;
+    bool fenced = false;
+  };
+
+  std::string directory_of(const SaveId& save) const;
+  std::string manifest_key(const SaveId& save) const;
+  std::vector<ObjectInfo> list_keys(const std::string& prefix);
+  /// Relative to `directory`.
+  std::vector<ObjectInfo> keys_under(const std::string& directory);
+
+  static std::map<SaveId, const Candidate*> committed_saves(const Listing& listing);
+
+  bool has_files(const Manifest& manifest);
+  bool may_have_been_fenced(const Manifest& manifest);
+  void add_manifest_key(const Listing& listing, const SaveId& save,
+                        std::vector<std::string>& keys) const;
+  std::vector<std::string> data_keys(const Listing& listing, const SaveId& save) const;
+  void guard(Access& access, Retired& save) const;
+  void remove_keys(std::vector<std::string> keys);
+
+  Access& access_;
+  std::string model_dir_;
+  /// Those that history() found committed.
+  std::set<Step> steps_before_;
+  std::vector<Retired> retired_;
+};
+
+}  // namespace derail

@@ -1,0 +1,261 @@
+#include "model/checkpoint/store/restore.h"
+
+#include <fmt/format.h>
+
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "model/checkpoint/store/agreement.h"
+#include "model/checkpoint/store/file_ops.h"
+#include "model/checkpoint/store/streams.h"
+#include "model/env/files.h"
+#include "model/env/probe.h"
+
+namespace derail {
+namespace {
+
+/// How often the chosen checkpoint may be pruned by another process before a restore gives up.
+constexpr int kMaxVanishings = 8;
+
+class HeldPin final : public Pin {
+ public:
+  HeldPin(std::shared_ptr<Site> site, Step step) : site_(std::move(site)), info_{.step = step} {
+    site_->ledger.add_pin(step);
+  }
+  HeldPin(const HeldPin&) = delete;
+  ~HeldPin() override {
+    if (site_->ledger.drop_pin(info_.step)) site_->request_pass();
+  }
+  const CheckpointInfo& checkpoint() const override { return info_; }
+  void describe(const CheckpointInfo& info) { info_ = info; }
+
+ private:
+  std::shared_ptr<Site> site_;
+  CheckpointInfo info_;
+};
+
+bool is_complete(const Inspection& inspection) {
+  return inspection.entry && inspection.entry->state == EntryState::complete;
+}
+
+/// An NFS client remembers that a name was there, or absent, until it lists the directory.
+void refresh_names(Access& access, const std::string& directory) {
+  if (access.storage().file_system() == nullptr) return;
+  if (access.succeeds_unless(StorageCode::not_found, [&] { access.storage().list(directory); })) {
+    return;
+  }
+  // The same goes for the name of the directory itself.
+  refresh_lookups(access, directory);
+  list_if_there(access, directory);
+}
+
+/// Rank 0's choice of what all ranks read.
+class Chooser {
+ public:
+  Chooser(std::shared_ptr<Site> site, const Env& env, const RestoreOptions& options)
+      : site_(std::move(site)),
+        access_(env, site_->options.retry),
+        options_(options),
+        directory_(options.path.empty() ? site_->options.model_dir : options.path) {}
+
+  /// Nothing if there is no checkpoint.
+  std::optional<Inspection> choose() {
+    pin_.reset();
+    if (options_.step) return exactly(open_step(*options_.step), path_of(*options_.step));
+    if (!options_.path.empty()) {
+      Inspection itself = inspect_path(access_, directory_);
+      if (itself.entry && itself.entry->state != EntryState::no_manifest) {
+        return exactly(std::move(itself), directory_);
+      }
+    }
+    for (int round = 0; round < kMaxVanishings; ++round) {
+      const auto latest = latest_untried();
+      if (!latest) return std::nullopt;
+      Inspection inspection = open_step(latest->step);
+      if (is_complete(inspection)) {
+        tried_ = id_of(inspection.entry->info);
+        return inspection;
+      }
+    }
+    throw Error(fmt::format("{}: its checkpoints change faster than they can be read", directory_));
+  }
+
+  /// The last choice could not be read. Throws `error` if there can be no other.
+  template <typename Failure>
+  void reject(const Failure& error) {
+    if (!tried_) throw error;
+    rejected_.insert(*tried_);
+    if (first_problem_.empty()) first_problem_ = error.what();
+  }
+
+  /// What was passed over since the last call, a line for each.
+  std::string take_warnings() { return std::exchange(warnings_, {}); }
+
+ private:
+  std::string path_of(Step step) const { return join_path(directory_, checkpoint_name(step)); }
+
+  static Inspection exactly(Inspection inspection, const std::string& path) {
+    require_complete(inspection, path);
+    return inspection;
+  }
+
+  Inspection open_step(Step step) {
+    if (directory_ != site_->options.model_dir || options_.open_storage) {
+      refresh_names(access_, directory_);
+      return inspect_path(access_, path_of(step));
+    }
+    Pinned pinned = pin_step(site_, access_, step);
+    pin_ = std::move(pinned.pin);
+    return std::move(pinned.inspection);
+  }
+
+  std::optional<CheckpointInfo> latest_untried() {
+    const auto store = site_->parts.open_store(access_, directory_);
+    const Survey survey = settled_survey(access_, *store, directory_);
+    std::optional<CheckpointInfo> latest;
+    for (const CheckpointInfo& offered : site_->parts.offered(survey)) {
+      if (!rejected_.contains(id_of(offered)) && !site_->ledger.is_condemned(offered)) {
+        latest = offered;
+      }
+    }
+    for (const SurveyEntry& entry : survey.entries | std::views::reverse) {
+      const CheckpointInfo& info = entry.info;
+      const bool may_be_later = !latest || (info.sequence > 0 ? info.sequence > latest->sequence
+                                                              : info.step > latest->step);
+      // Training on from an older checkpoint would throw away good work.
+      if (entry.state == EntryState::newer_format && may_be_later) throw UsageError(entry.problem);
+      const bool damaged = entry.state == EntryState::damaged;
+      if (damaged && first_problem_.empty()) first_problem_ = entry.problem;
+      const bool worth_a_word = (damaged && (may_be_later || info.sequence == 0)) ||
+                                (entry.state == EntryState::no_manifest && may_be_later);
+      if (worth_a_word && warned_.insert(entry.name).second) {
+        warnings_ += fmt::format("passing over {}: {}\n", entry.name, entry.problem);
+      }
+    }
+    if (!latest && !first_problem_.empty()) {
+      throw CheckpointDamaged(fmt::format("{}: no checkpoint in it can be restored. The first: {}",
+                                          directory_, first_problem_));
+    }
+    if (!latest && !options_.path.empty()) {
+      throw UsageError(fmt::format("{}: it is no checkpoint, and holds none", directory_));
+    }
+    return latest;
+  }
+
+  std::shared_ptr<Site> site_;
+  Access access_;
+  const RestoreOptions& options_;
+  std::string directory_;
+  std::unique_ptr<Pin> pin_;
+  /// Set only when an older checkpoint would do.
+  std::optional<SaveId> tried_;
+  std::set<SaveId> rejected_;
+  std::set<std::string> warned_;
+  std::string warnings_;
+  std::string first_problem_;
+};
+
+/// Splits off what comes before the first NUL, which no path holds.
+std::string take_field(std::string_view& message) {
+  const std::string_view field = message.substr(0, message.find('\0'));
+  message.remove_prefix(field.size() + 1);
+  return std::string(field);
+}
+
+}  // namespace
+
+std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<Site>& site,
+                                                 const CheckpointManager::ReadFiles& read,
+                                                 const RestoreOptions& options) {
+  const Env& own = site->env;
+  const Env env{own.peers, own.tasks, own.log,
+                options.open_storage ? options.open_storage : own.open_storage};
+  std::optional<Chooser> chooser;
+  if (site->rank == 0) chooser.emplace(site, env, options);
+  // What the last choice failed with, for rank 0 to weigh when it chooses again.
+  std::function<void()> reject_last = [] {};
+  std::set<std::string> vanished;
+
+  for (;;) {
+    const auto choices = agree(env.peers, "checkpoint: choose", "restoring", [&]() -> std::string {
+      if (!chooser) return "";
+      const AtExit warn([&] {
+        for (const auto line : chooser->take_warnings() | std::views::split('\n')) {
+          if (!line.empty()) env.log.warn(std::string(line.begin(), line.end()));
+        }
+      });
+      reject_last();
+      const auto choice = chooser->choose();
+      if (!choice) return "";
+      return choice->entry->info.path + '\0' + choice->manifest_path + '\0' + choice->manifest_text;
+    });
+    std::string_view choice = choices.front();
+    if (choice.empty()) return std::nullopt;
+    const ReaderSource source{take_field(choice), take_field(choice), std::string(choice),
+                              site->rank != 0, site->parts.block_is_intact};
+    try {
+      CheckpointInfo info;
+      agree(env.peers, "checkpoint: files read", "restoring " + base_name(source.path), [&] {
+        const auto reader = make_reader(Access(env, site->options.retry), source);
+        info = reader->info();
+        if (read) read(*reader);
+        return std::string();
+      });
+      return info;
+    } catch (const CheckpointDamaged& error) {
+      probe<"restore: falling back past damage">();
+      reject_last = [&chooser, &env, error] {
+        chooser->reject(error);
+        env.log.warn(fmt::format("{}. Falling back to an older checkpoint.", error.what()));
+      };
+    } catch (const CheckpointGone&) {
+      // If rank 0 chooses it again, it is only the other rank that cannot see it.
+      const bool again = !vanished.insert(std::string(choice.substr(0, kManifestHeadBytes))).second;
+      if (again || vanished.size() > kMaxVanishings) throw;
+      reject_last = [] {};
+    }
+  }
+}
+
+Pinned pin_step(const std::shared_ptr<Site>& site, Access& access, Step step) {
+  // Held first and checked second: the other way round, a pass could come in between.
+  auto pin = std::make_unique<HeldPin>(site, step);
+  if (access.storage().file_system() != nullptr) {
+    refresh_names(access, site->options.model_dir);
+    // A symlink is no checkpoint of this directory, and nothing here could keep its target.
+    const std::string path = join_path(site->options.model_dir, checkpoint_name(step));
+    const auto status = access.retry([&] { return access.storage().stat(path); });
+    if (status && status->kind != EntryKind::directory) return {};
+  }
+  const auto store = site->parts.open_store(access, site->options.model_dir);
+  Inspection inspection = store->inspect(access, store->look_up(checkpoint_name(step), step));
+  if (!is_complete(inspection)) return {nullptr, std::move(inspection)};
+  if (site->ledger.is_condemned(inspection.entry->info)) return {};
+  pin->describe(inspection.entry->info);
+  return {std::move(pin), std::move(inspection)};
+}
+
+Inspection inspect_path(Access& access, const std::string& path) {
+  const std::string name = base_name(path);
+  const auto store = open_store(access, path.substr(0, path.rfind(name)));
+  return store->inspect(access, store->look_up(name, -1));
+}
+
+void require_complete(const Inspection& inspection, const std::string& path) {
+  if (!inspection.entry) {
+    throw CheckpointGone(fmt::format("{}: the checkpoint is gone, or never existed", path));
+  }
+  const SurveyEntry& entry = *inspection.entry;
+  if (entry.state == EntryState::newer_format) throw UsageError(entry.problem);
+  if (entry.state != EntryState::complete) throw CheckpointDamaged(entry.problem);
+}
+
+std::unique_ptr<CheckpointReader> open_path(Access access, const std::string& path) {
+  Inspection inspection = inspect_path(access, path);
+  require_complete(inspection, path);
+  return make_reader(std::move(access), {inspection.entry->info.path, inspection.manifest_path,
+                                         std::move(inspection.manifest_text)});
+}
+
+}  // namespace derail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "model/checkpoint/site.h"
+#include "model/checkpoint/store/store.h"
+
+namespace derail {
+
+/// CheckpointManager::restore.
+std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<Site>& site,
+                                                 const CheckpointManager::ReadFiles& read,
+                                                 const RestoreOptions& options);
+
+/// The pin, and what storage showed once it held.
+struct Pinned {
+  /// Null unless the checkpoint is complete.
+  std::unique_ptr<Pin> pin;
+  Inspection inspection;
+};
+
+Pinned pin_step(const std::shared_ptr<Site>& site, Access& access, Step step);
+
+/// The directory `path`, taken as a checkpoint whatever its name.
+Inspection inspect_path(Access& access, const std::string& path);
+
+/// Throws as open_checkpoint does, unless it is complete.
+void require_complete(const Inspection& inspection, const std::string& path);
+
+/// A reader of the checkpoint at `path`, or the errors of require_complete.
+std::unique_ptr<CheckpointReader> open_path(Access access, const std::string& path);
+
+}  // namespace derail

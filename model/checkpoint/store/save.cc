@@ -1,0 +1,247 @@
+#include "model/checkpoint/store/save.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "model/checkpoint/store/agreement.h"
+#include "model/checkpoint/store/eval_file.h"
+#include "model/checkpoint/store/streams.h"
+#include "model/env/files.h"
+#include "model/text/json.h"
+
+namespace derail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kFirstPoll = 2ms;
+constexpr Duration kLongestPoll = 1s;
+/// After this the commit waits for the next collective call.
+constexpr Duration kLongestWaitForReceipts = 30min;
+constexpr Duration kGraceAtDestruction = 10s;
+
+void add_receipt(const std::string& text, Manifest& manifest, DataloaderState& merged) {
+  const Json receipt = parse_json(text, "receipt");
+  const JsonView view(receipt, "receipt");
+  for (FileRecord& file : decode_files(view["files"], manifest.block_bytes)) {
+    manifest.files.push_back(std::move(file));
+  }
+  for (const auto& [key, position] : decode_dataloader_state(view["dataloader"])) {
+    std::int64_t& furthest = merged.try_emplace(key, position).first->second;
+    furthest = std::max(furthest, position);
+  }
+}
+
+}  // namespace
+
+Save::Save(Site& site, Step step, std::int64_t& last_sequence)
+    : site_(site),
+      access_(site.open_access()),
+      store_(site.parts.open_store(access_, site.options.model_dir)),
+      id_{.step = step},
+      action_(fmt::format("saving step {}", step)) {
+  try {
+    const auto starts = agree(site.env.peers, "checkpoint: begin save", action_, [&] {
+      if (step < 0) throw UsageError("a step cannot be negative");
+      return fmt::format("{} {}", step, site.rank == 0 ? begin(last_sequence) : "");
+    });
+    for (std::size_t rank = 0; rank < starts.size(); ++rank) {
+      const Step other = std::stoll(starts[rank]);
+      if (other == std::stoll(starts[0])) continue;
+      throw UsageError(fmt::format("rank 0 is saving step {}, but rank {} step {}",
+                                   std::stoll(starts[0]), rank, other));
+    }
+    id_ = parse_folder_name(starts[0].substr(starts[0].find(' ') + 1), step).value();
+  } catch (...) {
+    leave_ledger();
+    throw;
+  }
+}
+
+Save::~Save() {
+  stop_background(kGraceAtDestruction);
+  leave_ledger();
+}
+
+std::string Save::begin(std::int64_t& last_sequence) {
+  site_.ledger.begin_save(id_.step);
+  in_ledger_ = true;
+  const History history = store_->history();
+  if (history.sequence >= kMaxSequence) {
+    throw Error(fmt::format("{}: its sequence numbers are used up", site_.options.model_dir));
+  }
+  highest_step_before_ = history.highest_step;
+  id_.sequence = last_sequence = std::max(history.sequence, last_sequence) + 1;
+  id_.writer = site_.writer;
+  store_->begin(id_);
+  return folder_name(id_);
+}
+
+void Save::write(const CheckpointManager::WriteFiles& write_files,
+                 const DataloaderState& dataloader) {
+  receipt_ = attempt([&] {
+    FolderWriter writer(access_, store_->staging_folder(id_), site_.options.block_bytes);
+    if (write_files) write_files(writer);
+    return fmt::format(R"({{"files": {}, "dataloader": {}}})", encode_files(writer.take_files()),
+                       encode_dataloader_state(dataloader));
+  });
+}
+
+CheckpointInfo Save::finish() {
+  stop_background(0s);
+  if (background_failure_) std::rethrow_exception(background_failure_);
+  Peers& peers = site_.env.peers;
+  const std::vector<std::string> receipts = site_.parts.gather_receipts(peers, receipt_);
+  results_of(receipts, action_);
+  if (site_.rank == 0) commit_once(receipts);
+
+  const auto outcomes = peers.exchange("checkpoint: commit",
+                                       outcome_.value_or(attempt([] { return std::string(); })));
+  CheckpointInfo info = decode_head(results_of(outcomes, action_).front()).value().info;
+  info.path = join_path(site_.options.model_dir, checkpoint_name(info.step));
+  return info;
+}
+
+std::string Save::abandon() {
+  stop_background(kGraceAtDestruction);
+  if (background_failure_) return action_ + " was cut short";
+  try {
+    results_of({outcome_.value_or(receipt_)}, action_);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return site_.rank == 0 && !outcome_ ? action_ + " was given up: not every rank finished" : "";
+}
+
+void Save::commit_once(const std::vector<std::string>& messages) {
+  if (outcome_) return;
+  outcome_ = attempt([&] { return commit(results_of(messages, action_)); });
+  leave_ledger();
+}
+
+std::string Save::commit(const std::vector<std::string>& receipts) {
+  Manifest manifest;
+  manifest.block_bytes = site_.options.block_bytes;
+  DataloaderState merged;
+  for (const std::string& receipt : receipts) add_receipt(receipt, manifest, merged);
+
+  FolderWriter writer(access_, store_->staging_folder(id_), manifest.block_bytes);
+  writer.add_file(std::string(kDataloaderFileName), [&](const CheckpointWriter::Append& append) {
+    append(encode_dataloader_state(merged) + "\n");
+  });
+  manifest.files.push_back(std::move(writer.take_files().front()));
+  std::ranges::sort(manifest.files, {}, &FileRecord::name);
+  const auto twice = std::ranges::adjacent_find(manifest.files, {}, &FileRecord::name);
+  if (twice != manifest.files.end()) {
+    throw UsageError(fmt::format("two ranks wrote {}. Put the rank in each name.", twice->name));
+  }
+
+  site_.ledger.begin_commit();
+  manifest.info = {.step = id_.step,
+                   .sequence = id_.sequence,
+                   .writer = id_.writer,
+                   .world_size = site_.world_size,
+                   .eval_mark = mark_eval_log(id_.step <= highest_step_before_),
+                   .highest_step = std::max(highest_step_before_, id_.step)};
+  for (const FileRecord& file : manifest.files) manifest.info.size_bytes += file.size_bytes;
+  store_->commit(manifest, [&] { site_.ledger.begin_replacing(); });
+  return encode_head(manifest);
+}
+
+EvalMark Save::mark_eval_log(bool saved_before) {
+  EvalMark mark;
+  try {
+    mark = mark_eval_file(access_, site_.options.model_dir);
+  } catch (const StorageError& error) {
+    // An eval file that no pass can read either is no reason to lose checkpoints.
+    if (error.code() != StorageCode::denied && error.code() != StorageCode::wrong_kind) throw;
+  }
+  mark.voids_results = saved_before;
+  FileSystem* files = access_.storage().file_system();
+  if (saved_before && mark.length_bytes > 0 && files != nullptr) {
+    // If a power loss cut the file short of the mark, the void results would count again.
+    try {
+      access_.retry([&] { files->sync(join_path(site_.options.model_dir, kEvalFileName)); });
+    } catch (const Error&) {
+      site_.ledger.set_eval_file_doubtful(true);
+      throw;
+    }
+  }
+  return mark;
+}
+
+void Save::write_in_background(CheckpointManager::WriteFiles write_files,
+                               DataloaderState dataloader) {
+  auto body = [this, write_files = std::move(write_files),
+               dataloader = std::move(dataloader)]() mutable {
+    try {
+      write(write_files, dataloader);
+      write_files = nullptr;  // Frees the snapshot.
+      if (site_.rank == 0) {
+        await_receipts();
+      } else {
+        leave_receipt();
+      }
+    } catch (...) {
+      background_failure_ = std::current_exception();  // finish() throws it.
+    }
+  };
+  background_ = site_.env.tasks.spawn("saver", std::move(body));
+}
+
+std::string Save::receipt_path(int rank) const {
+  return join_path(store_->staging_folder(id_), fmt::format(".receipt-{}", rank));
+}
+
+// The training thread owns the collectives, so in the background receipts go through storage. That
+// only hastens the commit: finish() exchanges them again, so a failure here costs nothing.
+void Save::leave_receipt() {
+  attempt([&] {
+    access_.retry([&] {
+      const auto writer = access_.storage().create(receipt_path(site_.rank));
+      write_all(*writer, seal(receipt_));
+      writer->close();
+    });
+    return std::string();
+  });
+}
+
+void Save::await_receipts() {
+  Tasks& tasks = site_.env.tasks;
+  const Duration deadline = tasks.now() + kLongestWaitForReceipts;
+  std::vector<std::string> receipts = {receipt_};
+  Duration pause = kFirstPoll;
+  while (succeeded(receipts.back()) && std::cmp_less(receipts.size(), site_.world_size)) {
+    const std::string path = receipt_path(static_cast<int>(receipts.size()));
+    std::string text;
+    attempt([&] {
+      if (access_.storage().file_system() != nullptr) access_.storage().list(parent_path(path));
+      text = read_file(access_.storage(), path, kMaxManifestBytes);
+      return std::string();
+    });
+    if (is_sealed(text)) {
+      receipts.push_back(text.substr(0, text.rfind("\"checksum\"")));
+      continue;
+    }
+    if (tasks.now() >= std::min(deadline, give_up_at_.load())) return;
+    tasks.sleep(pause);
+    pause = std::min(pause * 3 / 2, kLongestPoll);
+  }
+  if (!succeeded(receipts.back())) return;
+  commit_once(receipts);
+  site_.request_pass();
+}
+
+void Save::stop_background(Duration grace) {
+  if (!background_) return;
+  give_up_at_ = site_.env.tasks.now() + grace;
+  background_.reset();
+}
+
+void Save::leave_ledger() noexcept {
+  if (std::exchange(in_ledger_, false)) site_.ledger.end_save();
+}
+
+}  // namespace derail

@@ -1,0 +1,167 @@
+#include "model/checkpoint/store/store.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "model/env/files.h"
+#include "model/env/probe.h"
+
+namespace derail {
+namespace {
+
+constexpr std::size_t kInspectionsPerHelper = 32;
+constexpr int kMaxSurveys = 8;
+
+SurveyEntry entry_of(const Leftover& leftover, const std::string& model_dir, bool on_objects) {
+  const SaveId& save = leftover.save;
+  const std::string name = on_objects ? join_path(checkpoint_name(save.step), folder_name(save))
+                                      : leftover_name(leftover);
+  SurveyEntry entry =
+      passed_over(join_path(model_dir, name), save.step, EntryState::leftover,
+                  fmt::format("left by a {} of writer {:016x}, which may still be running",
+                              leftover.is_bin() ? "prune" : "save", save.writer));
+  entry.name = name;
+  entry.info.writer = save.writer;
+  if (!leftover.is_bin()) entry.info.sequence = save.sequence;
+  return entry;
+}
+
+bool same_names(const Listing& left, const Listing& right) {
+  const auto same_candidate = [](const Candidate& first, const Candidate& second) {
+    // Data keys come and go all through a save; only manifests matter.
+    const auto manifests = [](const Candidate& candidate) {
+      std::vector<std::string_view> names;
+      for (const ObjectInfo& object : candidate.keys) {
+        if (object.key.starts_with("manifest")) names.push_back(object.key);
+      }
+      return names;
+    };
+    return first.step == second.step && manifests(first) == manifests(second);
+  };
+  return std::ranges::equal(left.candidates, right.candidates, same_candidate);
+}
+
+}  // namespace
+
+std::unique_ptr<CheckpointStore> open_store(Access& access, const std::string& model_dir) {
+  return access.storage().file_system() != nullptr ? open_file_store(access, model_dir)
+                                                   : open_object_store(access, model_dir);
+}
+
+FullSurvey survey_listing(Access& access, const CheckpointStore& store,
+                          const std::string& model_dir, const Listing& listing) {
+  std::vector<Inspection> inspections(listing.candidates.size());
+  access.share_out(inspections.size(), kInspectionsPerHelper, [&](Access& own, std::size_t index) {
+    Inspection inspection = store.inspect(own, listing.candidates[index]);
+    // Without the manifest's text: there may be thousands, of megabytes each.
+    inspections[index].entry = std::move(inspection.entry);
+    inspections[index].leftovers = std::move(inspection.leftovers);
+  });
+
+  FullSurvey full{{listing.ignored}, listing.leftovers};
+  std::vector<SurveyEntry>& entries = full.survey.entries;
+  for (Inspection& inspection : inspections) {
+    if (inspection.entry) entries.push_back(std::move(*inspection.entry));
+    full.leftovers.insert(full.leftovers.end(), inspection.leftovers.begin(),
+                          inspection.leftovers.end());
+  }
+  for (const Leftover& leftover : full.leftovers) {
+    entries.push_back(entry_of(leftover, model_dir, access.storage().object_store() != nullptr));
+  }
+  std::ranges::sort(entries, {},
+                    [](const SurveyEntry& entry) { return std::tie(entry.info.step, entry.name); });
+  return full;
+}
+
+Survey settled_survey(Access& access, CheckpointStore& store, const std::string& model_dir) {
+  Listing listing = store.list();
+  for (int round = 1;; ++round) {
+    Survey survey = survey_listing(access, store, model_dir, listing).survey;
+    Listing after = store.list();
+    if (same_names(listing, after)) return survey;
+    probe<"survey: the directory changed meanwhile">();
+    if (round >= kMaxSurveys && !survey.complete().empty()) return survey;
+    if (round >= 4 * kMaxSurveys) {
+      throw Error(
+          fmt::format("{}: its checkpoints change faster than they can be read", model_dir));
+    }
+    listing = std::move(after);
+  }
+}
+
+std::optional<ManifestHead> read_head_at(Access& access, const std::string& manifest_path) {
+  std::string bytes;
+  try {
+    access.retry([&] {
+      const auto reader = access.storage().open(manifest_path);
+      bytes.resize(std::min<std::uint64_t>(reader->size(), kManifestHeadBytes));
+      bytes.resize(read_fully(*reader, 0, bytes));
+    });
+  } catch (const StorageError& error) {
+    if (error.code() != StorageCode::not_found && error.code() != StorageCode::wrong_kind &&
+        error.code() != StorageCode::denied) {
+      throw;
+    }
+    return std::nullopt;
+  }
+  return decode_head(bytes);
+}
+
+Inspection inspect_manifest(Access& access, const std::string& directory,
+                            const std::string& manifest_path, Step step,
+                            const FindSizes& find_sizes) {
+  Inspection inspection{.manifest_path = manifest_path};
+  Manifest manifest;
+  try {
+    inspection.manifest_text =
+        access.retry([&] { return read_file(access.storage(), manifest_path, kMaxManifestBytes); });
+    manifest = decode_manifest(inspection.manifest_text, manifest_path);
+  } catch (const StorageError& error) {
+    if (error.code() == StorageCode::not_found || error.code() == StorageCode::wrong_kind)
+      return {};
+    throw;
+  } catch (const NewerFormat& error) {
+    inspection.entry = passed_over(directory, step, EntryState::newer_format, error.what());
+    return inspection;
+  } catch (const Error& error) {
+    inspection.entry = passed_over(directory, step, EntryState::damaged, error.what());
+    return inspection;
+  }
+  if (step >= 0 && step != manifest.info.step) {
+    inspection.entry = passed_over(
+        directory, step, EntryState::damaged,
+        fmt::format("{}: it is the manifest of step {}", manifest_path, manifest.info.step));
+    return inspection;
+  }
+
+  SurveyEntry& entry = inspection.entry.emplace(
+      SurveyEntry{base_name(directory), EntryState::complete, manifest.info});
+  entry.info.path = directory;
+  const std::string folder = folder_name(id_of(manifest.info));
+  std::vector<std::string> names;
+  names.reserve(manifest.files.size());
+  for (const FileRecord& file : manifest.files) names.push_back(file.name);
+  const Sizes sizes = find_sizes(folder, names);
+  bool only_late_files = true;
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    const FileRecord& file = manifest.files[index];
+    const auto& size = sizes[index];
+    only_late_files = only_late_files && (!size || file.may_land_late);
+    if (size == file.size_bytes || entry.state == EntryState::damaged) continue;
+    entry.state = EntryState::damaged;
+    entry.problem =
+        join_path(join_path(directory, folder), file.name) + ": " +
+        (size ? fmt::format("it has {} bytes, but {} were saved", *size, file.size_bytes)
+              : "the file is missing");
+  }
+  inspection.is_remnant = entry.state == EntryState::damaged && only_late_files;
+  return inspection;
+}
+
+SurveyEntry passed_over(const std::string& path, Step step, EntryState state, std::string problem) {
+  return {base_name(path), state, {.step = step, .path = path}, std::move(problem)};
+}
+
+}  // namespace derail

@@ -1,0 +1,135 @@
+#pragma once
+
+// The commit and removal protocols, behind one interface for file systems and object stores.
+// docs/checkpoint-format.md says why each step is there.
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/checkpoint/directory.h"
+#include "model/checkpoint/format/manifest.h"
+#include "model/checkpoint/format/names.h"
+#include "model/checkpoint/store/access.h"
+
+namespace derail {
+
+/// A directory that may be a checkpoint.
+struct Candidate {
+  std::string name;
+  /// -1 if the manifest may be of any step.
+  Step step = -1;
+  /// On an object store, the keys in it, relative to it and in order.
+  std::vector<ObjectInfo> keys;
+};
+
+/// What the names in a model directory show.
+struct Listing {
+  /// In order of step.
+  std::vector<Candidate> candidates;
+  /// Those that have names of their own.
+  std::vector<Leftover> leftovers;
+  /// Whether inspecting the candidates could find more.
+  bool hides_leftovers = false;
+  std::vector<SurveyEntry> ignored;
+};
+
+struct Inspection {
+  /// Nothing if there is no checkpoint, damaged or not, and nothing of anyone else's.
+  std::optional<SurveyEntry> entry;
+  /// For a complete one: where its manifest is, and what that says.
+  std::string manifest_path;
+  std::string manifest_text;
+  std::vector<Leftover> leftovers;
+  /// Files are missing, and late puts could have brought back all the others.
+  bool is_remnant = false;
+};
+
+/// What a new save must come after.
+struct History {
+  std::int64_t sequence = 0;
+  Step highest_step = -1;
+};
+
+/// What a pass has decided to remove.
+struct Removal {
+  /// The manager whose pass it is.
+  std::uint64_t writer = 0;
+  std::vector<CheckpointInfo> expired;
+  std::vector<Leftover> leftovers;
+  /// The latest commit that the pass saw, which makes it safe to remove the others.
+  std::optional<CheckpointInfo> newest;
+};
+
+/// Called before a commit renames its manifest over another.
+using BeforeReplacing = std::function<void()>;
+
+/// One model directory. For one task at a time.
+class CheckpointStore {
+ public:
+  virtual ~CheckpointStore() = default;
+
+  virtual Listing list() = 0;
+  /// With `access`, so that helpers can share the work.
+  virtual Inspection inspect(Access& access, const Candidate& candidate) const = 0;
+  /// The directory `name`, without listing the others.
+  virtual Candidate look_up(const std::string& name, Step step) = 0;
+  /// Unverified, and cheaper than inspect. Nothing if there is no manifest that can be read.
+  virtual std::optional<ManifestHead> read_head(Access& access,
+                                                const Candidate& candidate) const = 0;
+
+  virtual History history() = 0;
+  virtual void begin(const SaveId& save) = 0;
+  /// Where the ranks write. Does no I/O.
+  virtual std::string staging_folder(const SaveId& save) const = 0;
+  /// Makes the checkpoint visible and durable. If it throws, the checkpoint is absent or whole.
+  virtual void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) = 0;
+
+  /// Makes durable the commits of `kept`, whose writers may have died before they could.
+  virtual void make_durable(const Listing& listing, const std::vector<CheckpointInfo>& kept) = 0;
+  /// Makes what it safely can of `removal` invisible, durably, and deletes none of its data. Adds
+  /// to `retired` as it goes.
+  virtual void retire(const Listing& listing, const Removal& removal,
+                      std::vector<Step>& retired) = 0;
+  /// Deletes what retire made invisible.
+  virtual void erase() = 0;
+};
+
+/// `access` must outlive the store.
+std::unique_ptr<CheckpointStore> open_store(Access& access, const std::string& model_dir);
+std::unique_ptr<CheckpointStore> open_file_store(Access& access, const std::string& model_dir);
+std::unique_ptr<CheckpointStore> open_object_store(Access& access, const std::string& model_dir);
+
+struct FullSurvey {
+  Survey survey;
+  std::vector<Leftover> leftovers;
+};
+
+FullSurvey survey_listing(Access& access, const CheckpointStore& store,
+                          const std::string& model_dir, const Listing& listing);
+
+/// Surveys until the names stay the same throughout. A single survey could miss both a commit and
+/// the checkpoint that was pruned for it.
+Survey settled_survey(Access& access, CheckpointStore& store, const std::string& model_dir);
+
+// What both kinds of store do alike.
+
+std::optional<ManifestHead> read_head_at(Access& access, const std::string& manifest_path);
+
+/// For each name: nothing if it is no file.
+using Sizes = std::vector<std::optional<std::uint64_t>>;
+using FindSizes =
+    std::function<Sizes(const std::string& folder, const std::vector<std::string>& names)>;
+
+/// Reads the manifest at `manifest_path`, and checks it against the sizes of the files in its
+/// folder, which is relative to `directory`. Has no entry if the manifest does not exist.
+Inspection inspect_manifest(Access& access, const std::string& directory,
+                            const std::string& manifest_path, Step step,
+                            const FindSizes& find_sizes);
+
+/// An entry that has no valid manifest.
+SurveyEntry passed_over(const std::string& path, Step step, EntryState state, std::string problem);
+
+}  // namespace derail

@@ -1,0 +1,71 @@
+#include "props/harness/execute.h"
+
+#include "sim/storage/disk.h"
+#include "sim/story.h"
+#include "sim/strategy/split_mix.h"
+#include "sim/strategy/strategies.h"
+
+namespace derail::props {
+namespace {
+
+std::unique_ptr<sim::Strategy> strategy_for(const std::optional<Schedule>& schedule) {
+  if (!schedule) return sim::replay_strategy({});
+  switch (schedule->kind) {
+    case Schedule::Kind::random:
+      return sim::random_strategy(schedule->seed);
+    case Schedule::Kind::pct:
+      return sim::pct_strategy(schedule->seed);
+    case Schedule::Kind::recorded:
+      break;
+  }
+  return sim::replay_strategy(schedule->recording);
+}
+
+}  // namespace
+
+Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& options) {
+  return execute(suite, scenario, options, strategy_for(scenario.schedule));
+}
+
+Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& options,
+                std::unique_ptr<sim::Strategy> strategy) {
+  sim::World world(std::move(strategy), scenario.storage, scenario.faults);
+  if (options.snapshots) world.trace().take_snapshots([&] { return world.disk().snapshot(); });
+  if (options.addresses) world.faults().keep_calls();
+  Run run(world, options.bug, options.device);
+  suite.run(JsonView(scenario.workload, scenario.source, "workload"), run);
+
+  Outcome outcome{.violation = run.violation(),
+                  .events = world.trace().release_events(),
+                  .digest = world.trace().digest(),
+                  .recording = world.choices().recording(),
+                  .calls = world.scheduler().calls(),
+                  .evaluations = run.evaluations(),
+                  .strikes = world.faults().strikes(),
+                  .addresses = world.faults().addresses(),
+                  .updates = run.updates()};
+  for (std::size_t i = 0; i < scenario.faults.size(); ++i) {
+    if (!world.faults().has_struck(i)) outcome.idle_faults.push_back(i);
+  }
+  return outcome;
+}
+
+Scenario draw_scenario(const Suite& suite, std::uint64_t seed, const SearchSpace& space,
+                       SearchStrategy strategy) {
+  sim::SplitMix random(seed);
+  const bool mixed = strategy == SearchStrategy::mixed;
+  const bool swarm = mixed ? random.below(2) == 0 : strategy == SearchStrategy::swarm;
+  const bool pct = mixed ? random.below(3) == 0 : strategy == SearchStrategy::pct;
+  Draw draw(random.next(), swarm);
+  Scenario scenario = suite.generate(draw, space);
+  scenario.suite = suite.name();
+  // 53 bits, which every JSON reader holds exactly.
+  scenario.schedule = {pct ? Schedule::Kind::pct : Schedule::Kind::random, random.next() >> 11};
+  return scenario;
+}
+
+std::vector<std::string> story_lines(const Outcome& outcome) {
+  return sim::tell_story(outcome.events);
+}
+
+}  // namespace derail::props

@@ -1,0 +1,70 @@
+#include "props/harness/replay.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "sim/strategy/strategies.h"
+
+namespace derail::props {
+namespace {
+
+constexpr int kSchedulesForHandWritten = 20;
+constexpr int kSchedulesNearRecording = 100;
+
+Schedule nearby_schedule(const std::optional<Schedule>& original, int attempt) {
+  const auto seed = static_cast<std::uint64_t>(attempt);
+  if (original && !original->recording.answers.empty() && attempt % 2 == 1) {
+    return {Schedule::Kind::recorded, 0, sim::shifted(original->recording, seed)};
+  }
+  return {attempt % 4 == 0 ? Schedule::Kind::pct : Schedule::Kind::random, seed};
+}
+
+}  // namespace
+
+Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& options,
+              const std::function<bool()>& keep_going) {
+  Replay result{scenario, execute(suite, scenario, options), 1};
+  const bool misfit = scenario.schedule && scenario.schedule->kind == Schedule::Kind::recorded &&
+                      scenario.schedule->recording.questions != result.outcome.recording.questions;
+  const int others = misfit              ? kSchedulesNearRecording
+                     : scenario.schedule ? 0
+                                         : kSchedulesForHandWritten;
+  const std::string& wanted = scenario.expect.empty() ? scenario.found : scenario.expect;
+  const auto is_wanted = [&](const Outcome& outcome) {
+    return outcome.violation && (wanted.empty() || outcome.violation->invariant == wanted);
+  };
+
+  std::vector<std::size_t> never_struck = result.outcome.idle_faults;
+  for (; !is_wanted(result.outcome) && result.runs <= others && keep_going(); ++result.runs) {
+    Scenario other = scenario;
+    other.schedule = nearby_schedule(scenario.schedule, result.runs);
+    Outcome outcome = execute(suite, other, options);
+    std::erase_if(never_struck, [&](std::size_t fault) {
+      return std::ranges::count(outcome.idle_faults, fault) == 0;
+    });
+    if (is_wanted(outcome) || (outcome.violation && !result.outcome.violation)) {
+      result.scenario = std::move(other);
+      result.outcome = std::move(outcome);
+    }
+  }
+
+  if (misfit) {
+    result.notes.push_back(
+        result.runs == 1
+            ? "the recorded schedule no longer fits the code exactly, but still gives the failure"
+            : fmt::format("the recorded schedule no longer fits the code, so {} near it were tried",
+                          result.runs - 1));
+  }
+  if (!wanted.empty() && !is_wanted(result.outcome)) {
+    result.notes.push_back(fmt::format("{} does not fail, though the file names it", wanted));
+  }
+  if (!result.outcome.violation) {
+    for (const std::size_t fault : never_struck) {
+      result.notes.push_back(fmt::format("faults[{}] matched no call, and never struck", fault));
+    }
+  }
+  return result;
+}
+
+}  // namespace derail::props

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "props/harness/execute.h"
+
+namespace derail::props {
+
+struct Replay {
+  /// With the schedule of the run that `outcome` is of: the failing one, or else the first.
+  Scenario scenario;
+  Outcome outcome;
+  int runs = 0;
+  /// Each way in which the scenario did not do what it says.
+  std::vector<std::string> notes;
+};
+
+/// Runs a scenario under its own schedule. If it has none, or a recorded one that the code no
+/// longer fits, it is also run under others until one fails. `keep_going` is asked before each of
+/// those.
+Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& options,
+              const std::function<bool()>& keep_going);
+
+}  // namespace derail::props

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "props/harness/bug.h"
+#include "props/harness/invariant.h"
+#include "sim/world.h"
+
+namespace derail::props {
+
+struct Violation {
+  std::string invariant;
+  /// What was expected and what happened, in a line or two.
+  std::string explanation;
+};
+
+/// How often each micro-batch counted in one update, for reports.
+struct UpdateCounts {
+  /// Such as "op 5".
+  std::string label;
+  std::map<int, double> expected;
+  std::map<int, double> actual;
+};
+
+/// What a suite is given for one run, and where its findings go.
+class Run {
+ public:
+  Run(sim::World& world, const Bug* bug, std::string device)
+      : world_(world), bug_(bug), device_(std::move(device)) {}
+
+  sim::World& world() { return world_; }
+  /// As LibTorch writes it: "cpu", "cuda".
+  const std::string& device() const { return device_; }
+  /// Pass the parts of every new engine and manager through these. A suite learns nothing else
+  /// about the bug.
+  void plant(EngineParts& parts) const;
+  void plant(ManagerParts& parts) const;
+
+  /// Counts one evaluation, so call it only where the invariant could fail. The first violation
+  /// ends the run: every process is killed, and later checks are ignored, as are those of a dead
+  /// task. Never throws. Returns `holds`.
+  template <typename Explain>
+  bool check(const Invariant& invariant, bool holds, const Explain& explain) {
+    if (violation_ || !world_.scheduler().caller_alive()) return holds;
+    ++evaluations_[invariant.name];
+    if (!holds) fail(invariant, explain());
+    return holds;
+  }
+  bool failed() const { return violation_.has_value(); }
+
+  /// World::run, then the invariants that all suites share.
+  sim::Ending run_processes();
+
+  void show_update(UpdateCounts update) { updates_.push_back(std::move(update)); }
+
+  const std::optional<Violation>& violation() const { return violation_; }
+  const std::map<std::string_view, std::uint64_t>& evaluations() const { return evaluations_; }
+  const std::vector<UpdateCounts>& updates() const { return updates_; }
+
+ private:
+  void fail(const Invariant& invariant, std::string explanation);
+
+  sim::World& world_;
+  const Bug* bug_;
+  std::string device_;
+  std::optional<Violation> violation_;
+  std::map<std::string_view, std::uint64_t> evaluations_;
+  std::vector<UpdateCounts> updates_;
+};
+
+}  // namespace derail::props

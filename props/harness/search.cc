@@ -1,0 +1,193 @@
+#include "props/harness/search.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "model/text/words.h"
+#include "props/harness/terminal.h"
+#include "sim/strategy/exhaustive.h"
+#include "sim/strategy/split_mix.h"
+
+namespace derail::props {
+namespace {
+
+/// Carries the results of runs from the workers, each with its own copy of this, to the parent.
+class Collector {
+ public:
+  explicit Collector(const SearchOptions& options) : options_(options) {}
+
+  /// In a worker.
+  void add(std::uint64_t item, const Scenario& scenario, const Outcome& outcome, Worker& worker) {
+    unsent_.add(item, scenario, outcome);
+    if (options_.keep_digests) worker.send({{"run", item}, {"digest", outcome.digest}});
+    if (!outcome.violation) return;
+    if (!reported_.emplace(scenario.suite, outcome.violation->invariant).second) return;
+    Scenario failing = scenario;
+    if (!failing.schedule) failing.schedule = {Schedule::Kind::recorded, 0, outcome.recording};
+    worker.send({{"finding", to_json(make_finding(item, std::move(failing), outcome))}});
+  }
+
+  SearchResult run(WorkPlan plan, const std::function<Scenario(std::uint64_t)>& scenario_of) {
+    plan.flush = [&](Worker& worker) {
+      unsent_.collect_probes();
+      worker.send({{"tally", std::exchange(unsent_, {}).to_json()}});
+    };
+    plan.on_message = [&](const Json& message) { return receive(message); };
+    plan.on_lost = [&](std::uint64_t item, const std::string& how) {
+      ++result_.tally.runs;
+      return keep(lost_worker_finding(item, scenario_of(item), how));
+    };
+    // Forked workers must not count what this process did before.
+    Tally().collect_probes();
+    run_in_workers(plan);
+    std::ranges::sort(result_.findings, {}, &Finding::run);
+    result_.complete = items_done_ == plan.items;
+    return std::move(result_);
+  }
+
+ private:
+  bool receive(const Json& message) {
+    if (message.contains("finding")) return keep(finding_from_json(message["finding"]));
+    if (message.contains("digest")) {
+      result_.digests[message["run"].get<std::uint64_t>()] = message["digest"].get<std::uint64_t>();
+    } else if (message.contains("done")) {
+      ++items_done_;
+      if (message["done"].is_string()) ++result_.covered[message["done"].get<std::string>()];
+    } else {
+      result_.tally.add_json(message["tally"]);
+      show_progress(fmt::format("{}, {}", counted(result_.tally.runs, "run"),
+                                counted(result_.findings.size(), "violation")));
+    }
+    return true;
+  }
+
+  bool keep(Finding finding) {
+    if (options_.run.bug != nullptr) finding.scenario.bug = options_.run.bug->name;
+    const auto same = std::ranges::find_if(result_.findings, [&](const Finding& other) {
+      return other.scenario.suite == finding.scenario.suite &&
+             other.scenario.found == finding.scenario.found;
+    });
+    if (same == result_.findings.end()) {
+      result_.findings.push_back(std::move(finding));
+    } else if (finding.run < same->run) {
+      *same = std::move(finding);
+    }
+    return options_.runs.has_value();
+  }
+
+  const SearchOptions& options_;
+  Tally unsent_;
+  std::set<std::pair<std::string, std::string>> reported_;
+  SearchResult result_;
+  std::uint64_t items_done_ = 0;
+};
+
+/// The scenarios of an exhaustive search, numbered across its suites.
+class SmallScenarios {
+ public:
+  SmallScenarios(const std::vector<ListedSuite>& suites, int length) {
+    for (const ListedSuite& listed : suites) {
+      if (listed.enumerate) parts_.emplace_back(&listed, listed.enumerate(length));
+    }
+  }
+
+  std::uint64_t size() const {
+    std::uint64_t total = 0;
+    for (const auto& part : parts_) total += part.second.size;
+    return total;
+  }
+
+  std::pair<const ListedSuite*, std::optional<Scenario>> at(std::uint64_t item) const {
+    auto part = parts_.begin();
+    for (; item >= part->second.size; ++part) item -= part->second.size;
+    std::optional<Scenario> scenario = part->second.at(item);
+    if (scenario) scenario->suite = part->first->suite->name();
+    return {part->first, std::move(scenario)};
+  }
+
+ private:
+  std::vector<std::pair<const ListedSuite*, Enumeration>> parts_;
+};
+
+/// Runs `scenario` under every schedule within the bound: with no crash, then with a kill and with
+/// a power loss at each call. False if `visit` stopped it.
+bool explore(const Suite& suite, Scenario scenario, const RunOptions& options, int bound,
+             const std::function<bool(const Scenario&, const Outcome&)>& visit) {
+  bool stopped = false;
+  const auto walk_until_no_fault_strikes = [&] {
+    bool struck = false;
+    sim::ExhaustiveWalk walk(bound);
+    do {
+      const Outcome outcome = execute(suite, scenario, options, walk.strategy());
+      struck |= std::ranges::count(outcome.idle_faults, scenario.faults.size() - 1) == 0;
+      stopped = !visit(scenario, outcome);
+    } while (!stopped && walk.advance());
+    return stopped || !struck;
+  };
+  walk_until_no_fault_strikes();
+  for (const sim::Effect effect : {sim::Effect::kill, sim::Effect::power_loss}) {
+    if (stopped) break;
+    scenario.faults.push_back({effect});
+    while (!walk_until_no_fault_strikes()) ++scenario.faults.back().nth;
+    scenario.faults.pop_back();
+  }
+  return !stopped;
+}
+
+}  // namespace
+
+std::pair<const Suite*, Scenario> scenario_of_run(const SearchOptions& options, std::uint64_t run) {
+  // Each suite's first turn comes early, so that even three runs touch all three.
+  std::vector<const Suite*> round;
+  const int longest = std::ranges::max(options.suites, {}, &ListedSuite::share).share;
+  for (int turn = 0; turn < longest; ++turn) {
+    for (const ListedSuite& listed : options.suites) {
+      if (turn < listed.share) round.push_back(listed.suite);
+    }
+  }
+  const Suite* suite = round[run % round.size()];
+  return {suite, draw_scenario(*suite, sim::mix_seeds(options.seed, run), options.space,
+                               options.strategy)};
+}
+
+SearchResult search(const SearchOptions& options) {
+  Collector collector(options);
+  WorkPlan plan = options.workers;
+  plan.items = options.runs.value_or(std::numeric_limits<std::int64_t>::max());
+  plan.work = [&](std::uint64_t item, Worker& worker) {
+    const auto [suite, scenario] = scenario_of_run(options, item);
+    collector.add(item, scenario, execute(*suite, scenario, options.run), worker);
+  };
+  return collector.run(plan,
+                       [&](std::uint64_t item) { return scenario_of_run(options, item).second; });
+}
+
+SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveBounds& bounds) {
+  const SmallScenarios scenarios(options.suites, bounds.length);
+  Collector collector(options);
+  WorkPlan plan = options.workers;
+  plan.items = scenarios.size();
+  plan.work = [&](std::uint64_t item, Worker& worker) {
+    const auto [listed, scenario] = scenarios.at(item);
+    if (!scenario || (listed->explores && options.space.storage &&
+                      scenario->storage != *options.space.storage)) {
+      return worker.send({{"done", nullptr}});
+    }
+    const auto visit = [&](const Scenario& tried, const Outcome& outcome) {
+      collector.add(item, tried, outcome, worker);
+      return worker.keep_going();
+    };
+    if (!listed->explores) {
+      visit(*scenario, execute(*listed->suite, *scenario, options.run));
+    } else if (!explore(*listed->suite, *scenario, options.run, bounds.preemptions, visit)) {
+      return;
+    }
+    worker.send({{"done", scenario->suite}});
+  };
+  return collector.run(plan, [&](std::uint64_t item) { return *scenarios.at(item).second; });
+}
+
+}  // namespace derail::props

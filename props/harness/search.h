@@ -1,0 +1,77 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "props/harness/execute.h"
+#include "props/harness/tally.h"
+#include "props/harness/workers.h"
+#include "props/zoo/catalog.h"
+
+namespace derail::props {
+
+struct SearchOptions {
+  std::vector<ListedSuite> suites;
+  std::uint64_t seed = 1;
+  SearchSpace space;
+  SearchStrategy strategy = SearchStrategy::mixed;
+  RunOptions run;
+
+  /// With this, every run is made whatever fails, so that the result does not depend on `jobs`.
+  /// Without it the search stops at the first violation.
+  std::optional<std::uint64_t> runs;
+  bool keep_digests = false;
+  /// Its jobs, time limit, hang limit and preparation are used.
+  WorkPlan workers;
+};
+
+/// A run that failed.
+struct Finding {
+  std::uint64_t run = 0;
+  /// Its `found` names the invariant.
+  Scenario scenario;
+  std::string explanation;
+  std::vector<std::string> story;
+  std::uint64_t events = 0;
+  /// The process died or hung, so the scenario is not safe to run outside a worker.
+  bool lost_worker = false;
+  /// Before shrinking; 0 if it was not shrunk.
+  std::uint64_t original_events = 0;
+};
+
+Finding make_finding(std::uint64_t run, Scenario scenario, const Outcome& outcome);
+Finding lost_worker_finding(std::uint64_t run, Scenario scenario, const std::string& how);
+Json to_json(const Finding& finding);
+Finding finding_from_json(const Json& json);
+
+struct SearchResult {
+  Tally tally;
+  /// For each suite and invariant that failed, the earliest run.
+  std::vector<Finding> findings;
+  /// By run, with SearchOptions::keep_digests.
+  std::map<std::uint64_t, std::uint64_t> digests;
+  /// For an exhaustive search: by suite, the scenarios that were covered in full.
+  Counts covered;
+  bool complete = false;
+};
+
+/// Run number `run` of the search that `options` describe, and its suite.
+std::pair<const Suite*, Scenario> scenario_of_run(const SearchOptions& options, std::uint64_t run);
+
+SearchResult search(const SearchOptions& options);
+
+struct ExhaustiveBounds {
+  int preemptions = 1;
+  int length = 3;
+};
+SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveBounds& bounds);
+
+/// Shrinks each in a worker. One that cannot be shrunk, because the user interrupts or a simpler
+/// scenario takes the worker down, stays as it is.
+void shrink_findings(const SearchOptions& options, std::vector<Finding>& findings);
+
+}  // namespace derail::props

@@ -1,0 +1,214 @@
+#include "props/harness/subprocess.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+
+#include "model/env/error.h"
+#include "model/os/exec.h"
+#include "props/harness/terminal.h"
+
+namespace derail::props {
+namespace {
+
+struct Pipe {
+  Pipe() {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
+      throw Error(fmt::format("cannot make a pipe: {}", error_text(errno)));
+    }
+    read = Descriptor(ends[0]);
+    write = Descriptor(ends[1]);
+  }
+  Descriptor read;
+  Descriptor write;
+};
+
+Descriptor nonblocking(Descriptor end) {
+  ::fcntl(end.get(), F_SETFL, O_NONBLOCK);
+  return end;
+}
+
+struct Launch {
+  const Executable& program;
+  const std::string& directory;
+  std::array<int, 3> standard;
+  pid_t parent = ::getpid();
+  /// Set by the child, which shares this memory until it has started the program.
+  volatile int error = 0;
+};
+
+[[noreturn]] void become(Launch& launch) {
+  ::setpgid(0, 0);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (::getppid() != launch.parent) ::_exit(127);
+  // This process's handlers must not run on the memory that it shares.
+  for (const int number : {SIGINT, SIGTERM, SIGPIPE}) ::signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  for (int number = 0; number < 3; ++number) ::dup2(launch.standard[number], number);
+  const bool moved = launch.directory.empty() || ::chdir(launch.directory.c_str()) == 0;
+  launch.error = moved ? launch.program.exec() : errno;
+  ::_exit(127);
+}
+
+/// vfork, because copying the page tables of a process that holds LibTorch takes milliseconds.
+[[gnu::noinline]] pid_t start(Launch& launch) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  const pid_t pid = ::vfork();  // NOLINT(bugprone-unsafe-functions)
+  if (pid == 0) become(launch);
+  if (pid < 0) launch.error = errno;
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return pid;
+}
+
+/// write(2) that reports a closed pipe by EPIPE alone.
+ssize_t write_without_signal(int descriptor, std::string_view bytes) {
+  sigset_t pipe;
+  sigset_t before;
+  sigemptyset(&pipe);
+  sigaddset(&pipe, SIGPIPE);
+  ::pthread_sigmask(SIG_BLOCK, &pipe, &before);
+  const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
+  const int error = errno;
+  const timespec no_wait{};
+  if (written < 0 && error == EPIPE) ::sigtimedwait(&pipe, nullptr, &no_wait);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  errno = error;
+  return written;
+}
+
+/// Takes at most what a pipe can hold, so that a child which never stops cannot hold up a deadline.
+void read_waiting(Descriptor& pipe, std::string& into) {
+  std::array<char, 64 << 10> buffer;
+  for (int round = 0; round < 16 && pipe.get() >= 0; ++round) {
+    const ssize_t count = ::read(pipe.get(), buffer.data(), buffer.size());
+    if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    if (count <= 0) {
+      pipe = Descriptor();
+    } else {
+      into.append(buffer.data(), count);
+    }
+  }
+}
+
+}  // namespace
+
+Subprocess::Subprocess(const SubprocessOptions& options) {
+  const Executable program(options.arguments, options.environment);
+  Pipe input;
+  Pipe lines;
+  Pipe errors;
+  const int out = (options.merge_output ? errors : lines).write.get();
+  Launch launch{program, options.directory, {input.read.get(), out, errors.write.get()}};
+  pid_ = start(launch);
+  if (launch.error != 0) {
+    if (pid_ > 0) kill();
+    const std::string place = options.directory.empty() ? "" : " in " + options.directory;
+    throw Error(
+        fmt::format("cannot run {}{}: {}", options.arguments[0], place, error_text(launch.error)));
+  }
+  input_ = nonblocking(std::move(input.write));
+  lines_ = nonblocking(std::move(lines.read));
+  errors_ = nonblocking(std::move(errors.read));
+#ifdef SYS_pidfd_open
+  ended_ = Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
+#endif
+}
+
+Subprocess::~Subprocess() { kill(); }
+
+bool Subprocess::write(std::string_view bytes, Deadline deadline) {
+  while (!bytes.empty()) {
+    const ssize_t written = write_without_signal(input_.get(), bytes);
+    if (written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno != EAGAIN || status_ || !pump(deadline, true)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::optional<std::string> Subprocess::read_line(Deadline deadline) {
+  std::size_t searched = 0;
+  for (bool may_wait = true;; may_wait = pump(deadline, false)) {
+    // A grandchild may hold the pipe open after the child has gone.
+    const bool at_end = lines_.get() < 0 || status_.has_value();
+    const std::size_t newline = unread_.find('\n', searched);
+    if (newline != std::string::npos || (at_end && !unread_.empty())) {
+      std::string line = unread_.substr(0, newline);
+      unread_.erase(0, line.size() + 1);
+      if (line.ends_with('\r')) line.pop_back();
+      return line;
+    }
+    if (at_end || !may_wait) return std::nullopt;
+    searched = unread_.size();
+  }
+}
+
+std::optional<int> Subprocess::wait(Deadline deadline) {
+  while (!status_ && pump(deadline, false)) {
+  }
+  return status_;
+}
+
+void Subprocess::kill() {
+  if (reaped_) return;
+  ::kill(-pid_, SIGKILL);
+  ::kill(pid_, SIGKILL);
+  int status = 0;
+  while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+  }
+  reaped_ = true;
+  if (!status_) status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+bool Subprocess::pump(Deadline deadline, bool writing) {
+  using std::chrono::milliseconds;
+  // Ctrl-C may go to another thread, so look for it now and then.
+  const milliseconds longest(ended_.get() >= 0 ? 50 : 1);
+  const auto left = std::chrono::ceil<milliseconds>(deadline - std::chrono::steady_clock::now());
+  std::array<pollfd, 4> watched{{{lines_.get(), POLLIN, 0},
+                                 {errors_.get(), POLLIN, 0},
+                                 {ended_.get(), POLLIN, 0},
+                                 {writing ? input_.get() : -1, POLLOUT, 0}}};
+  ::poll(watched.data(), watched.size(),
+         static_cast<int>(std::clamp(left, milliseconds(0), longest).count()));
+  // In this order, so that all that an ended child wrote has been read.
+  note_exit();
+  drain();
+  return !interrupted() && std::chrono::steady_clock::now() < deadline;
+}
+
+void Subprocess::drain() {
+  read_waiting(lines_, unread_);
+  read_waiting(errors_, output_);
+  if (output_.size() > kMaxOutputBytes) output_.erase(0, output_.size() - kMaxOutputBytes);
+  if (unread_.size() > kMaxUnreadBytes) {
+    throw Error(fmt::format("process {} printed more than {} MiB that could not be read as lines",
+                            pid_, kMaxUnreadBytes >> 20));
+  }
+}
+
+void Subprocess::note_exit() {
+  if (status_) return;
+  // Left unreaped, so that the group's id cannot go to another process before kill().
+  siginfo_t info{};
+  if (::waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0) return;
+  status_ = info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+}
+
+}  // namespace derail::props

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/text/json.h"
+#include "props/harness/draw.h"
+#include "props/harness/run.h"
+#include "props/harness/scenario.h"
+
+namespace derail::props {
+
+/// What the user has fixed; generators vary the rest.
+struct SearchSpace {
+  /// A DeepSpeed config to search around, already known to be valid.
+  std::optional<Json> config;
+  std::optional<sim::Profile> storage;
+};
+
+/// A family of scenarios and the invariants that they check. Stateless.
+class Suite {
+ public:
+  virtual ~Suite() = default;
+  virtual std::string_view name() const = 0;
+  /// Besides those of props/harness/invariant.h.
+  virtual std::vector<Invariant> invariants() const = 0;
+  /// Fills in the workload, the storage and the faults.
+  virtual Scenario generate(Draw& draw, const SearchSpace& space) const = 0;
+  /// Valid workloads that are one step simpler, the boldest cuts first. Repeating this must come
+  /// to an end. Faults and schedule are shrunk by the caller.
+  virtual std::vector<Json> simpler(const Json& workload) const = 0;
+  /// Throws UsageError, through `workload`, if that is malformed.
+  virtual void run(const JsonView& workload, Run& run) const = 0;
+};
+
+/// A numbered set of small scenarios, for exhaustive search.
+struct Enumeration {
+  std::uint64_t size = 0;
+  /// Nothing for a number that stands for no valid scenario.
+  std::function<std::optional<Scenario>(std::uint64_t)> at;
+};
+
+}  // namespace derail::props

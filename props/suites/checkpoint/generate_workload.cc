@@ -1,0 +1,209 @@
+#include <algorithm>
+#include <cmath>
+
+#include "props/suites/checkpoint/generate.h"
+
+namespace derail::props::checkpoint {
+namespace {
+
+RetentionPolicy draw_retention(Draw& draw) {
+  RetentionPolicy policy;
+  policy.keep_checkpoint_max = static_cast<std::int64_t>(draw.weighted({1, 12, 6, 1}));
+  if (draw.chance(0.5)) {
+    policy.exporter_type = ExporterType::best;
+    policy.keep_best = draw.chance(0.2) ? 2 : 1;
+  }
+  if (draw.chance(0.4)) policy.best_exporter_metric = draw.one_of({"auc", "loss"});
+  policy.metric_larger_is_better = draw.chance(0.7);
+  if (draw.chance(0.15)) policy.keep_awaiting_eval = draw.between(1, 2);
+  if (draw.chance(0.1)) policy.keep_every_steps = draw.one_of({20, 30});
+  return policy;
+}
+
+void draw_surroundings(Draw& draw, Workload& workload) {
+  struct Place {
+    std::string model_dir;
+    /// What it would match if it were taken for a pattern or a prefix.
+    std::string sibling;
+  };
+  static const std::vector<Place> places = {{"run[1]", "run1"},
+                                            {"run*", "run2"},
+                                            {"run?", "runs"},
+                                            {"exp/run", "run2"},
+                                            {"/data/run/", "run.1"},
+                                            {"my runs/é {0}", "é 0"},
+                                            {"model.ckpt-5", "model.ckpt-6"}};
+  static const std::vector<Other> entries = {
+      {"model.ckpt-best", OtherKind::checkpoint},
+      {"model.ckpt-10-20260101", OtherKind::checkpoint},
+      {"model.ckpt-1.bak", OtherKind::checkpoint},
+      {"model.ckpt--1", OtherKind::checkpoint},
+      {"model.ckpt-", OtherKind::directory},
+      {"model.ckpt-1", OtherKind::symlink},
+      {"model.ckpt-2", OtherKind::directory},
+      {"model.ckpt-3", OtherKind::file},
+      {"model.ckpt-20", OtherKind::directory},
+      {"model.ckpt-30", OtherKind::symlink},
+      {"model.ckpt-99999999999999999999", OtherKind::directory},
+      {"export", OtherKind::model_dir},
+      {"pipeline.config", OtherKind::file}};
+  if (draw.allows("odd model_dir") && draw.chance(0.25)) {
+    const Place& place = draw.one_of(places);
+    workload.model_dir = place.model_dir;
+    workload.others.push_back({"../" + place.sibling, OtherKind::model_dir});
+  }
+  if (!draw.allows("others") || !draw.chance(0.3)) return;
+  for (std::int64_t count = draw.between(1, 3); count > 0; --count) {
+    const Other& other = draw.one_of(entries);
+    if (std::ranges::count(workload.others, other.name, &Other::name) == 0) {
+      workload.others.push_back(other);
+    }
+  }
+}
+
+/// Adds ops one at a time, mostly about steps that have been saved.
+class OpDrawer {
+ public:
+  OpDrawer(Draw& draw, const RetentionPolicy& policy)
+      : draw_(draw),
+        keep_(policy.keep_checkpoint_max),
+        // Some strides make steps of differing lengths, which sort otherwise as text.
+        stride_(draw.one_of({10, 10, 10, 4, 40})),
+        step_(draw.chance(0.15) ? -stride_ : 0),
+        metric_(policy.best_exporter_metric.empty() || draw.chance(0.1)
+                    ? draw.one_of({"auc", "loss"})
+                    : policy.best_exporter_metric) {
+    const int evals = policy.exporter_type == ExporterType::best || policy.keep_awaiting_eval > 0;
+    // As real trainers do, some runs evaluate each checkpoint when they have saved it.
+    const bool evaluates_each = evals != 0 && draw.chance(0.4);
+    add_kind("", 30, [this, evaluates_each] {
+      save(step_ + stride_);
+      while (evaluates_each && evaluated_ < saved_.size()) evaluate(Actor::trainer);
+    });
+    add_kind("save again", 4, [this] { save(draw_.chance(0.5) ? saved_.back() : some_step()); });
+    add_kind("resume from older", 3, [this] { go_back(); });
+    add_kind("eval", 1 + 14 * evals, [this] { evaluate(Actor::trainer); });
+    add_kind("evaluator", 1 + 12 * evals, [this] { evaluate(Actor::evaluator); });
+    add_kind("prune", 4, [this] { ops_.insert(ops_.end(), draw_.small(1, 4), {Verb::prune}); });
+    add_kind("wait", 10, [this] { ops_.push_back({Verb::wait}); });
+    add_kind("wait for calls", 3, [this] {
+      ops_.push_back({draw_.one_of({Verb::wait_for_prune, Verb::wait_for_save})});
+    });
+    add_kind("pin", 8, [this] { pin(); });
+    add_kind("restore", 3, [this] { restore(Actor::trainer); });
+    add_kind("reader", 5, [this] { restore(Actor::reader); });
+    add_kind("lookups", 4, [this] {
+      ops_.push_back({draw_.one_of({Verb::latest, Verb::best}), std::nullopt,
+                      draw_.one_of({Actor::trainer, Actor::trainer, Actor::reader})});
+    });
+    add_kind("close", 2, [this] { ops_.push_back({Verb::close}); });
+    add_kind("throw", 2, [this] { ops_.push_back({Verb::throw_error}); });
+    add_kind("crash", 3,
+             [this] { ops_.push_back({draw_.one_of({Verb::kill, Verb::power_loss})}); });
+    if (draw.chance(0.15)) add_kind("other job", 12, [this] { act_as_other_job(); });
+  }
+
+  std::vector<Op> draw_ops() {
+    save(step_ + stride_);
+    for (std::int64_t count = 2 + draw_.small(0, 16); count > 0; --count) {
+      kinds_[draw_.weighted(weights_)]();
+    }
+    return std::move(ops_);
+  }
+
+ private:
+  void add_kind(std::string_view feature, int weight, std::function<void()> add) {
+    if (!feature.empty() && !draw_.allows(feature)) return;
+    weights_.push_back(weight);
+    kinds_.push_back(std::move(add));
+  }
+
+  /// Mostly a recent one.
+  Step some_step() { return saved_[saved_.size() - 1 - draw_.small(0, std::ssize(saved_) - 1)]; }
+
+  void save(Step step) {
+    const bool in_background = draw_.allows("async") && draw_.chance(0.2);
+    ops_.push_back({in_background ? Verb::save_async : Verb::save, step});
+    saved_.push_back(step);
+    step_ = std::max(step_, step);
+  }
+
+  void go_back() {
+    step_ = draw_.one_of(saved_);
+    ops_.push_back({Verb::restore, step_});
+    // Off the old stride, later steps stay in place with nothing to replace them.
+    save(step_ + (draw_.chance(0.5) ? stride_ : 1));
+  }
+
+  void evaluate(Actor actor) {
+    // An evaluator works through the saves in order, and may fall behind.
+    const bool in_order = evaluated_ < saved_.size() && draw_.chance(0.7);
+    Op op{Verb::eval, in_order ? saved_[evaluated_++] : some_step(), actor};
+    const bool odd = draw_.allows("odd values") && draw_.chance(0.25);
+    const double value = odd ? draw_.one_of<double>({NAN, NAN, NAN, INFINITY, -INFINITY})
+                             : static_cast<double>(draw_.between(1, 5)) / 8;
+    op.metrics = {{metric_, value}};
+    if (draw_.allows("several metrics") && draw_.chance(0.15)) {
+      if (draw_.chance(0.4)) op.metrics.clear();
+      op.metrics.emplace_back("recall", 0.5);
+    }
+    if (actor == Actor::evaluator && draw_.allows("odd lines")) {
+      op.style = static_cast<LineStyle>(draw_.weighted({8, 2, 3, 1, 1, 2}));
+    }
+    ops_.push_back(std::move(op));
+  }
+
+  void pin() {
+    if (!pinned_.empty() && draw_.chance(0.5)) {
+      ops_.push_back({Verb::unpin, pinned_.back()});
+      return pinned_.pop_back();
+    }
+    Step step = some_step();
+    // A pin matters most on the checkpoint that the latest save has just made expire.
+    if (keep_ > 0 && keep_ <= saved_.size() && draw_.chance(0.5)) {
+      step = saved_[saved_.size() - keep_];
+      save(step_ + stride_);
+    }
+    ops_.push_back({Verb::pin, pinned_.emplace_back(step)});
+  }
+
+  void restore(Actor actor) {
+    ops_.push_back(
+        {Verb::restore, draw_.chance(0.5) ? std::optional(some_step()) : std::nullopt, actor});
+  }
+
+  void act_as_other_job() {
+    if (draw_.chance(0.2)) return ops_.push_back({Verb::prune, std::nullopt, Actor::other_job});
+    const Step step = draw_.chance(0.3) ? some_step() : step_ + draw_.between(1, stride_);
+    ops_.push_back({Verb::save, step, Actor::other_job});
+  }
+
+  Draw& draw_;
+  std::size_t keep_;
+  Step stride_;
+  Step step_;
+  std::string metric_;
+  std::vector<int> weights_;
+  std::vector<std::function<void()>> kinds_;
+  std::vector<Op> ops_;
+  std::vector<Step> saved_;
+  std::vector<Step> pinned_;
+  std::size_t evaluated_ = 0;
+};
+
+}  // namespace
+
+Workload draw_workload(Draw& draw) {
+  Workload workload;
+  workload.ranks = 1 + static_cast<int>(draw.weighted({8, 9, 2, 1}));
+  workload.retention = draw_retention(draw);
+  if (draw.chance(0.25)) {
+    workload.file_bytes = draw.one_of({0, 1, 16, 50});
+    workload.block_bytes = draw.one_of({16, 64});
+  }
+  draw_surroundings(draw, workload);
+  workload.ops = OpDrawer(draw, workload.retention).draw_ops();
+  return workload;
+}
+
+}  // namespace derail::props::checkpoint

@@ -1,0 +1,215 @@
+#include "props/suites/checkpoint/history.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "model/env/files.h"
+#include "props/suites/checkpoint/invariants.h"
+
+namespace derail::props {
+namespace {
+
+constexpr std::string_view kEvalFile = "train_eval_result_v2.txt";
+
+}  // namespace
+
+History::History(Run& run, std::string model_dir)
+    : run_(run),
+      model_dir_(std::move(model_dir)),
+      storage_(run.world().disk().inspect()),
+      states_{{.evals = std::make_shared<EvalFile>()}} {}
+
+void History::save_begins(SaveId save, int job, Step step, std::size_t least_files) {
+  saves_.try_emplace(save, Save{{save, step, job, tick()}, least_files});
+}
+
+std::string History::directory_of(Step step) const {
+  return join_path(model_dir_, fmt::format("model.ckpt-{}", step));
+}
+
+std::string History::eval_path() const { return join_path(model_dir_, kEvalFile); }
+
+std::string_view History::entry_of(std::string_view path) const {
+  if (!path.starts_with(model_dir_)) return {};
+  path.remove_prefix(model_dir_.size());
+  if (!model_dir_.ends_with('/') && !path.starts_with('/')) return {};
+  path.remove_prefix(std::min(path.find_first_not_of('/'), path.size()));
+  return path.substr(0, path.find('/'));
+}
+
+std::set<Step> History::steps_in(Storage& storage) const {
+  std::set<Step> steps;
+  for (const Entry& entry : entries_of(storage, model_dir_)) {
+    const std::optional<Step> step = step_in_name(entry.name);
+    if (step && entry.kind == EntryKind::directory) steps.insert(*step);
+  }
+  return steps;
+}
+
+Difference History::observe(const sim::Change& change) {
+  Difference difference;
+  if (change.kind == sim::ChangeKind::sync) return difference;
+  has_rot_ |= change.kind == sim::ChangeKind::rot;
+  std::set<Step> steps;
+  bool touches_evals = change.kind == sim::ChangeKind::power_loss;
+  if (change.kind == sim::ChangeKind::power_loss || change.kind == sim::ChangeKind::rot) {
+    steps = steps_in(*storage_);
+    for (const SaveId save : visible_) steps.insert(saves_.at(save).commit.step);
+  }
+  for (const std::string_view path : {change.path, change.new_path}) {
+    const std::string_view entry = entry_of(path);
+    if (const auto step = step_in_name(entry)) steps.insert(*step);
+    touches_evals |= entry == kEvalFile;
+  }
+  for (const Step step : steps) reread(step, change, difference);
+
+  std::shared_ptr<const EvalFile> evals = current().evals;
+  if (touches_evals) {
+    std::string text = bytes_of(*storage_, eval_path()).value_or("");
+    difference.evals_changed = text != evals->text;
+    if (difference.evals_changed) {
+      evals = std::make_shared<EvalFile>(evals->followed_by(std::move(text), tick()));
+    }
+  }
+  if (!difference.empty()) states_.push_back({tick(), one_per_step(visible_), std::move(evals)});
+  return difference;
+}
+
+std::string History::flaw_of(const StoredCheckpoint& stored, Step step) const {
+  if (!stored.flaw.empty()) return stored.flaw;
+  const auto save = saves_.find(stored.save);
+  if (save == saves_.end() || save->second.commit.step != step) return "no save wrote it";
+  // The manifest and the dataloader state are the manager's own.
+  if (stored.paths.size() < save->second.least_files + 2) return "it leaves out a rank's file";
+  const bool changed = save->second.commit.appeared != 0 && save->second.digest != stored.digest;
+  return changed ? "its bytes are not those that were committed" : "";
+}
+
+void History::reread(Step step, const sim::Change& change, Difference& difference) {
+  const std::string directory = directory_of(step);
+  std::set<SaveId> found;
+  for (const StoredCheckpoint& stored : reader_.read(*storage_, directory)) {
+    if (has_rot_ && run_.world().disk().has_rotted(directory)) break;
+    const std::string flaw = flaw_of(stored, step);
+    const bool overwrote = change.kind == sim::ChangeKind::write &&
+                           std::ranges::count(stored.paths, change.path) > 0 &&
+                           std::ranges::any_of(visible_, [&](SaveId save) {
+                             const auto& paths = saves_.at(save).paths;
+                             return std::ranges::find(paths, change.path) != paths.end();
+                           });
+    run_.check(kCommittedNeverChanges, !overwrote || flaw.empty(), [&] {
+      return fmt::format("{} writes to {}, a file of a visible checkpoint", change.caller.task,
+                         change.path);
+    });
+    const std::string& manifest = stored.paths.front();
+    if (storage_->object_store() != nullptr && change.path == manifest &&
+        (flaw.ends_with("is missing") || !run_.world().scheduler().in_task())) {
+      orphans_.insert(manifest);
+    }
+    if (!flaw.empty() && (passed_over_.contains(step) || has_rot_ || orphans_.contains(manifest))) {
+      continue;
+    }
+    const bool whole = run_.check(kNoPartialCheckpoint, flaw.empty(), [&] {
+      return fmt::format("model.ckpt-{} has a manifest, but {}", step, flaw);
+    });
+    if (!whole) continue;
+    Save& save = saves_.at(stored.save);
+    if (save.commit.appeared == 0) add_commit(save, stored);
+    found.insert(stored.save);
+    if (visible_.insert(stored.save).second) difference.appeared.push_back(save.commit);
+  }
+  std::erase_if(visible_, [&](SaveId save) {
+    const Commit& commit = saves_.at(save).commit;
+    if (commit.step != step || found.contains(save)) return false;
+    if (change.kind == sim::ChangeKind::power_loss) undone_.insert(save);
+    difference.vanished.push_back(commit);
+    return true;
+  });
+}
+
+void History::add_commit(Save& save, const StoredCheckpoint& stored) {
+  Commit& commit = save.commit;
+  for (const auto& [id, earlier] : saves_) {
+    if (earlier.commit.appeared == 0 || earlier.commit.step < commit.step) continue;
+    // Below a step that has been committed, the manager cannot know that this one never was.
+    const bool certain = earlier.commit.step == commit.step && !undone_.contains(id) &&
+                         surely_before(earlier.commit, {.began = commit.began});
+    commit.again = std::max(commit.again, certain ? Answer::yes : Answer::either);
+  }
+  commit.appeared = tick();
+  save.digest = stored.digest;
+  save.paths = stored.paths;
+}
+
+std::vector<Commit> History::one_per_step(const std::set<SaveId>& saves) const {
+  std::vector<Commit> commits;
+  for (const SaveId save : saves) {
+    const Commit& commit = saves_.at(save).commit;
+    const auto same = std::ranges::find(commits, commit.step, &Commit::step);
+    if (same == commits.end()) {
+      commits.push_back(commit);
+    } else if (surely_before(*same, commit)) {
+      *same = commit;
+    } else if (!surely_before(commit, *same)) {
+      // Either may count, so the entry spans both.
+      *same = {commit.save,
+               commit.step,
+               -1,
+               std::min(same->began, commit.began),
+               std::max(same->appeared, commit.appeared),
+               Answer::either};
+    }
+  }
+  return commits;
+}
+
+std::vector<Commit> History::commits_in(Storage& view, std::string_view view_name) {
+  std::set<SaveId> whole;
+  for (const Step step : steps_in(view)) {
+    for (const StoredCheckpoint& stored : reader_.read(view, directory_of(step))) {
+      const std::string flaw = flaw_of(stored, step);
+      if (flaw.empty() && commit_of(stored.save) != nullptr) whole.insert(stored.save);
+      if (view_name.empty() || has_rot_ || passed_over_.contains(step)) continue;
+      run_.check(kNoPartialCheckpoint, flaw.empty(), [&] {
+        return fmt::format("after {}, model.ckpt-{} would have a manifest, but {}", view_name, step,
+                           flaw);
+      });
+    }
+  }
+  return one_per_step(whole);
+}
+
+std::span<const History::State> History::states_since(Moment moment) const {
+  return {std::ranges::upper_bound(states_, moment, {}, &State::since) - 1, states_.end()};
+}
+
+const Commit* History::commit_of(SaveId save) const {
+  const auto found = saves_.find(save);
+  const bool appeared = found != saves_.end() && found->second.commit.appeared != 0;
+  return appeared ? &found->second.commit : nullptr;
+}
+
+bool History::was_attempted(Step step) const {
+  return std::ranges::any_of(saves_,
+                             [&](const auto& save) { return save.second.commit.step == step; });
+}
+
+std::set<std::string> History::paths() const {
+  std::set<std::string> all;
+  for (const SaveId save : visible_) {
+    all.insert(saves_.at(save).paths.front());
+    all.insert(parent_path(saves_.at(save).paths.back()));
+  }
+  return all;
+}
+
+std::string steps_of(std::vector<Commit> commits) {
+  std::ranges::sort(commits, {}, &Commit::appeared);
+  std::vector<Step> steps;
+  for (const Commit& commit : commits) steps.push_back(commit.step);
+  return fmt::format("{{{}}}", fmt::join(steps, ", "));
+}
+
+}  // namespace derail::props

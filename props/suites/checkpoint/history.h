@@ -1,0 +1,97 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "props/harness/run.h"
+#include "props/suites/checkpoint/oracle.h"
+#include "sim/storage/disk.h"
+
+namespace derail::props {
+
+/// What one change to storage did to the checkpoints.
+struct Difference {
+  std::vector<Commit> appeared;
+  std::vector<Commit> vanished;
+  bool evals_changed = false;
+
+  bool empty() const { return appeared.empty() && vanished.empty() && !evals_changed; }
+};
+
+/// Every state that a model directory has been in: which saves were visible, and what the eval
+/// file held. It checks that what is visible is whole, and stays as it was committed.
+class History {
+ public:
+  struct State {
+    Moment since = 0;
+    /// Of each step, the save that replaced the others. What bit rot has touched is left out.
+    std::vector<Commit> commits;
+    std::shared_ptr<const EvalFile> evals;
+  };
+
+  History(Run& run, std::string model_dir);
+
+  Moment tick() { return ++now_; }
+  /// Only the first call for one `save` counts.
+  void save_begins(SaveId save, int job, Step step, std::size_t least_files);
+  /// A well-named entry that is not ours, and so need not be whole.
+  void pass_over(Step step) { passed_over_.insert(step); }
+  Difference observe(const sim::Change& change);
+
+  const State& current() const { return states_.back(); }
+  /// The state at `moment`, and each one after it.
+  std::span<const State> states_since(Moment moment) const;
+  /// Null unless that save has been visible.
+  const Commit* commit_of(SaveId save) const;
+  bool was_attempted(Step step) const;
+  bool has_rot() const { return has_rot_; }
+  /// The manifests and the folders of the visible checkpoints.
+  std::set<std::string> paths() const;
+
+  /// State::commits in another view of storage, such as what a power loss would leave. A partial
+  /// checkpoint there is a violation too, if `view_name` says what the view is.
+  std::vector<Commit> commits_in(Storage& view, std::string_view view_name = {});
+  const std::string& model_dir() const { return model_dir_; }
+  std::string eval_path() const;
+
+ private:
+  struct Save {
+    Commit commit;
+    std::size_t least_files = 0;
+    std::uint64_t digest = 0;
+    std::vector<std::string> paths;
+  };
+
+  std::string directory_of(Step step) const;
+  /// The name in model_dir that `path` is in or under; empty if it is elsewhere.
+  std::string_view entry_of(std::string_view path) const;
+  std::set<Step> steps_in(Storage& storage) const;
+  /// Why `stored` is not a whole checkpoint of `step`. Empty if it is.
+  std::string flaw_of(const StoredCheckpoint& stored, Step step) const;
+  void reread(Step step, const sim::Change& change, Difference& difference);
+  void add_commit(Save& save, const StoredCheckpoint& stored);
+  std::vector<Commit> one_per_step(const std::set<SaveId>& saves) const;
+
+  Run& run_;
+  std::string model_dir_;
+  std::unique_ptr<Storage> storage_;
+  StoredReader reader_;
+  Moment now_ = 0;
+  std::map<SaveId, Save> saves_;
+  std::set<SaveId> visible_;
+  /// Saves that a power loss took away before anyone could rely on them.
+  std::set<SaveId> undone_;
+  std::set<Step> passed_over_;
+  /// Manifests that were put after a pass had begun to remove their save. No reader takes them.
+  std::set<std::string> orphans_;
+  std::vector<State> states_;
+  bool has_rot_ = false;
+};
+
+/// As "{10, 20}", in order of appearance.
+std::string steps_of(std::vector<Commit> commits);
+
+}  // namespace derail::props

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "props/suites/checkpoint/watcher.h"
+#include "props/suites/checkpoint/workload.h"
+
+namespace derail::props::checkpoint {
+
+/// What all the processes of a run share.
+struct Stage {
+  Run& run;
+  const Workload& workload;
+  Watcher& watcher;
+  /// Another job may delete or replace what this one relies on.
+  bool has_other_job = false;
+  /// What the first rank to finish each collective call got from it, by job and call.
+  std::map<std::pair<int, int>, std::string> outcomes;
+};
+
+/// One process of a job, with its manager. It makes the calls, and checks what they return.
+class Member {
+ public:
+  /// Each job has a number of its own, which its ranks share.
+  Member(Stage& stage, const Env& env, int job);
+  /// Leaves the closing to the manager's destructor, unless a close op has come.
+  ~Member();
+
+  /// Throws PeerError. Other errors go into the story, and the job goes on.
+  void perform(const Op& op);
+  /// The restore with which a job starts.
+  void resume();
+  /// Throws once rank 0 is dead.
+  void wait_to_be_killed() { env_.peers.exchange("waiting for the crash", {}); }
+
+ private:
+  /// A save in the background.
+  struct PendingSave {
+    SaveId save = 0;
+    Step step = 0;
+    std::size_t strikes = 0;
+    bool may_be_refused = false;
+  };
+
+  /// Runs `call`, and returns false if it threw. `has_cause` says whether the state of the
+  /// directory is a reason to fail.
+  bool attempt(const std::string& name, const std::function<void()>& call,
+               const std::function<bool()>& has_cause = {});
+  void share_outcome(const std::string& name, const std::string& outcome);
+  void note(const std::string& text);
+  void acknowledge_pending();
+  void save(const Op& op);
+  void finish_pending(const Op& op);
+  void restore(std::optional<Step> step, bool at_start);
+  SaveId read_and_check(CheckpointReader& reader);
+  void look_up(const Op& op);
+  void pin(Step step);
+  void unpin(Step step);
+  void evaluate(const Op& op);
+
+  Stage& stage_;
+  const Env& env_;
+  int job_;
+  int rank_;
+  bool closed_ = false;
+  int collective_calls_ = 0;
+  std::size_t strikes_when_together_ = 0;
+  std::optional<CheckpointManager> manager_;
+  std::multimap<Step, std::unique_ptr<Pin>> pins_;
+  std::optional<PendingSave> pending_;
+};
+
+}  // namespace derail::props::checkpoint

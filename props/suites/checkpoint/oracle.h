@@ -1,0 +1,51 @@
+#pragma once
+
+// What retention must keep, worked out from a run's history and never from sequence numbers or
+// anything else that the manager stores for the purpose.
+
+#include <cstdint>
+#include <span>
+
+#include "model/checkpoint/retention.h"
+#include "props/suites/checkpoint/eval_file.h"
+#include "props/suites/checkpoint/stored.h"
+
+namespace derail::props {
+
+/// Where events raced, the contract allows either answer.
+enum class Answer : std::uint8_t { no, either, yes };
+
+/// A save that has become visible.
+struct Commit {
+  SaveId save = 0;
+  Step step = 0;
+  /// The job that saved it.
+  int job = 0;
+  Moment began = 0;
+  Moment appeared = 0;
+  /// Whether its step had been saved before.
+  Answer again = Answer::no;
+};
+
+/// Saves that overlapped may count in either order.
+bool surely_before(const Commit& first, const Commit& second);
+
+/// The questions are about one of `commits`, which has one entry for each step.
+struct Oracle {
+  const RetentionPolicy& policy;
+  std::span<const Commit> commits;
+  const EvalFile& evals;
+
+  /// Among the N committed last, or a K-th step.
+  Answer is_recent(const Commit& commit) const;
+  /// Among the `count` with the best results.
+  Answer is_best(const Commit& commit, std::int64_t count) const;
+  /// Best, or awaiting its eval.
+  Answer is_kept_for_evals(const Commit& commit) const;
+  /// Whether a pass must delete nothing.
+  Answer is_unsure() const;
+  bool lacks_metric() const;
+  bool reads_evals() const;
+};
+
+}  // namespace derail::props

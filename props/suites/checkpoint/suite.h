@@ -1,0 +1,13 @@
+#pragma once
+
+#include "props/harness/suite.h"
+
+namespace derail::props {
+
+/// The checkpoint manager under faults, crashes and neighbours. See docs/suite-checkpoint.md.
+const Suite& checkpoint_suite();
+
+/// Small scenarios of saves, prunes, pins and closes, with no faults of their own.
+Enumeration checkpoint_enumeration();
+
+}  // namespace derail::props

@@ -1,0 +1,227 @@
+#include "props/suites/checkpoint/watcher.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "props/suites/checkpoint/invariants.h"
+#include "props/suites/checkpoint/removal.h"
+
+namespace derail::props {
+namespace {
+
+constexpr std::string_view kLeader = "rank 0";
+/// One that was about to begin, and one that was pending.
+constexpr int kMostPassesUnasked = 2;
+
+bool is_worker(std::string_view task) { return task.starts_with("pruner"); }
+
+bool has_step(const std::vector<Commit>& commits, Step step) {
+  return std::ranges::find(commits, step, &Commit::step) != commits.end();
+}
+
+}  // namespace
+
+Watcher::Call::Call(Watcher& watcher, std::string activity)
+    : watcher_(watcher),
+      by_leader_(watcher.run_.world().scheduler().caller().process == kLeader),
+      disturbances_(watcher.disturbances()) {
+  Manager& manager = watcher.own_manager();
+  ++manager.calls_in_progress;
+  manager.in_prune = activity == "prune";
+  watcher.run_.world().scheduler().set_activity(std::move(activity));
+}
+
+Watcher::Call::~Call() {
+  Manager& manager = watcher_.own_manager();
+  --manager.calls_in_progress;
+  manager.passes_unasked = 0;
+  manager.in_prune = false;
+  watcher_.run_.world().scheduler().set_activity({});
+}
+
+void Watcher::Call::requested_prune() {
+  if (by_leader_) watcher_.own_manager().request = disturbances_;
+}
+
+void Watcher::Call::closed() {
+  std::optional<std::size_t>& request = watcher_.own_manager().request;
+  if (!by_leader_ || !request) return;
+  request = disturbances_;
+  watcher_.own_manager().saving.reset();
+  watcher_.check_settled(kSettlesAfterClose, "the manager has closed");
+  request.reset();
+}
+
+Watcher::Watcher(Run& run, std::string model_dir, RetentionPolicy policy)
+    : run_(run),
+      policy_(std::move(policy)),
+      history_(run, std::move(model_dir)),
+      durability_(run, history_) {
+  run.world().disk().on_call([this](const sim::StorageCall& call) { observe(call); });
+  run.world().disk().on_change([this](const sim::Change& change) { observe(change); });
+  run.world().scheduler().on_idle([this] { check_idle(); });
+}
+
+Watcher::~Watcher() {
+  run_.world().disk().on_call({});
+  run_.world().disk().on_change({});
+  run_.world().scheduler().on_idle({});
+}
+
+Watcher::Manager& Watcher::manager_of(std::string_view process) {
+  const auto found = managers_.find(process);
+  return found != managers_.end() ? found->second : managers_[std::string(process)];
+}
+
+Watcher::Manager& Watcher::own_manager() {
+  return manager_of(run_.world().scheduler().caller().process);
+}
+
+ManagerOptions Watcher::options() {
+  const sim::Scheduler& scheduler = run_.world().scheduler();
+  own_manager() = {};
+  if (scheduler.caller().process == kLeader) leader_ = scheduler.current_process();
+  return {.model_dir = history_.model_dir(),
+          .retention = policy_,
+          .on_pass_begin = [this] { begin_pass(); },
+          .on_pass_end = [this](const PruneReport&) { own_manager().pass_began.reset(); }};
+}
+
+DataloaderState Watcher::save_begins(SaveId save, int job, Step step, std::size_t least_files) {
+  own_manager().saving = {save, step};
+  history_.save_begins(save, job, step, least_files);
+  return {{std::string(kSaveKey), save}};
+}
+
+void Watcher::pinned(Step step) { own_manager().pins.insert(step); }
+
+void Watcher::unpinned(Step step) {
+  std::multiset<Step>& pins = own_manager().pins;
+  if (const auto found = pins.find(step); found != pins.end()) pins.erase(found);
+}
+
+std::size_t Watcher::disturbances() const {
+  return run_.world().faults().strikes().size() + outside_changes_;
+}
+
+void Watcher::observe(const sim::StorageCall& call) {
+  run_.check(kHandleIsNotShared, !call.overlaps, [&] {
+    return fmt::format("{} calls {} {} on a handle that another task is using", call.caller.task,
+                       call.name, call.path);
+  });
+  if (call.caller.task != call.caller.process) return;
+  run_.check(kTrainerDoesNoPruneIo, call.caller.activity != "prune",
+             [&] { return fmt::format("prune() calls {} {}", call.name, call.path); });
+}
+
+void Watcher::observe(const sim::Change& change) {
+  if (run_.failed()) return;
+  sim::Scheduler& scheduler = run_.world().scheduler();
+  if (on_change_) on_change_(change);
+  eval_lines_dropped_ |=
+      change.kind == sim::ChangeKind::drop && change.path == history_.eval_path();
+  const Difference difference = history_.observe(change);
+  const bool by_task = !change.caller.task.empty() && change.kind != sim::ChangeKind::rot;
+  const auto is_deleted = [&](const Commit& commit) {
+    return by_task && !has_step(history_.current().commits, commit.step);
+  };
+  for (const Commit& commit : difference.vanished) {
+    if (!is_deleted(commit)) continue;
+    scheduler.record(sim::EventKind::milestone, fmt::format("deletes model.ckpt-{}", commit.step));
+  }
+  if (by_task && !history_.has_rot()) check_author(change, difference);
+  durability_.observe(change, difference);
+  if (difference.empty()) return;
+
+  if (change.caller.process != kLeader || !scheduler.in_task()) ++outside_changes_;
+  // A commit asks for a pass, also one that is made in the background.
+  if (!difference.appeared.empty()) manager_of(change.caller.process).passes_unasked = -1;
+  for (const Commit& commit : difference.vanished) {
+    if (is_deleted(commit)) check_deletion(change, commit);
+  }
+}
+
+void Watcher::check_author(const sim::Change& change, const Difference& difference) {
+  const sim::Caller& caller = change.caller;
+  const bool commits = !difference.appeared.empty();
+  if (change.kind != sim::ChangeKind::remove && !commits && difference.vanished.empty()) return;
+  run_.check(kOnlyRankZeroDeletes, caller.process == kLeader || !caller.process.starts_with("rank"),
+             [&] {
+               return fmt::format("{} {} {}", caller.process, commits ? "commits" : "deletes",
+                                  change.path);
+             });
+  // A request that lands late was sent before any pin that holds now.
+  if (!commits || !run_.world().scheduler().in_task()) return;
+  const std::multiset<Step>& pins = manager_of(caller.process).pins;
+  const Step step = difference.appeared.front().step;
+  if (pins.empty()) return;
+  run_.check(kPinnedIsKept, !pins.contains(step),
+             [&] { return fmt::format("step {} was saved over while it was pinned", step); });
+}
+
+void Watcher::check_deletion(const sim::Change& change, const Commit& removed) {
+  if (history_.has_rot()) return;
+  const Manager& manager = manager_of(change.caller.process);
+  const bool lands_late = !run_.world().scheduler().in_task();
+  if (!manager.pins.empty()) {
+    run_.check(kPinnedIsKept, !manager.pins.contains(removed.step), [&] {
+      return fmt::format("step {} was deleted while it was pinned", removed.step);
+    });
+  }
+  const Moment since =
+      lands_late ? removed.appeared : manager.pass_began.value_or(removed.appeared);
+  check_removal(run_, history_, policy_, removed, since, eval_lines_dropped_);
+  run_.check(kTrainerDoesNoPruneIo, is_worker(change.caller.task), [&] {
+    return fmt::format("{}, and not the prune worker, deleted step {}", change.caller.task,
+                       removed.step);
+  });
+}
+
+void Watcher::begin_pass() {
+  Manager& manager = own_manager();
+  run_.check(kPassesCoalesce, !manager.pass_began,
+             [] { return "a pass began while another was running"; });
+  if (manager.calls_in_progress == 0) {
+    run_.check(kPassesCoalesce, ++manager.passes_unasked <= kMostPassesUnasked, [&] {
+      return fmt::format("{} passes began after the last request", manager.passes_unasked);
+    });
+  }
+  manager.pass_began = history_.tick();
+  run_.world().scheduler().set_activity("prune");
+}
+
+void Watcher::check_idle() {
+  if (!leader_ || run_.world().scheduler().status(*leader_).exit != sim::Exit::running) return;
+  const Manager& manager = manager_of(kLeader);
+  run_.check(kTrainerDoesNoPruneIo, !manager.in_prune,
+             [] { return "prune() waits for the worker's I/O"; });
+  if (manager.calls_in_progress == 0 && !manager.pass_began) {
+    check_settled(kSettlesWhenIdle, "the worker is idle");
+  }
+}
+
+void Watcher::check_settled(const Invariant& invariant, std::string_view when) {
+  const Manager& manager = manager_of(kLeader);
+  const History::State& state = history_.current();
+  const Oracle oracle{policy_, state.commits, *state.evals};
+  if (manager.request != disturbances() || history_.has_rot() || oracle.is_unsure() != Answer::no) {
+    return;
+  }
+  std::vector<Commit> unneeded = state.commits;
+  std::erase_if(unneeded, [&](const Commit& commit) {
+    const bool being_saved = std::ranges::any_of(managers_, [&](const auto& entry) {
+      const auto& saving = entry.second.saving;
+      return saving && saving->second == commit.step && !history_.commit_of(saving->first) &&
+             (entry.first == kLeader || !entry.first.starts_with("rank"));
+    });
+    return being_saved || manager.pins.contains(commit.step) ||
+           oracle.is_recent(commit) != Answer::no || oracle.is_kept_for_evals(commit) != Answer::no;
+  });
+  run_.check(invariant, unneeded.empty(), [&] {
+    return fmt::format("{} with {} left, of which retention does not keep {}", when,
+                       steps_of(state.commits), steps_of(unneeded));
+  });
+}
+
+}  // namespace derail::props

@@ -1,0 +1,74 @@
+#include "props/tools/conform/judge.h"
+
+#include <algorithm>
+
+#include "props/tools/conform/habits.h"
+
+namespace derail::props::conform {
+namespace {
+
+bool is_documented(const Description& target, const Words& habits, const Words& settings) {
+  const Words words = united(habits, settings);
+  return std::ranges::all_of(habits, [&](const std::string& habit) {
+    return std::ranges::any_of(target.documented, [&](const Words& use) {
+      return use.contains(habit) && includes(words, use);
+    });
+  });
+}
+
+}  // namespace
+
+Outcome Judge::outcome(const Case& test, int stage) {
+  // A config that is refused is refused for every loop.
+  const Key of_config = {describe({{test.loop.gas, test.loop.managed}, test.settings}, true),
+                         stage};
+  const Key of_case = {describe(test, true), stage};
+  for (const Key& key : {of_config, of_case}) {
+    if (const auto known = outcomes_.find(key); known != outcomes_.end()) return known->second;
+  }
+  Outcome outcome = target_.run(test, stage);
+  ++engines_started_;
+  breakdowns_ += outcome.broke_down() ? 1 : 0;
+  outcomes_[outcome.refused() && !outcome.refused_op ? of_config : of_case] = outcome;
+  return outcome;
+}
+
+bool Judge::departs(const Case& test, int stage) {
+  return !outcome(test, stage).same_as(contract_outcome(test.loop));
+}
+
+Kind Judge::kind(const Case& test, int stage) {
+  const Description& target = target_.description();
+  const Outcome actual = outcome(test, stage);
+  if (actual.refused()) return Kind::refused;
+  const Words habits = habits_of(test.loop).all();
+  if (is_documented(target, habits, test.settings)) return Kind::wrong;
+  const auto ruled_out = [&](const std::string& habit) { return target.ruled_out.contains(habit); };
+  if (std::ranges::any_of(habits, ruled_out)) return Kind::differs;
+  const Words words = united(habits, test.settings);
+  for (const int other_stage : target.stages) {
+    const auto spoils = [&](const auto& wrong) {
+      return wrong.second.contains(other_stage) && includes(words, wrong.first);
+    };
+    if (std::ranges::any_of(distrusted_, spoils)) continue;
+    const Outcome other = outcome(test, other_stage);
+    if (!other.refused() && !other.same_as(actual)) return Kind::stage_dependent;
+  }
+  return Kind::differs;
+}
+
+Case Judge::with_fewest_settings(const Case& test, int stage) {
+  const Outcome actual = outcome(test, stage);
+  Case fewest = test;
+  for (const Words& settings : target_.description().variants) {
+    if (settings.size() >= fewest.settings.size() || !includes(test.settings, settings)) continue;
+    const Outcome other = outcome({test.loop, settings}, stage);
+    if (!other.same_as(actual) || other.refused_op != actual.refused_op) continue;
+    // A setting also matters if it is what makes the other stages, or the manual, disagree.
+    const Kind without = kind({test.loop, settings}, stage);
+    if (is_fault(without) || without <= kind(test, stage)) fewest.settings = settings;
+  }
+  return fewest;
+}
+
+}  // namespace derail::props::conform

@@ -1,0 +1,227 @@
+#include "props/tools/conform/search.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <functional>
+
+#include "model/text/words.h"
+#include "props/harness/subprocess.h"
+#include "props/harness/terminal.h"
+#include "props/suites/window/sequences.h"
+#include "props/tools/conform/habits.h"
+#include "props/tools/conform/judge.h"
+#include "props/tools/conform/planner.h"
+
+namespace derail::props::conform {
+namespace {
+
+/// What shrinking one finding may cost. A breakdown means waiting, and starting the ranks again.
+constexpr std::uint64_t kShrinkEngines = 200;
+constexpr std::uint64_t kShrinkBreakdowns = 3;
+
+/// Loops with no habit that `loop` lacks: the shortest first, then those with a lower gas.
+std::vector<Loop> simpler_loops(const Loop& loop, bool gas_is_fixed) {
+  const Words allowed = united(habits_of(loop).all(), {"accumulation"});
+  std::vector<Ops> sequences = simpler_ops(loop.ops, loop.rules());
+  sequences.push_back(loop.ops);
+  std::vector<Loop> loops;
+  for (const Ops& ops : sequences) {
+    if (count_ops(ops, OpKind::backward) == 0 && count_ops(loop.ops, OpKind::backward) > 0)
+      continue;
+    for (int gas = gas_is_fixed ? loop.gas : 1; gas <= loop.gas; ++gas) {
+      Loop simpler{gas, loop.managed, ops};
+      if (simpler != loop && includes(allowed, habits_of(simpler).all())) loops.push_back(simpler);
+    }
+  }
+  std::ranges::stable_sort(loops, {}, [](const Loop& simpler) { return simpler.ops.size(); });
+  return loops;
+}
+
+/// Errors that differ only in their numbers are one error.
+std::string without_digits(std::string message) {
+  std::erase_if(message, [](unsigned char c) { return std::isdigit(c) != 0; });
+  return message;
+}
+
+class Search {
+ public:
+  Search(Target& target, const SearchOptions& options)
+      : target_(target),
+        description_(target.description()),
+        options_(options),
+        deadline_(options.time ? deadline_in(*options.time) : kNoDeadline),
+        judge_(target),
+        planner_(description_, options.seed),
+        stages_(description_.config ? std::vector{description_.config->stage}
+                                    : description_.stages) {}
+
+  SearchResult run() {
+    try {
+      while (result_.runs == 0 || (result_.runs != options_.runs && !out_of_time())) {
+        const std::optional<Case> test = planner_.next();
+        if (!test) break;
+        ++result_.runs;
+        examine(*test);
+        show_progress(fmt::format("{}, {}", counted(result_.runs, "loop"),
+                                  counted(findings().size(), "finding")));
+      }
+    } catch (const Interrupted&) {
+      result_.interrupted = true;
+    }
+    show_progress("");
+    std::ranges::stable_sort(findings(), {}, [](auto& f) { return std::pair(f.kind, f.name()); });
+    result_.engines_started = judge_.engines_started();
+    return std::move(result_);
+  }
+
+ private:
+  std::vector<Finding>& findings() { return result_.findings; }
+  bool out_of_time() const { return std::chrono::steady_clock::now() >= deadline_; }
+
+  void examine(const Case& test) {
+    const auto finishes = [&](int stage) {
+      return judge_.outcome(test, stage).ending == Outcome::Ending::finished;
+    };
+    result_.loops_finished += std::ranges::any_of(stages_, finishes) ? 1 : 0;
+    for (const int stage : stages_) {
+      if (!judge_.departs(test, stage)) continue;
+      const Case plain = judge_.with_fewest_settings(test, stage);
+      const Outcome outcome = judge_.outcome(plain, stage);
+      if (outcome.broke_down()) planner_.retire(plain);
+      if (outcome.refused()) {
+        note_refusal(plain, stage);
+      } else if (!is_explained(plain, stage)) {
+        note_departure(plain, stage);
+      }
+    }
+  }
+
+  /// Whether a finding so far accounts for what the case does at this stage.
+  bool is_explained(const Case& test, int stage) {
+    const Words words = united(habits_of(test.loop).all(), test.settings);
+    const Kind kind = judge_.kind(test, stage);
+    return std::ranges::any_of(findings(), [&](const Finding& known) {
+      if (known.kind > kind || !includes(words, known.cause)) return false;
+      // Where nobody is at fault, the variations are not worth a line each.
+      if (!is_fault(kind) && !habits_of(known.example.loop).departures.empty()) return true;
+      return known.stages.contains(stage) && known.example.settings == test.settings;
+    });
+  }
+
+  void note_departure(const Case& test, int stage) {
+    const Kind kind = judge_.kind(test, stage);
+    const auto symptoms = [&](const Case& of) {
+      return symptoms_of(judge_.outcome(of, stage), contract_outcome(of.loop));
+    };
+    const Symptom worst = *symptoms(test).begin();
+    Finding finding = shrunk_finding(test, stage, [&](const Case& simpler) {
+      // Only a step can show anything, short of a breakdown.
+      if (worst > Symptom::crash && simpler.loop.ops.back().kind != OpKind::step) return false;
+      return symptoms(simpler).contains(worst) && needs_its_settings(simpler, stage) &&
+             judge_.kind(simpler, stage) <= kind && !is_explained(simpler, stage);
+    });
+    const Case& example = finding.example;
+    const auto shows_at = [&](int other) {
+      return judge_.departs(example, other) && judge_.kind(example, other) == finding.kind &&
+             needs_its_settings(example, other);
+    };
+    for (const int other : stages_) {
+      if (shows_at(other) && !is_explained(example, other)) finding.stages.insert(other);
+    }
+    // One example is enough for a cause, if it shows all that an earlier one did.
+    const auto earlier = std::ranges::find_if(findings(), [&](const Finding& known) {
+      if (known.cause != finding.cause || known.kind == Kind::refused) return false;
+      return known.kind == finding.kind ? std::ranges::all_of(known.stages, shows_at)
+                                        : !is_fault(known.kind);
+    });
+    const auto replaced = earlier - findings().begin();
+    const bool replaces = earlier != findings().end();
+    if (replaces && earlier->kind == finding.kind) {
+      finding.stages.insert(earlier->stages.begin(), earlier->stages.end());
+    }
+    record(std::move(finding));
+    if (replaces) findings().erase(findings().begin() + replaced);
+  }
+
+  void note_refusal(const Case& test, int stage) {
+    const std::string error = without_digits(judge_.outcome(test, stage).message);
+    if (const auto cause = causes_of_errors_.find(error); cause != causes_of_errors_.end()) {
+      if (widen_refusal(cause->second, {stage})) return;
+    }
+    Finding finding = shrunk_finding(test, stage, [&](const Case& simpler) {
+      const Outcome outcome = judge_.outcome(simpler, stage);
+      return outcome.refused() && without_digits(outcome.message) == error;
+    });
+    for (const int other : stages_) {
+      if (finding.outcomes.at(other).refused()) finding.stages.insert(other);
+    }
+    causes_of_errors_[error] = finding.cause;
+    if (!widen_refusal(finding.cause, finding.stages)) record(std::move(finding));
+  }
+
+  /// False if no refusal has this cause yet.
+  bool widen_refusal(const Words& cause, const std::set<int>& stages) {
+    for (Finding& known : findings()) {
+      if (known.kind != Kind::refused || known.cause != cause) continue;
+      known.stages.insert(stages.begin(), stages.end());
+      return true;
+    }
+    return false;
+  }
+
+  bool needs_its_settings(const Case& test, int stage) {
+    return judge_.with_fewest_settings(test, stage).settings == test.settings;
+  }
+
+  Finding shrunk_finding(Case test, int stage, const std::function<bool(const Case&)>& shows_it) {
+    const std::uint64_t last_engine = judge_.engines_started() + kShrinkEngines;
+    const std::uint64_t last_breakdown = judge_.breakdowns() + kShrinkBreakdowns;
+    for (bool shrunk = true; shrunk;) {
+      shrunk = false;
+      for (Loop& loop : simpler_loops(test.loop, description_.config.has_value())) {
+        if (judge_.engines_started() >= last_engine || judge_.breakdowns() >= last_breakdown) break;
+        shrunk = shows_it({loop, test.settings});
+        if (!shrunk) continue;
+        test.loop = std::move(loop);
+        break;
+      }
+    }
+    Finding finding{.kind = judge_.kind(test, stage),
+                    .cause = united(habits_of(test.loop).cause(), test.settings),
+                    .stages = {stage},
+                    .example = test,
+                    .example_stage = stage,
+                    .found_at_run = result_.runs};
+    for (const int other : description_.stages)
+      finding.outcomes[other] = judge_.outcome(test, other);
+    return finding;
+  }
+
+  void record(Finding finding) {
+    finding.script = target_.script(script_request(finding, description_));
+    planner_.avoid_adding_to(finding.cause);
+    if (finding.kind == Kind::wrong) judge_.distrust(finding);
+    findings().push_back(std::move(finding));
+  }
+
+  Target& target_;
+  const Description& description_;
+  SearchOptions options_;
+  Deadline deadline_;
+  Judge judge_;
+  Planner planner_;
+  /// Those whose findings are reported. The others only serve for comparison.
+  std::vector<int> stages_;
+  std::map<std::string, Words> causes_of_errors_;
+  SearchResult result_;
+};
+
+}  // namespace
+
+SearchResult search(Target& target, const SearchOptions& options) {
+  return Search(target, options).run();
+}
+
+}  // namespace derail::props::conform

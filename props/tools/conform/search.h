@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "props/tools/conform/finding.h"
+#include "props/tools/conform/target.h"
+
+namespace derail::props::conform {
+
+struct SearchOptions {
+  std::uint64_t seed = 1;
+  /// The search ends at whichever limit comes first.
+  std::optional<std::uint64_t> runs;
+  std::optional<std::chrono::milliseconds> time;
+};
+
+struct SearchResult {
+  /// The gravest first, and then by name.
+  std::vector<Finding> findings;
+  /// Loops tried, each at every stage that is searched. Shrinking adds only engines.
+  std::uint64_t runs = 0;
+  std::uint64_t engines_started = 0;
+  /// How many of the loops some searched stage ran to their end.
+  std::uint64_t loops_finished = 0;
+  bool interrupted = false;
+};
+
+/// For one seed and one number of runs, the result depends only on the target.
+SearchResult search(Target& target, const SearchOptions& options);
+
+}  // namespace derail::props::conform

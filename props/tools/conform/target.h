@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "props/tools/conform/case.h"
+#include "props/tools/conform/outcome.h"
+
+namespace derail::props::conform {
+
+/// What a driver says of its framework.
+struct Description {
+  /// What the user's config fixes.
+  struct Config {
+    int stage = 0;
+    int gas = 1;
+    bool managed = true;
+  };
+
+  std::string name;
+  std::map<std::string, std::string> versions;
+  std::vector<int> stages;
+  /// The settings that go together, the most used first. The first is empty.
+  std::vector<Words> variants;
+  /// Each is a habit, with any settings that it needs.
+  std::vector<Words> documented;
+  /// Habits that the framework tells its users to avoid.
+  Words ruled_out;
+  bool unmanaged = false;
+  std::optional<Config> config;
+  std::vector<std::string> notes;
+
+  /// "DeepSpeed (deepspeed 0.19.5, torch 2.13.0)".
+  std::string title() const;
+};
+
+/// Throws UsageError for a reply to "hello" that breaks the protocol.
+Description read_description(const JsonView& reply);
+
+struct ScriptRequest {
+  Case test;
+  std::vector<int> stages;
+  /// For the script's opening comment.
+  std::string title;
+};
+
+/// Thrown by a target once the user has pressed Ctrl-C.
+struct Interrupted : std::exception {
+  const char* what() const noexcept override { return "interrupted"; }
+};
+
+/// A framework under test.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  virtual const Description& description() const = 0;
+  /// With a new engine. Whatever the framework does is an outcome, and not an exception.
+  virtual Outcome run(const Case& test, int stage) = 0;
+  /// A program that shows the same with the framework alone.
+  virtual std::string script(const ScriptRequest& request) = 0;
+};
+
+}  // namespace derail::props::conform

@@ -1,0 +1,119 @@
+#include "props/tools/crash/checker.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "model/env/error.h"
+#include "model/text/words.h"
+#include "props/harness/subprocess.h"
+#include "props/harness/terminal.h"
+
+namespace derail::props::crash {
+namespace {
+
+constexpr std::size_t kKeptOutputBytes = 4096;
+
+std::string tail(std::string_view text) {
+  return std::string(text.substr(text.size() - std::min(text.size(), kKeptOutputBytes)));
+}
+
+Verdict failure(std::string what, std::string_view output) {
+  if (const std::string line = last_line(output); !line.empty()) what += ": " + line;
+  return {std::move(what), tail(output)};
+}
+
+class CommandChecker : public Checker {
+ public:
+  CommandChecker(CheckCommand command, const std::string& workspace)
+      : command_(std::move(command)), printed_file_(workspace + "/output.txt") {}
+
+  std::optional<Verdict> check(const std::string& directory, std::string_view printed) override {
+    // Afresh each time, since a check may have changed it.
+    ::unlink(printed_file_.c_str());
+    write_output(printed_file_, printed);
+    const Deadline deadline = deadline_in(command_.timeout);
+    Verdict verdict = command_.persistent ? ask(directory, deadline) : run(directory, deadline);
+    if (interrupted()) return std::nullopt;
+    return verdict;
+  }
+
+  std::string command_for(const std::string& directory,
+                          const std::string& printed_file) const override {
+    const std::string path = shell_quoted(directory);
+    const std::string setting = "DERAIL_OUTPUT=" + shell_quoted(printed_file);
+    if (command_.persistent) {
+      return fmt::format("echo {} | {} sh -c {}", path, setting, shell_quoted(command_.text));
+    }
+    return fmt::format("{} sh -c {}", setting, shell_quoted(replaced(command_.text, "{}", path)));
+  }
+
+ private:
+  SubprocessOptions shell(std::string text) const {
+    return {.arguments = {"/bin/sh", "-c", std::move(text)},
+            .environment = {"DERAIL_OUTPUT=" + printed_file_, "PYTHONUNBUFFERED=1"},
+            .merge_output = !command_.persistent};
+  }
+
+  std::string overdue() const {
+    return fmt::format("timed out after {:g} s", command_.timeout.count() / 1000.0);
+  }
+
+  Verdict run(const std::string& directory, Deadline deadline) const {
+    Subprocess child(shell(replaced(command_.text, "{}", shell_quoted(directory))));
+    child.close_input();
+    const std::optional<int> status = child.wait(deadline);
+    if (status == 0) return {};
+    return failure(status ? fmt::format("exit status {}", *status) : overdue(), child.output());
+  }
+
+  Verdict ask(const std::string& directory, Deadline deadline) {
+    if (directory.find('\n') != std::string::npos) {
+      throw UsageError("a persistent check reads a path a line, but TMPDIR has a newline in it");
+    }
+    if (!server_) server_.emplace(shell(command_.text));
+    server_->clear_output();
+    server_->write(directory + '\n', deadline);
+    // Libraries print to stdout too, so any other line is only output.
+    std::string chatter;
+    while (const auto line = server_->read_line(deadline)) {
+      if (*line == "ok") return {};
+      if (*line == "fail" || line->starts_with("fail ") || line->starts_with("fail:")) {
+        const std::size_t start = std::min(line->find_first_not_of(": ", 4), line->size());
+        const std::string reason = last_line(line->substr(start));
+        return {reason.empty() ? "fail" : reason, tail(chatter + server_->output())};
+      }
+      chatter = tail(chatter + *line + '\n');
+      if (std::chrono::steady_clock::now() > deadline) break;
+    }
+    const std::optional<int> status = server_->wait(deadline);
+    const std::string output = chatter + server_->output();
+    server_.reset();
+    return failure(
+        status ? fmt::format("ended with status {} before it said ok or fail", *status) : overdue(),
+        output);
+  }
+
+  CheckCommand command_;
+  std::string printed_file_;
+  std::optional<Subprocess> server_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> make_command_checker(CheckCommand command, const std::string& workspace) {
+  return std::make_unique<CommandChecker>(std::move(command), workspace);
+}
+
+std::string replaced(std::string text, std::string_view word, std::string_view value) {
+  for (std::size_t at = 0; (at = text.find(word, at)) != std::string::npos; at += value.size()) {
+    text.replace(at, word.size(), value);
+  }
+  return text;
+}
+
+std::string last_line(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  return shortened(text.substr(text.find_last_of("\r\n") + 1), 300);
+}
+
+}  // namespace derail::props::crash

@@ -1,0 +1,259 @@
+#include "props/tools/crash/story.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "model/env/files.h"
+#include "model/text/words.h"
+
+namespace derail::props::crash {
+namespace {
+
+using sim::Fate;
+using sim::Step;
+using sim::StepKind;
+
+constexpr std::size_t kMaxLossesTold = 6;
+
+std::string directory_shown(std::string_view path) {
+  return path == "." ? "the top directory" : shown(path) + '/';
+}
+
+bool is_directory(const sim::RecordedRun& run, const Step& step) {
+  return run.start.inode(step.inode).kind == EntryKind::directory;
+}
+
+/// The name that a step leaves its file with.
+std::string subject(const sim::RecordedRun& run, const Step& step) {
+  const std::string& path = step.new_path.empty() ? step.path : step.new_path;
+  return is_directory(run, step) ? directory_shown(path) : shown(path);
+}
+
+std::string how_it_arrives(const sim::RecordedRun& run, const Step& step) {
+  if (step.call.starts_with("rename")) return "moves in";
+  if (step.call.starts_with("link")) return "links";
+  return run.start.inode(step.inode).kind == EntryKind::symlink ? "makes the symlink" : "creates";
+}
+
+std::string what_became_of(const Fate& fate) {
+  if (fate.kind == Fate::lost) return "lost";
+  if (fate.kind == Fate::torn) return "cut off after " + counted(fate.kept_bytes, "byte");
+  return fate.kept_bytes == 0 ? "left as zeros" : "zeros after " + counted(fate.kept_bytes, "byte");
+}
+
+class Teller {
+ public:
+  Teller(const sim::RecordedRun& run, const Diagnosis& diagnosis, std::string_view announces)
+      : run_(run), diagnosis_(diagnosis), state_(diagnosis.state), announces_(announces) {}
+
+  std::vector<std::string> story() const {
+    std::map<std::size_t, std::string> told;
+    if (state_.point > 0 && diagnosis_.cause != Cause::announced_early) {
+      told[diagnosis_.culprit] = describe(run_, culprit());
+    }
+    if (has_happened()) told[*diagnosis_.partner] = describe(run_, run_.steps[*diagnosis_.partner]);
+    if (const auto sync = early_sync()) {
+      told[*sync] = describe(run_, run_.steps[*sync]) + "   <- too soon";
+    }
+    const std::size_t untold = tell_losses(told);
+
+    std::vector<std::string> lines;
+    lines.reserve(told.size() + 4);
+    for (const auto& [index, text] : told) lines.push_back(line(index, text));
+    if (untold > 0) lines.push_back(aside(fmt::format("and {} more are lost", untold)));
+    if (diagnosis_.was_announced) lines.push_back(aside("the program " + announcement()));
+    lines.push_back(aside(state_.model == CrashModel::power ? "power loss" : "killed"));
+    if (diagnosis_.partner && !has_happened()) {
+      const std::string text = describe(run_, run_.steps[*diagnosis_.partner]);
+      lines.push_back(
+          line(*diagnosis_.partner, text + "   <- not reached; after it the check passes"));
+    }
+    return lines;
+  }
+
+  /// The cause, the headline and the fix.
+  std::array<std::string, 3> words() const {
+    switch (diagnosis_.cause) {
+      case Cause::fails_from_the_start:
+        return {"fails-from-the-start", "the check fails before the program has changed anything",
+                "Let the check accept a directory in which nothing has been saved yet, or start "
+                "from one that holds a checkpoint."};
+      case Cause::announced_early:
+        return {"announced-early", fmt::format("the program {} too early", announcement()),
+                "Announce a save only once its last write, rename and fsync are done."};
+      case Cause::overwritten_in_place:
+        return {
+            "overwritten-in-place",
+            fmt::format("{} is overwritten in place, so a crash leaves neither version", name()),
+            fmt::format("Write a temporary file beside it, fsync that, rename it over {}, and "
+                        "fsync the directory.",
+                        name())};
+      case Cause::visible_before_complete:
+        return {"visible-before-complete",
+                fmt::format("{} has its final name before it is complete", incomplete()),
+                "Write it under a name that readers pass over, flush and fsync all of it, rename "
+                "it, and fsync the directory above."};
+      case Cause::deleted_before_replaced:
+        return {"deleted-before-replaced",
+                fmt::format("{} is deleted before anything has taken its place", name()),
+                "Make the new one durable first, and then delete the old one or rename over it."};
+      case Cause::deleted_piecemeal:
+        return {"deleted-piecemeal",
+                fmt::format("{} is deleted while what belongs with it is still in view", name()),
+                "Rename the whole to a name that readers pass over, fsync the directory above, "
+                "and only then delete."};
+      case Cause::torn_append:
+        return {"torn-write", fmt::format("a write to {} can be cut off in the middle", name()),
+                "Let readers pass over an unfinished end, or write a temporary file, fsync it and "
+                "rename it into place."};
+      case Cause::not_atomic:
+        return {"not-atomic",
+                fmt::format("a crash after the program {} leaves a change half made",
+                            describe(run_, culprit())),
+                "Reorder the steps so that each leaves a usable directory, or prepare all under "
+                "another name and switch with one rename."};
+      case Cause::file_not_synced: {
+        auto words = unsynced("file-not-synced", name());
+        if (early_sync()) words[2] += " If the fsync that it has was meant for that, flush first.";
+        return words;
+      }
+      case Cause::directory_not_synced:
+        const Step& step = culprit();
+        const std::string& path = step.new_path.empty() ? step.path : step.new_path;
+        return unsynced("directory-not-synced", directory_shown(parent_path(path)));
+    }
+    return {};
+  }
+
+ private:
+  const Step& culprit() const { return run_.steps[diagnosis_.culprit]; }
+  std::string name() const { return subject(run_, culprit()); }
+  bool has_happened() const { return diagnosis_.partner && *diagnosis_.partner < state_.point; }
+
+  /// An fsync of the lost file that came before its last write, and is not followed by another.
+  std::optional<std::size_t> early_sync() const {
+    if (diagnosis_.cause != Cause::file_not_synced) return std::nullopt;
+    const auto syncs = [&](const Step& step) {
+      return step.kind == StepKind::sync && step.inode == culprit().inode;
+    };
+    if (std::any_of(&culprit(), &run_.steps.back() + 1, syncs)) return std::nullopt;
+    for (std::size_t index = diagnosis_.culprit; index-- > 0;) {
+      if (syncs(run_.steps[index])) return index;
+    }
+    return std::nullopt;
+  }
+
+  std::string incomplete() const {
+    const bool is_part = !is_directory(run_, culprit()) && diagnosis_.partner &&
+                         run_.steps[*diagnosis_.partner].inode != culprit().inode;
+    return is_part ? directory_shown(parent_path(culprit().path)) : name();
+  }
+
+  std::string announcement() const {
+    const std::string_view printed = std::string_view(run_.output).substr(0, state_.output_bytes);
+    return fmt::format("{} \"{}\"", announces_, last_line(printed));
+  }
+
+  std::array<std::string, 3> unsynced(std::string cause, const std::string& what) const {
+    const bool is_file = diagnosis_.cause == Cause::file_not_synced;
+    const std::string after =
+        is_file ? "after its last write" : "after the program " + describe(run_, culprit());
+    if (!diagnosis_.was_announced && !diagnosis_.partner) {
+      return {
+          std::move(cause), fmt::format("{} is relied on before it is synced", what),
+          fmt::format("fsync {} {}, and keep it out of readers' view until then.", what, after)};
+    }
+    const std::string relies =
+        diagnosis_.was_announced ? announcement() : describe(run_, run_.steps[*diagnosis_.partner]);
+    return {std::move(cause), fmt::format("{} is not synced when the program {}", what, relies),
+            fmt::format("fsync {} {}, and before {} {}.", what, after,
+                        is_file ? "the program" : "it", relies)};
+  }
+
+  /// Tells the lost writes to one file in one line. Returns how many losses are left out.
+  std::size_t tell_losses(std::map<std::size_t, std::string>& told) const {
+    std::map<sim::InodeId, std::vector<std::size_t>> writes;
+    std::size_t untold = 0;
+    for (const Loss& loss : state_.losses) {
+      const Step& step = run_.steps[loss.step];
+      if (step.kind == StepKind::write && loss.fate.kind == Fate::lost) {
+        writes[step.inode].push_back(loss.step);
+      } else if (told.size() < kMaxLossesTold || told.contains(loss.step)) {
+        told[loss.step] = describe(run_, step) + "   <- " + what_became_of(loss.fate);
+      } else {
+        ++untold;
+      }
+    }
+    for (const auto& [inode, steps] : writes) {
+      if (told.size() >= kMaxLossesTold && !told.contains(steps.back())) {
+        untold += steps.size();
+        continue;
+      }
+      std::uint64_t bytes = 0;
+      for (const std::size_t step : steps) bytes += run_.steps[step].data.size();
+      told[steps.back()] = fmt::format("writes {} to {}   <- lost", counted(bytes, "byte"),
+                                       shown(run_.steps[steps.back()].path));
+    }
+    return untold;
+  }
+
+  std::string line(std::size_t index, const std::string& text) const {
+    return fmt::format("{:>4}  process {}  {}", index + 1, run_.steps[index].process, text);
+  }
+  static std::string aside(const std::string& text) { return "      " + text; }
+
+  const sim::RecordedRun& run_;
+  const Diagnosis& diagnosis_;
+  const State& state_;
+  std::string_view announces_;
+};
+
+}  // namespace
+
+std::string shown(std::string_view path) { return shortened(path, 160); }
+
+std::string describe(const sim::RecordedRun& run, const Step& step) {
+  const std::string path = is_directory(run, step) ? directory_shown(step.path) : shown(step.path);
+  switch (step.kind) {
+    case StepKind::link:
+      return fmt::format("{} {}", how_it_arrives(run, step), path);
+    case StepKind::unlink:
+      return (step.call.starts_with("rename") ? "moves out " : "deletes ") + path;
+    case StepKind::rename:
+      if (step.new_path.empty()) return "moves out " + path;
+      return fmt::format("renames {} to {}", path, subject(run, step));
+    case StepKind::exchange:
+      return fmt::format("exchanges {} and {}", path, subject(run, step));
+    case StepKind::write:
+      return fmt::format("writes {} to {}", counted(step.data.size(), "byte"), path);
+    case StepKind::truncate:
+      return fmt::format("truncates {} to {}", path, counted(step.offset, "byte"));
+    case StepKind::sync:
+      return "syncs " + path;
+    case StepKind::sync_all:
+      return "syncs everything";
+    case StepKind::failed_sync:
+      return "fails to sync " + path;
+  }
+  return {};
+}
+
+Finding explain(const sim::RecordedRun& run, const Group& group, std::string_view announces) {
+  const Teller teller(run, group.first, announces);
+  auto [cause, headline, fix] = teller.words();
+  Finding finding{.cause = std::move(cause),
+                  .fault = group.first.state.model == CrashModel::power ? "power" : "kill",
+                  .headline = std::move(headline),
+                  .story = teller.story(),
+                  .fix = std::move(fix),
+                  .paths = {group.paths.begin(), group.paths.end()},
+                  .states = group.states};
+  if (!group.first.narrowed) {
+    finding.story.emplace_back("Time ran out before this was narrowed down; the cause is a guess.");
+  }
+  return finding;
+}
+
+}  // namespace derail::props::crash

@@ -1,0 +1,208 @@
+#include "props/tools/conform/search.h"
+
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "props/tools/conform/baseline.h"
+#include "props/tools/conform/habits.h"
+
+namespace derail::props::conform {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+/// Changes what the contract gives into what a faulty framework would.
+using Fault = std::function<void(const Case& test, int stage, Outcome& outcome)>;
+
+class FakeFramework : public Target {
+ public:
+  explicit FakeFramework(std::vector<Fault> faults) : faults_(std::move(faults)) {}
+
+  const Description& description() const override { return facts; }
+  Outcome run(const Case& test, int stage) override {
+    Outcome outcome = contract_outcome(test.loop);
+    for (const Fault& fault : faults_) fault(test, stage, outcome);
+    std::erase_if(outcome.updates, [](const Update& update) { return update.counts.empty(); });
+    breakdowns += outcome.broke_down() ? 1 : 0;
+    return outcome;
+  }
+  std::string script(const ScriptRequest& request) override { return describe(request.test, true); }
+
+  Description facts{.name = "Fake",
+                    .stages = {0, 1, 2},
+                    .variants = {{}, {"offload"}, {"bf16"}, {"bf16", "offload"}},
+                    .documented = {{"accumulation"}, {"manual-boundary"}, {"restart-in-window"}},
+                    .ruled_out = {"late-boundary"}};
+  int breakdowns = 0;
+
+ private:
+  std::vector<Fault> faults_;
+};
+
+void stage_2_overwrites(const Case& test, int stage, Outcome& outcome) {
+  if (stage != 2 || test.settings.contains("offload")) return;
+  for (Update& update : outcome.updates) {
+    while (update.counts.size() > 1) update.counts.erase(update.counts.begin());
+  }
+}
+
+void offload_drops_the_middle(const Case& test, int stage, Outcome& outcome) {
+  if (stage != 2 || !test.settings.contains("offload")) return;
+  for (Update& update : outcome.updates) {
+    while (update.counts.size() > 2) update.counts.erase(std::next(update.counts.begin()));
+  }
+}
+
+/// At `stages`, the window loses what it holds at each op that the contract would let pass.
+Fault clears_at(OpKind kind, const std::set<int>& stages) {
+  return [=](const Case& test, int stage, Outcome& outcome) {
+    if (habits_of(test.loop).all().contains("restart-before-step")) return;
+    WindowContract contract(test.loop.rules());
+    for (const Op op : test.loop.ops) {
+      contract.apply(op);
+      if (op.kind != kind || op.optimizer || !stages.contains(stage)) continue;
+      for (Update& update : outcome.updates) {
+        for (const int batch : contract.held()) update.counts.erase(batch);
+      }
+    }
+  };
+}
+
+Fault ends_when(std::string habit, Outcome::Ending ending) {
+  return [=](const Case& test, int stage, Outcome& outcome) {
+    if (stage == 0 || !habits_of(test.loop).all().contains(habit)) return;
+    outcome = {.ending = ending, .refused_op = 0, .message = fmt::format("not at {}", stage)};
+  };
+}
+
+std::vector<std::string> summaries(const std::vector<Finding>& findings) {
+  std::vector<std::string> lines;
+  lines.reserve(findings.size());
+  for (const Finding& finding : findings) {
+    lines.push_back(fmt::format("{} {} {}", name_of(finding.kind), finding.name(), finding.stages));
+  }
+  return lines;
+}
+
+std::vector<Finding> findings_of(Target& target, std::uint64_t seed = 1) {
+  return search(target, {.seed = seed, .runs = 150}).findings;
+}
+
+TEST(ConformSearch, FindsNothingInAFrameworkThatKeepsTheContract) {
+  FakeFramework framework({});
+  const SearchResult result = search(framework, {.runs = 100});
+  EXPECT_THAT(result.findings, IsEmpty());
+  EXPECT_EQ(result.runs, 100);
+  EXPECT_EQ(result.engines_started, 300);
+}
+
+TEST(ConformSearch, TellsTwoFaultsOfOneStageApartWithAnySeed) {
+  for (const std::uint64_t seed : {1, 2, 3}) {
+    FakeFramework framework({stage_2_overwrites, offload_drops_the_middle});
+    framework.facts.variants.pop_back();
+    framework.facts.ruled_out.clear();
+    auto findings = findings_of(framework, seed);
+    std::erase_if(findings, [](auto& finding) { return !finding.cause.contains("accumulation"); });
+    ASSERT_THAT(summaries(findings),
+                ElementsAre("wrong accumulation {2}", "wrong accumulation+offload {2}"));
+    EXPECT_EQ(findings[0].script, "gas 2: backward step backward step");
+    EXPECT_EQ(findings[1].script, "gas 3, offload: backward step backward step backward step");
+  }
+}
+
+TEST(ConformSearch, AnUndocumentedLoopFailsOnlyIfTheStagesDisagree) {
+  FakeFramework uneven({clears_at(OpKind::zero_grad, {0, 1})});
+  EXPECT_THAT(summaries(findings_of(uneven)),
+              ElementsAre("stage-dependent zero_grad-in-window {0, 1}"));
+  FakeFramework even({clears_at(OpKind::zero_grad, {0, 1, 2})});
+  EXPECT_THAT(summaries(findings_of(even)), ElementsAre("differs zero_grad-in-window {0, 1, 2}"));
+}
+
+TEST(ConformSearch, AStageThatIsWrongAnywayMakesNoOtherLookUneven) {
+  FakeFramework framework({clears_at(OpKind::zero_grad, {0, 1, 2}), stage_2_overwrites});
+  framework.facts.variants = {{}};
+
+  const std::vector<std::string> found = summaries(findings_of(framework));
+  EXPECT_THAT(found, ::testing::Contains(::testing::StartsWith("differs zero_grad-in-window")));
+  EXPECT_THAT(found,
+              ::testing::Each(::testing::Not(::testing::StartsWith("stage-dependent zero"))));
+}
+
+TEST(ConformSearch, ADocumentedLoopFailsEvenIfTheStagesAgree) {
+  FakeFramework framework({clears_at(OpKind::restart, {0, 1, 2})});
+  EXPECT_THAT(summaries(findings_of(framework)), ElementsAre("wrong restart-in-window {0, 1, 2}"));
+}
+
+TEST(ConformSearch, ALoopThatTheFrameworkRulesOutNeverFails) {
+  FakeFramework framework({[](const Case& test, int stage, Outcome& outcome) {
+    if (stage == 1 && habits_of(test.loop).all().contains("late-boundary")) outcome.updates.clear();
+  }});
+  EXPECT_THAT(summaries(findings_of(framework)), ElementsAre("differs late-boundary {1}"));
+}
+
+TEST(ConformSearch, ASettingMattersIfItIsWhatMakesTheStagesDisagree) {
+  FakeFramework framework({[](const Case& test, int stage, Outcome& outcome) {
+    const bool checks = test.settings.contains("bf16") && stage < 2;
+    if (checks || !habits_of(test.loop).all().contains("overflow")) return;
+    outcome.updates = {{.op = test.loop.ops.size() - 1, .counts = {{0, {kNotFinite}}}}};
+  }});
+  EXPECT_THAT(summaries(findings_of(framework)),
+              ElementsAre("stage-dependent overflow+bf16 {2}", "differs overflow {0, 1, 2}"));
+}
+
+TEST(ConformSearch, AnErrorIsOneRefusalAndNoDisagreement) {
+  FakeFramework framework({ends_when("no_sync", Outcome::Ending::refused)});
+  EXPECT_THAT(summaries(findings_of(framework)), ElementsAre("refused no_sync {1, 2}"));
+}
+
+TEST(ConformSearch, GoesOnAfterAHangAndDoesNotKeepHanging) {
+  FakeFramework framework(
+      {ends_when("overflow", Outcome::Ending::hung), clears_at(OpKind::restart, {0})});
+  EXPECT_THAT(summaries(findings_of(framework)),
+              ElementsAre("wrong restart-in-window {0}", "stage-dependent overflow {1, 2}"));
+  EXPECT_LE(framework.breakdowns, 10);
+}
+
+TEST(ConformSearch, AroundAConfigReportsOnlyItsStageAndKeepsItsGas) {
+  FakeFramework framework({stage_2_overwrites, clears_at(OpKind::zero_grad, {0, 1})});
+  framework.facts.variants = {{}};
+  framework.facts.config = {.stage = 1, .gas = 3};
+  const std::vector<Finding> findings = findings_of(framework);
+  ASSERT_THAT(summaries(findings), ElementsAre("stage-dependent zero_grad-in-window {1}"));
+  EXPECT_EQ(findings[0].example.loop.gas, 3);
+}
+
+TEST(ConformSearch, KeepsItsFindingsWhenInterrupted) {
+  int engines = 0;
+  FakeFramework framework({stage_2_overwrites, [&](const Case&, int, Outcome&) {
+                             if (++engines > 100) throw Interrupted();
+                           }});
+  const SearchResult result = search(framework, {.runs = 1000});
+  EXPECT_TRUE(result.interrupted);
+  EXPECT_THAT(summaries(result.findings), ::testing::Contains("wrong accumulation {2}"));
+}
+
+TEST(ConformSearch, ABaselineCoversAnotherSeedButNotANewFaultOrStage) {
+  FakeFramework old({clears_at(OpKind::zero_grad, {0})});
+  const Json document = Baseline::document(findings_of(old), "fake");
+  const Baseline baseline(JsonView(document, "known.json"), "fake");
+  const auto uncovered = [&](std::vector<Fault> faults) {
+    FakeFramework framework(std::move(faults));
+    std::vector<Finding> findings = findings_of(framework, 7);
+    std::erase_if(findings, [&](const Finding& finding) { return baseline.covers(finding); });
+    return summaries(findings);
+  };
+  EXPECT_THAT(uncovered({clears_at(OpKind::zero_grad, {0})}), IsEmpty());
+  EXPECT_THAT(uncovered({clears_at(OpKind::zero_grad, {0, 1})}),
+              ElementsAre("stage-dependent zero_grad-in-window {0, 1}"));
+  EXPECT_THAT(uncovered({clears_at(OpKind::zero_grad, {0}), clears_at(OpKind::restart, {0})}),
+              ElementsAre("wrong restart-in-window {0}"));
+  EXPECT_THAT(baseline.unseen({}), ElementsAre("zero_grad-in-window"));
+}
+
+}  // namespace
+}  // namespace derail::props::conform
