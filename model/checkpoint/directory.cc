@@ -30,13 +30,13 @@ std::vector<CheckpointInfo> Survey::complete() const {
 }
 
 Survey survey_directory(const Env& env, const std::string& model_dir) {
-  Access access(env, {}, "survey helper");
-  return settled_survey(access, *open_store(access, model_dir), model_dir);
+  RetryingStorage handle(env, {}, "survey helper");
+  return settled_survey(handle, *open_store(handle, model_dir), model_dir);
 }
 
 std::optional<CheckpointInfo> find_checkpoint(const Env& env, const std::string& path) {
-  Access access(env);
-  const Inspection itself = inspect_path(access, path);
+  RetryingStorage handle(env);
+  const Inspection itself = inspect_path(handle, path);
   if (itself.entry && itself.entry->state != EntryState::no_manifest) {
     require_complete(itself, path);
     return itself.entry->info;
@@ -47,7 +47,7 @@ std::optional<CheckpointInfo> find_checkpoint(const Env& env, const std::string&
 }
 
 std::unique_ptr<CheckpointReader> open_checkpoint(const Env& env, const std::string& path) {
-  return open_path(Access(env), path);
+  return open_path(RetryingStorage(env), path);
 }
 
 std::vector<std::string> verify_checkpoint(CheckpointReader& reader) {
@@ -70,10 +70,10 @@ std::vector<std::string> verify_checkpoint(CheckpointReader& reader) {
 PruneReport prune_directory(const Env& env, const std::string& model_dir,
                             const RetentionPolicy& policy, PruneMode mode) {
   policy.validate();
-  Access access(env, {}, kPrunerHelperName);
-  Ledger ledger(env.tasks);
+  RetryingStorage handle(env, {}, kPrunerHelperName);
+  StepLocks locks(env.tasks);
   const PassKind kind = mode == PruneMode::dry_run ? PassKind::dry_run : PassKind::outside;
-  return run_pass({access, model_dir, policy, kind, env.tasks.unique_id(), ledger, ManagerParts()});
+  return run_pass({handle, model_dir, policy, kind, env.tasks.unique_id(), locks, ManagerParts()});
 }
 
 }  // namespace derail

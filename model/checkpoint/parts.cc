@@ -1,8 +1,8 @@
 #include "model/checkpoint/parts.h"
 
-#include "model/checkpoint/prune/ledger.h"
 #include "model/checkpoint/prune/pass.h"
 #include "model/checkpoint/prune/scoring.h"
+#include "model/checkpoint/prune/step_locks.h"
 #include "model/checkpoint/store/store.h"
 #include "model/checkpoint/store/streams.h"
 #include "model/env/probe.h"

@@ -16,7 +16,7 @@
 
 namespace derail {
 
-class Access;
+class RetryingStorage;
 class CheckpointStore;
 struct PassContext;
 struct PruneReport;
@@ -33,7 +33,8 @@ struct ManagerParts {
   /// Where each task gets its storage handle, given the Env's factory.
   std::function<StorageFactory(StorageFactory)> storage_handles;
   /// The commit and removal protocols.
-  std::function<std::unique_ptr<CheckpointStore>(Access&, const std::string& model_dir)> open_store;
+  std::function<std::unique_ptr<CheckpointStore>(RetryingStorage&, const std::string& model_dir)>
+      open_store;
 
   /// The checkpoints that readers are offered, oldest first.
   std::function<std::vector<CheckpointInfo>(const Survey&)> offered;

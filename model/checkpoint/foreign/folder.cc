@@ -118,15 +118,15 @@ std::string hide_folder(Storage& storage, const Folder& folder,
 }
 
 void remove_folders(const Env& env, const std::vector<std::string>& paths) {
-  Access access(env, {}, "removal helper");
-  ObjectStore* store = access.storage().object_store();
-  if (store == nullptr) return remove_trees(access, paths);
+  RetryingStorage handle(env, {}, "removal helper");
+  ObjectStore* store = handle.storage().object_store();
+  if (store == nullptr) return remove_trees(handle, paths);
   std::vector<std::string> keys;
   for (const std::string& path : paths) {
     for (const ObjectInfo& object : store->list_keys(join_path(path, "")))
       keys.push_back(object.key);
   }
-  access.retry([&] { remove_objects(*store, keys); });
+  handle.retry([&] { remove_objects(*store, keys); });
 }
 
 Json read_python_json(Storage& storage, const std::string& path) {

@@ -41,15 +41,15 @@ class Pass {
   Pass(const PassContext& context, PruneReport& report)
       : context_(context),
         report_(report),
-        store_(context.parts.open_store(context.access, context.model_dir)),
-        pinned_(context.ledger.begin_pass()) {}
+        store_(context.parts.open_store(context.handle, context.model_dir)),
+        pinned_(context.locks.begin_pass()) {}
   Pass(const Pass&) = delete;
-  ~Pass() { context_.ledger.end_pass(); }
+  ~Pass() { context_.locks.end_pass(); }
 
   void run() {
     listing_ = store_->list();
     if (context_.kind == PassKind::managed && surely_idle()) return;
-    FullSurvey full = survey_listing(context_.access, *store_, context_.model_dir, listing_);
+    FullSurvey full = survey_listing(context_.handle, *store_, context_.model_dir, listing_);
     report_.survey = std::move(full.survey);
     report_.verdicts = decide(context_.parts.counted(report_.survey));
 
@@ -77,7 +77,7 @@ class Pass {
 
     // If all stay when all are taken as complete, those that really are stay too.
     std::vector<std::optional<ManifestHead>> heads(count);
-    context_.access.share_out(count, kHeadsPerHelper, [&](Access& own, std::size_t index) {
+    context_.handle.share_out(count, kHeadsPerHelper, [&](RetryingStorage& own, std::size_t index) {
       heads[index] = store_->read_head(own, listing_.candidates[index]);
     });
     Survey assumed;
@@ -106,8 +106,8 @@ class Pass {
     std::vector<Score> ranking;
     if (policy.needs_eval_log()) {
       // After the manifests, so that it holds all that their marks speak of.
-      log_ = context_.access.retry(
-          [&] { return read_eval_log(context_.access.storage(), context_.model_dir); });
+      log_ = context_.handle.retry(
+          [&] { return read_eval_log(context_.handle.storage(), context_.model_dir); });
       check_tears(counted);
       if (policy.exporter_type == ExporterType::best) {
         ranking = context_.parts.ranking(counted, policy, log_);
@@ -156,7 +156,7 @@ class Pass {
       if (std::ranges::count(verdict.reasons, KeepReason::best) == 0) return false;
       const Step step = verdict.checkpoint.step;
       const auto now =
-          store_->inspect(context_.access, store_->look_up(checkpoint_name(step), step)).entry;
+          store_->inspect(context_.handle, store_->look_up(checkpoint_name(step), step)).entry;
       return !now || id_of(now->info) != id_of(verdict.checkpoint);
     });
   }
@@ -166,23 +166,23 @@ class Pass {
     for (const Verdict& verdict : report_.verdicts) {
       if (verdict.kept()) kept.push_back(verdict.checkpoint);
     }
-    FileSystem* files = context_.access.storage().file_system();
+    FileSystem* files = context_.handle.storage().file_system();
     if (files != nullptr && !removal.expired.empty() && !log_.results.empty()) {
       // An fsync after one that failed proves nothing, so the lines are then written anew.
-      const bool doubtful = context_.ledger.eval_file_doubtful();
+      const bool doubtful = context_.locks.eval_file_doubtful();
       if (doubtful) {
         probe<"prune: restating results after a failed fsync">();
-        context_.ledger.set_eval_file_doubtful(false);
+        context_.locks.set_eval_file_doubtful(false);
       }
       try {
         if (doubtful) {
-          append_eval_lines(context_.access, context_.model_dir,
+          append_eval_lines(context_.handle, context_.model_dir,
                             restate_results(log_, report_.survey.complete()));
         } else {
-          context_.access.retry([&] { files->sync(log_.path); });
+          context_.handle.retry([&] { files->sync(log_.path); });
         }
       } catch (const Error&) {
-        context_.ledger.set_eval_file_doubtful(true);
+        context_.locks.set_eval_file_doubtful(true);
         throw;
       }
     }
@@ -195,8 +195,8 @@ class Pass {
     for (const Leftover& leftover : removal.leftovers) {
       if (!leftover.is_bin()) wanted.insert(leftover.save.step);
     }
-    const std::set<Step> claimed = context_.ledger.claim(wanted, context_.parts.step_is_free);
-    const AtExit release([&] { context_.ledger.release_claims(); });
+    const std::set<Step> claimed = context_.locks.claim(wanted, context_.parts.step_is_free);
+    const AtExit release([&] { context_.locks.release_claims(); });
     std::erase_if(removal.expired,
                   [&](const CheckpointInfo& expired) { return !claimed.contains(expired.step); });
     std::erase_if(removal.leftovers, [&](const Leftover& leftover) {
@@ -206,7 +206,7 @@ class Pass {
     try {
       store_->retire(listing_, removal, report_.removed);
     } catch (const StorageError& error) {
-      if (error.code() == StorageCode::timed_out) context_.ledger.condemn(removal.expired);
+      if (error.code() == StorageCode::timed_out) context_.locks.condemn(removal.expired);
       throw;
     }
     return true;

@@ -5,8 +5,8 @@
 
 #include "model/checkpoint/directory.h"
 #include "model/checkpoint/parts.h"
-#include "model/checkpoint/prune/ledger.h"
-#include "model/checkpoint/store/access.h"
+#include "model/checkpoint/prune/step_locks.h"
+#include "model/checkpoint/store/retrying_storage.h"
 
 namespace derail {
 
@@ -19,12 +19,12 @@ enum class PassKind : std::uint8_t {
 };
 
 struct PassContext {
-  Access& access;
+  RetryingStorage& handle;
   std::string model_dir;
   RetentionPolicy policy;
   PassKind kind = PassKind::managed;
   std::uint64_t writer = 0;
-  Ledger& ledger;
+  StepLocks& locks;
   const ManagerParts& parts;
 };
 

@@ -17,10 +17,10 @@ struct Tail {
   std::string bytes;
 };
 
-Tail read_tail(Access& access, const std::string& path) {
+Tail read_tail(RetryingStorage& handle, const std::string& path) {
   Tail tail;
-  const bool exists = access.succeeds_unless(StorageCode::not_found, [&] {
-    const auto reader = access.storage().open(path);
+  const bool exists = handle.succeeds_unless(StorageCode::not_found, [&] {
+    const auto reader = handle.storage().open(path);
     tail.file_bytes = reader->size();
     tail.bytes.resize(std::min(tail.file_bytes, kTailBytes));
     read_fully(*reader, tail.file_bytes - tail.bytes.size(), tail.bytes);
@@ -48,34 +48,35 @@ std::string read_eval_text(Storage& storage, const std::string& path) {
   }
 }
 
-EvalMark mark_eval_file(Access& access, const std::string& model_dir) {
-  const Tail tail = read_tail(access, join_path(model_dir, kEvalFileName));
+EvalMark mark_eval_file(RetryingStorage& handle, const std::string& model_dir) {
+  const Tail tail = read_tail(handle, join_path(model_dir, kEvalFileName));
   return {.length_bytes = tail.file_bytes, .tail_checksum = tail_checksum(tail.bytes)};
 }
 
-void append_eval_lines(Access& access, const std::string& model_dir, std::string_view lines) {
+void append_eval_lines(RetryingStorage& handle, const std::string& model_dir,
+                       std::string_view lines) {
   const std::string path = join_path(model_dir, kEvalFileName);
-  Storage& storage = access.storage();
+  Storage& storage = handle.storage();
   FileSystem* files = storage.file_system();
   if (files == nullptr) {
-    std::string text = access.retry([&] { return read_eval_text(storage, path); });
+    std::string text = handle.retry([&] { return read_eval_text(storage, path); });
     text += on_a_new_line(text, lines);
-    access.retry([&] { write_file(storage, path, text); });
+    handle.retry([&] { write_file(storage, path, text); });
     return;
   }
   // A second attempt may repeat a line, which changes nothing.
   const auto append = [&] {
-    const std::string bytes = on_a_new_line(read_tail(access, path).bytes, lines);
+    const std::string bytes = on_a_new_line(read_tail(handle, path).bytes, lines);
     const auto writer = files->append(path);
     write_all(*writer, bytes);
     writer->sync();
     writer->close();
   };
-  if (!access.succeeds_unless(StorageCode::not_found, append)) {
-    make_durable_directories(access, model_dir);
-    access.retry(append);
+  if (!handle.succeeds_unless(StorageCode::not_found, append)) {
+    make_durable_directories(handle, model_dir);
+    handle.retry(append);
   }
-  sync_directory(access, model_dir);
+  sync_directory(handle, model_dir);
 }
 
 std::string restate_results(const EvalLog& log, std::span<const CheckpointInfo> complete) {

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "model/checkpoint/eval_log.h"
-#include "model/checkpoint/store/access.h"
+#include "model/checkpoint/store/retrying_storage.h"
 
 namespace derail {
 
@@ -19,10 +19,11 @@ std::uint64_t tail_checksum(std::string_view text);
 std::string read_eval_text(Storage& storage, const std::string& path);
 
 /// The length and tail of the file as it is now.
-EvalMark mark_eval_file(Access& access, const std::string& model_dir);
+EvalMark mark_eval_file(RetryingStorage& handle, const std::string& model_dir);
 
 /// Adds whole lines, durably, starting on a line of their own.
-void append_eval_lines(Access& access, const std::string& model_dir, std::string_view lines);
+void append_eval_lines(RetryingStorage& handle, const std::string& model_dir,
+                       std::string_view lines);
 
 /// The records of `log` that still count for `complete`, as lines that change nothing if they are
 /// appended to it.

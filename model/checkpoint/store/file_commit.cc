@@ -22,14 +22,14 @@ constexpr int kMaxCommitRounds = 4;
 
 void FileStore::begin(const SaveId& save) {
   // Any earlier save that left a trace has done this.
-  if (!has_history_) make_durable_directories(access_, model_dir_);
+  if (!has_history_) make_durable_directories(handle_, model_dir_);
   const std::string staging = path_of({LeftoverKind::saving, save});
-  if (!access_.succeeds_unless(StorageCode::not_found, [&] { make_directory(access_, staging); })) {
-    make_durable_directories(access_, model_dir_);
-    make_directory(access_, staging);
+  if (!handle_.succeeds_unless(StorageCode::not_found, [&] { make_directory(handle_, staging); })) {
+    make_durable_directories(handle_, model_dir_);
+    make_directory(handle_, staging);
   }
-  if (!access_.succeeds_unless(StorageCode::not_found,
-                               [&] { make_directory(access_, staging_folder(save)); })) {
+  if (!handle_.succeeds_unless(StorageCode::not_found,
+                               [&] { make_directory(handle_, staging_folder(save)); })) {
     fail_as_fenced(staging);
   }
 }
@@ -42,10 +42,10 @@ void FileStore::commit(const Manifest& manifest, const BeforeReplacing& before_r
   const SaveId save = id_of(manifest.info);
   const std::string staging = path_of({LeftoverKind::saving, save});
   const std::string text = encode_manifest(manifest);
-  const bool staged = access_.succeeds_unless(StorageCode::not_found, [&] {
-    write_file(access_.storage(), join_path(staging, kManifestName), text);
-    access_.storage().file_system()->sync(staging_folder(save));
-    access_.storage().file_system()->sync(staging);
+  const bool staged = handle_.succeeds_unless(StorageCode::not_found, [&] {
+    write_file(handle_.storage(), join_path(staging, kManifestName), text);
+    handle_.storage().file_system()->sync(staging_folder(save));
+    handle_.storage().file_system()->sync(staging);
   });
   if (!staged) fail_as_fenced(staging);
   check_files(manifest);
@@ -67,7 +67,7 @@ void FileStore::commit(const Manifest& manifest, const BeforeReplacing& before_r
 
   for (int round = 0; round < kMaxCommitRounds; ++round) {
     if (rename_to_commit(save, staging, path_of(save.step))) {
-      sync_directory(access_, model_dir_);
+      sync_directory(handle_, model_dir_);
       return;
     }
     before_replacing();
@@ -81,9 +81,9 @@ void FileStore::commit(const Manifest& manifest, const BeforeReplacing& before_r
 void FileStore::check_files(const Manifest& manifest) {
   const std::string folder = staging_folder(id_of(manifest.info));
   const auto stat = [&](const std::string& path) {
-    return access_.retry([&] { return access_.storage().stat(path); });
+    return handle_.retry([&] { return handle_.storage().stat(path); });
   };
-  Backoff pauses = access_.backoff();
+  Backoff pauses = handle_.backoff();
   for (const FileRecord& file : manifest.files) {
     const std::string path = join_path(folder, file.name);
     // An NFS client sees late what the other ranks' machines wrote.
@@ -100,9 +100,9 @@ void FileStore::check_files(const Manifest& manifest) {
 /// Returns false if a directory is in the way.
 bool FileStore::rename_to_commit(const SaveId& save, const std::string& from,
                                  const std::string& to) {
-  for (Backoff pauses = access_.backoff();;) {
+  for (Backoff pauses = handle_.backoff();;) {
     try {
-      access_.storage().file_system()->rename(from, to);
+      handle_.storage().file_system()->rename(from, to);
       return true;
     } catch (const StorageError& error) {
       if (committed_save(save.step) == save) {
@@ -133,28 +133,28 @@ void FileStore::outrank_rivals(const SaveId& save, const std::vector<Leftover>& 
 // Another job may move the same directory, and commit in its place, between the look and the
 // rename. Both choose the same name before they look, so the second rename finds it taken.
 void FileStore::set_aside(Step step) {
-  const std::vector<Entry> entries = list_if_there(access_, model_dir_);
+  const std::vector<Entry> entries = list_if_there(handle_, model_dir_);
   std::string name;
   for (int number = 1; name.empty() || std::ranges::count(entries, name, &Entry::name) > 0;
        ++number) {
     name = fmt::format("set-aside-{}-{}", number, checkpoint_name(step));
   }
-  const auto existing = inspect(access_, {checkpoint_name(step), step}).entry;
+  const auto existing = inspect(handle_, {checkpoint_name(step), step}).entry;
   if (!existing || existing->info.sequence != 0) return;
 
   const std::string aside = join_path(model_dir_, name);
   bool moved = false;
-  access_.succeeds_unless(StorageCode::not_empty,
-                          [&] { moved = move_if_there(access_, path_of(step), aside); });
+  handle_.succeeds_unless(StorageCode::not_empty,
+                          [&] { moved = move_if_there(handle_, path_of(step), aside); });
   if (!moved) return;
-  access_.env().log.warn(fmt::format("moved {} to {}, to save that step: {}", path_of(step), aside,
+  handle_.env().log.warn(fmt::format("moved {} to {}, to save that step: {}", path_of(step), aside,
                                      existing->problem));
 }
 
 /// Commits into the step's existing directory, or returns false once that is out of the way.
 bool FileStore::replace_or_clear(const SaveId& save) {
   const std::string target = path_of(save.step);
-  const auto existing = inspect(access_, {checkpoint_name(save.step), save.step}).entry;
+  const auto existing = inspect(handle_, {checkpoint_name(save.step), save.step}).entry;
   if (!existing) return false;
   if (existing->info.sequence == 0) {
     // Refusing would stop training for good at this step, and the files may be worth something.
@@ -168,13 +168,13 @@ bool FileStore::replace_or_clear(const SaveId& save) {
   probe<"commit: saving a step again">();
   const std::string staging = path_of({LeftoverKind::saving, save});
   // The staging directory stays, to lead a pass to whichever folder is no longer needed.
-  sync_directory(access_, model_dir_);
-  if (!move_if_there(access_, staging_folder(save), join_path(target, folder_name(save)))) {
+  sync_directory(handle_, model_dir_);
+  if (!move_if_there(handle_, staging_folder(save), join_path(target, folder_name(save)))) {
     return false;
   }
   const auto sync_target = [&] {
-    if (!access_.succeeds_unless(StorageCode::not_found,
-                                 [&] { sync_directory(access_, target); })) {
+    if (!handle_.succeeds_unless(StorageCode::not_found,
+                                 [&] { sync_directory(handle_, target); })) {
       fail_as_fenced(target);
     }
   };

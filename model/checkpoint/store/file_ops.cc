@@ -10,11 +10,11 @@ namespace {
 
 constexpr std::size_t kTreesPerHelper = 8;
 
-FileSystem& files_of(Access& access) { return *access.storage().file_system(); }
+FileSystem& files_of(RetryingStorage& handle) { return *handle.storage().file_system(); }
 
 /// Goes on after a failure, so that one stuck file does not keep the others, and throws at the end.
-void try_to_remove(Access& access, const std::string& path, EntryKind kind) {
-  FileSystem& files = files_of(access);
+void try_to_remove(RetryingStorage& handle, const std::string& path, EntryKind kind) {
+  FileSystem& files = files_of(handle);
   try {
     if (kind != EntryKind::directory) {
       files.remove_file(path);
@@ -22,9 +22,10 @@ void try_to_remove(Access& access, const std::string& path, EntryKind kind) {
     }
     std::vector<Entry> entries = files.list(path);
     if (std::ranges::count(entries, EntryKind::directory, &Entry::kind) > 0) {
-      access.share_out(entries.size(), kTreesPerHelper, [&](Access& own, std::size_t index) {
-        try_to_remove(own, join_path(path, entries[index].name), entries[index].kind);
-      });
+      handle.share_out(
+          entries.size(), kTreesPerHelper, [&](RetryingStorage& own, std::size_t index) {
+            try_to_remove(own, join_path(path, entries[index].name), entries[index].kind);
+          });
     } else {
       // Unlinks in one directory queue on its lock, so helpers would gain nothing.
       std::vector<std::string> names;
@@ -38,10 +39,10 @@ void try_to_remove(Access& access, const std::string& path, EntryKind kind) {
   }
 }
 
-void remove_tree(Access& access, const std::string& directory) {
-  for (Backoff pauses = access.backoff();;) {
+void remove_tree(RetryingStorage& handle, const std::string& directory) {
+  for (Backoff pauses = handle.backoff();;) {
     try {
-      try_to_remove(access, directory, EntryKind::directory);
+      try_to_remove(handle, directory, EntryKind::directory);
       return;
     } catch (const StorageError& error) {
       // An NFS client keeps a file that is still open, as .nfsXXXX, until it is closed.
@@ -53,50 +54,50 @@ void remove_tree(Access& access, const std::string& directory) {
 
 }  // namespace
 
-std::vector<Entry> list_if_there(Access& access, const std::string& directory) {
+std::vector<Entry> list_if_there(RetryingStorage& handle, const std::string& directory) {
   std::vector<Entry> entries;
-  access.succeeds_unless(StorageCode::not_found,
-                         [&] { entries = access.storage().list(directory); });
+  handle.succeeds_unless(StorageCode::not_found,
+                         [&] { entries = handle.storage().list(directory); });
   return entries;
 }
 
-void refresh_lookups(Access& access, const std::string& path) {
+void refresh_lookups(RetryingStorage& handle, const std::string& path) {
   const std::string parent = parent_path(path);
   if (parent == path) return;
   try {
-    access.retry([&] { access.storage().list(parent); });
+    handle.retry([&] { handle.storage().list(parent); });
   } catch (const StorageError& error) {
     if (error.code() != StorageCode::not_found) return;
-    refresh_lookups(access, parent);
-    list_if_there(access, parent);
+    refresh_lookups(handle, parent);
+    list_if_there(handle, parent);
   }
 }
 
-void sync_directory(Access& access, const std::string& directory) {
-  access.retry([&] { files_of(access).sync(directory); });
+void sync_directory(RetryingStorage& handle, const std::string& directory) {
+  handle.retry([&] { files_of(handle).sync(directory); });
 }
 
-void make_directory(Access& access, const std::string& path) {
-  access.succeeds_unless(StorageCode::already_exists,
-                         [&] { files_of(access).make_directory(path); });
+void make_directory(RetryingStorage& handle, const std::string& path) {
+  handle.succeeds_unless(StorageCode::already_exists,
+                         [&] { files_of(handle).make_directory(path); });
 }
 
-void make_durable_directories(Access& access, const std::string& path) {
+void make_durable_directories(RetryingStorage& handle, const std::string& path) {
   const std::string parent = parent_path(path);
   if (parent == path) return;
   // Also those that exist: whoever made one may have died before it was durable.
-  make_durable_directories(access, parent);
-  if (!access.retry([&] { return access.storage().stat(path); })) make_directory(access, path);
-  access.succeeds_unless(StorageCode::denied, [&] { files_of(access).sync(parent); });
+  make_durable_directories(handle, parent);
+  if (!handle.retry([&] { return handle.storage().stat(path); })) make_directory(handle, path);
+  handle.succeeds_unless(StorageCode::denied, [&] { files_of(handle).sync(parent); });
 }
 
-bool move_if_there(Access& access, const std::string& from, const std::string& to) {
-  for (Backoff pauses = access.backoff();;) {
+bool move_if_there(RetryingStorage& handle, const std::string& from, const std::string& to) {
+  for (Backoff pauses = handle.backoff();;) {
     try {
-      files_of(access).rename(from, to);
+      files_of(handle).rename(from, to);
       return true;
     } catch (const StorageError& error) {
-      if (access.retry([&] { return access.storage().stat(to); })) {
+      if (handle.retry([&] { return handle.storage().stat(to); })) {
         probe<"storage: a rename failed but happened">();
         return true;
       }
@@ -106,9 +107,10 @@ bool move_if_there(Access& access, const std::string& from, const std::string& t
   }
 }
 
-void remove_trees(Access& access, const std::vector<std::string>& directories) {
-  access.share_out(directories.size(), kTreesPerHelper,
-                   [&](Access& own, std::size_t index) { remove_tree(own, directories[index]); });
+void remove_trees(RetryingStorage& handle, const std::vector<std::string>& directories) {
+  handle.share_out(
+      directories.size(), kTreesPerHelper,
+      [&](RetryingStorage& own, std::size_t index) { remove_tree(own, directories[index]); });
 }
 
 }  // namespace derail

@@ -5,32 +5,32 @@
 #include <string>
 #include <vector>
 
-#include "model/checkpoint/store/access.h"
+#include "model/checkpoint/store/retrying_storage.h"
 
 namespace derail {
 
 /// Empty if the directory does not exist.
-std::vector<Entry> list_if_there(Access& access, const std::string& directory);
+std::vector<Entry> list_if_there(RetryingStorage& handle, const std::string& directory);
 
 /// Lists the directories that lead to `path`. An NFS client caches lookups, failed ones too, and a
 /// listing renews them.
-void refresh_lookups(Access& access, const std::string& path);
+void refresh_lookups(RetryingStorage& handle, const std::string& path);
 
 /// Unlike a file's, a directory's fsync can be tried again: it has no dirty pages to drop.
-void sync_directory(Access& access, const std::string& directory);
+void sync_directory(RetryingStorage& handle, const std::string& directory);
 
 /// A directory that is already there is no failure.
-void make_directory(Access& access, const std::string& path);
+void make_directory(RetryingStorage& handle, const std::string& path);
 
 /// Makes `path` and what leads to it, with every name on the way durable.
-void make_durable_directories(Access& access, const std::string& path);
+void make_durable_directories(RetryingStorage& handle, const std::string& path);
 
 /// Renames to a name that nothing else could take. Returns false if `from`, or the directory of
 /// `to`, is gone.
-bool move_if_there(Access& access, const std::string& from, const std::string& to);
+bool move_if_there(RetryingStorage& handle, const std::string& from, const std::string& to);
 
 /// Removes each directory with all that is in it, and follows no symlink. What is already gone is
 /// no failure.
-void remove_trees(Access& access, const std::vector<std::string>& directories);
+void remove_trees(RetryingStorage& handle, const std::vector<std::string>& directories);
 
 }  // namespace derail

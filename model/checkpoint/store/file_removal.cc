@@ -9,13 +9,13 @@
 namespace derail {
 
 void FileStore::make_durable(const Listing& listing, const std::vector<CheckpointInfo>& kept) {
-  sync_directory(access_, model_dir_);
+  sync_directory(handle_, model_dir_);
   for (const CheckpointInfo& checkpoint : kept) {
     // Saving a step again commits inside its directory.
     const bool may_be_replaced =
         checkpoint.eval_mark.voids_results ||
         std::ranges::count(listing.leftovers, id_of(checkpoint), &Leftover::save) > 0;
-    if (may_be_replaced) sync_directory(access_, checkpoint.path);
+    if (may_be_replaced) sync_directory(handle_, checkpoint.path);
   }
 }
 
@@ -23,28 +23,28 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
                        std::vector<Step>& retired) {
   retire_leftovers(removal.leftovers);
   if (!removal.expired.empty()) retire_expired(removal, retired);
-  sync_directory(access_, model_dir_);
+  sync_directory(handle_, model_dir_);
 }
 
 void FileStore::erase() {
-  remove_trees(access_, std::exchange(folders_to_erase_, {}));
+  remove_trees(handle_, std::exchange(folders_to_erase_, {}));
   for (const std::string& directory : std::exchange(directories_to_sync_, {})) {
-    access_.succeeds_unless(StorageCode::not_found, [&] { sync_directory(access_, directory); });
+    handle_.succeeds_unless(StorageCode::not_found, [&] { sync_directory(handle_, directory); });
   }
-  remove_trees(access_, std::exchange(leftovers_to_erase_, {}));
+  remove_trees(handle_, std::exchange(leftovers_to_erase_, {}));
 }
 
 std::optional<std::string> FileStore::close(const Leftover& leftover) {
   const Leftover dead{leftover.is_bin() ? LeftoverKind::trash : LeftoverKind::fenced,
                       leftover.save};
   // The rename races with the writer's own, and only one of them can win.
-  if (leftover != dead && !move_if_there(access_, path_of(leftover), path_of(dead))) {
+  if (leftover != dead && !move_if_there(handle_, path_of(leftover), path_of(dead))) {
     return std::nullopt;
   }
   if (!leftover.is_bin()) {
     // A writer that has looked the directory up can still rename its manifest out of it.
-    access_.succeeds_unless(StorageCode::not_found, [&] {
-      access_.storage().file_system()->remove_file(join_path(path_of(dead), kManifestName));
+    handle_.succeeds_unless(StorageCode::not_found, [&] {
+      handle_.storage().file_system()->remove_file(join_path(path_of(dead), kManifestName));
     });
   }
   return path_of(dead);
@@ -64,16 +64,16 @@ void FileStore::retire_leftovers(const std::vector<Leftover>& leftovers) {
 /// Saving a step again leaves a folder in its directory: the old one, or the new if it failed.
 void FileStore::retire_folders_beside(const SaveId& fenced) {
   const std::string directory = path_of(fenced.step);
-  const auto entry = inspect(access_, {checkpoint_name(fenced.step), fenced.step}).entry;
+  const auto entry = inspect(handle_, {checkpoint_name(fenced.step), fenced.step}).entry;
   if (!entry || entry->state != EntryState::complete) return;
-  const auto status = access_.retry([&] { return access_.storage().stat(directory); });
+  const auto status = handle_.retry([&] { return handle_.storage().stat(directory); });
   if (!status || status->kind != EntryKind::directory) return;
 
   // Also if the folder is gone already: whoever removed it may have died before that was durable.
   directories_to_sync_.push_back(directory);
   const SaveId committed = id_of(entry->info);
   std::vector<SaveId> unused;
-  for (const Entry& child : list_if_there(access_, directory)) {
+  for (const Entry& child : list_if_there(handle_, directory)) {
     const auto save = parse_folder_name(child.name, fenced.step);
     if (!save || child.kind != EntryKind::directory || *save == committed) continue;
     if (*save < committed || *save == fenced) unused.push_back(*save);
@@ -83,8 +83,8 @@ void FileStore::retire_folders_beside(const SaveId& fenced) {
   // A save that is not fenced may yet commit its folder. If one just did, the manifest shows it.
   const std::vector<Leftover> running = list().leftovers;
   const std::optional<SaveId> committed_now = committed_save(fenced.step);
-  if (!access_.succeeds_unless(StorageCode::not_found,
-                               [&] { sync_directory(access_, directory); })) {
+  if (!handle_.succeeds_unless(StorageCode::not_found,
+                               [&] { sync_directory(handle_, directory); })) {
     return;
   }
   for (const SaveId& save : unused) {
@@ -99,11 +99,11 @@ void FileStore::retire_folders_beside(const SaveId& fenced) {
 // into a bin, which any other writer closes before it commits, and are checked again once that
 // exists.
 void FileStore::retire_expired(const Removal& removal, std::vector<Step>& retired) {
-  const auto pass_id = static_cast<std::int64_t>(access_.env().tasks.unique_id() % 1'000'000'000);
+  const auto pass_id = static_cast<std::int64_t>(handle_.env().tasks.unique_id() % 1'000'000'000);
   const std::string bin = path_of({LeftoverKind::pruning, {pass_id, -1, removal.writer}});
   // On a full disk, which is when a prune is needed most, each becomes a bin by itself.
   const bool has_bin =
-      access_.succeeds_unless(StorageCode::no_space, [&] { make_directory(access_, bin); });
+      handle_.succeeds_unless(StorageCode::no_space, [&] { make_directory(handle_, bin); });
   if (has_bin) leftovers_to_erase_.push_back(bin);
 
   const std::vector<Leftover> leftovers = list().leftovers;
@@ -117,9 +117,9 @@ void FileStore::retire_expired(const Removal& removal, std::vector<Step>& retire
     const std::string hidden =
         has_bin ? join_path(bin, checkpoint_name(checkpoint.step))
                 : path_of({LeftoverKind::trash, {checkpoint.sequence, -1, checkpoint.writer}});
-    if (!move_if_there(access_, checkpoint.path, hidden)) {
+    if (!move_if_there(handle_, checkpoint.path, hidden)) {
       // Another job's commit closed the bin. This may be the last pass, so it checks again itself.
-      if (has_bin && !access_.retry([&] { return access_.storage().stat(bin); })) {
+      if (has_bin && !handle_.retry([&] { return handle_.storage().stat(bin); })) {
         return retire_expired(removal, retired);
       }
       continue;

@@ -21,9 +21,10 @@ std::optional<std::string> copied_manifest(const std::vector<Entry>& entries) {
 }
 
 /// Nothing if there is no such directory. One that is someone else's to read looks empty.
-std::optional<std::vector<Entry>> entries_of(Access& access, const std::string& directory) {
+std::optional<std::vector<Entry>> entries_of(RetryingStorage& handle,
+                                             const std::string& directory) {
   try {
-    return access.retry([&] { return access.storage().list(directory); });
+    return handle.retry([&] { return handle.storage().list(directory); });
   } catch (const StorageError& error) {
     if (error.code() == StorageCode::denied) return std::vector<Entry>();
     if (error.code() != StorageCode::not_found && error.code() != StorageCode::wrong_kind) throw;
@@ -33,8 +34,9 @@ std::optional<std::vector<Entry>> entries_of(Access& access, const std::string& 
 
 }  // namespace
 
-std::unique_ptr<CheckpointStore> open_file_store(Access& access, const std::string& model_dir) {
-  return std::make_unique<FileStore>(access, model_dir);
+std::unique_ptr<CheckpointStore> open_file_store(RetryingStorage& handle,
+                                                 const std::string& model_dir) {
+  return std::make_unique<FileStore>(handle, model_dir);
 }
 
 std::string FileStore::path_of(Step step) const {
@@ -48,10 +50,10 @@ std::string FileStore::path_of(const Leftover& leftover) const {
 Listing FileStore::list() {
   Listing listing;
   std::vector<Entry> entries;
-  if (!access_.succeeds_unless(StorageCode::not_found,
-                               [&] { entries = access_.storage().list(model_dir_); })) {
-    refresh_lookups(access_, model_dir_);
-    entries = list_if_there(access_, model_dir_);
+  if (!handle_.succeeds_unless(StorageCode::not_found,
+                               [&] { entries = handle_.storage().list(model_dir_); })) {
+    refresh_lookups(handle_, model_dir_);
+    entries = list_if_there(handle_, model_dir_);
   }
   listing.candidates.reserve(entries.size());
   for (Entry& entry : entries) {
@@ -74,11 +76,11 @@ Listing FileStore::list() {
   return listing;
 }
 
-Inspection FileStore::inspect(Access& access, const Candidate& candidate) const {
+Inspection FileStore::inspect(RetryingStorage& handle, const Candidate& candidate) const {
   const std::string directory = join_path(model_dir_, candidate.name);
   const auto find_sizes = [&](const std::string& folder, const std::vector<std::string>& names) {
-    const auto statuses = access.retry([&] {
-      return access.storage().file_system()->stat_each(join_path(directory, folder), names);
+    const auto statuses = handle.retry([&] {
+      return handle.storage().file_system()->stat_each(join_path(directory, folder), names);
     });
     Sizes sizes;
     sizes.reserve(statuses.size());
@@ -89,7 +91,7 @@ Inspection FileStore::inspect(Access& access, const Candidate& candidate) const 
     return sizes;
   };
   const auto inspect_with = [&](std::string_view manifest_name) {
-    return inspect_manifest(access, directory, join_path(directory, manifest_name), candidate.step,
+    return inspect_manifest(handle, directory, join_path(directory, manifest_name), candidate.step,
                             find_sizes);
   };
 
@@ -103,7 +105,7 @@ Inspection FileStore::inspect(Access& access, const Candidate& candidate) const 
   }
   if (inspection.entry) return inspection;
 
-  const auto entries = entries_of(access, directory);
+  const auto entries = entries_of(handle, directory);
   if (!entries) return {};
   inspection = inspect_with(copied_manifest(*entries).value_or(std::string(kManifestName)));
   if (!inspection.entry) {
@@ -113,16 +115,17 @@ Inspection FileStore::inspect(Access& access, const Candidate& candidate) const 
   return inspection;
 }
 
-std::optional<ManifestHead> FileStore::read_head(Access& access, const Candidate& candidate) const {
+std::optional<ManifestHead> FileStore::read_head(RetryingStorage& handle,
+                                                 const Candidate& candidate) const {
   const std::string directory = join_path(model_dir_, candidate.name);
-  if (auto head = read_head_at(access, join_path(directory, kManifestName))) return head;
-  const auto name = copied_manifest(entries_of(access, directory).value_or(std::vector<Entry>()));
+  if (auto head = read_head_at(handle, join_path(directory, kManifestName))) return head;
+  const auto name = copied_manifest(entries_of(handle, directory).value_or(std::vector<Entry>()));
   if (!name) return std::nullopt;
-  return read_head_at(access, join_path(directory, *name));
+  return read_head_at(handle, join_path(directory, *name));
 }
 
 std::optional<SaveId> FileStore::committed_save(Step step) {
-  const auto head = read_head(access_, {checkpoint_name(step), step});
+  const auto head = read_head(handle_, {checkpoint_name(step), step});
   if (!head) return std::nullopt;
   return id_of(head->info);
 }
@@ -136,7 +139,7 @@ History FileStore::history() {
     }
     bool read_all = true;
     for (const Candidate& candidate : listing.candidates) {
-      const auto head = read_head(access_, candidate);
+      const auto head = read_head(handle_, candidate);
       read_all = read_all && head;
       if (!head) continue;
       history.sequence = std::max(history.sequence, head->info.sequence);

@@ -12,13 +12,14 @@ namespace derail {
 /// file_store.cc, committing in file_commit.cc and removing in file_removal.cc.
 class FileStore final : public CheckpointStore {
  public:
-  FileStore(Access& access, std::string model_dir)
-      : access_(access), model_dir_(std::move(model_dir)) {}
+  FileStore(RetryingStorage& handle, std::string model_dir)
+      : handle_(handle), model_dir_(std::move(model_dir)) {}
 
   Listing list() override;
-  Inspection inspect(Access& access, const Candidate& candidate) const override;
+  Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const override;
   Candidate look_up(const std::string& name, Step step) override { return {name, step}; }
-  std::optional<ManifestHead> read_head(Access& access, const Candidate& candidate) const override;
+  std::optional<ManifestHead> read_head(RetryingStorage& handle,
+                                        const Candidate& candidate) const override;
 
   History history() override;
   void begin(const SaveId& save) override;
@@ -48,7 +49,7 @@ class FileStore final : public CheckpointStore {
   void retire_folders_beside(const SaveId& fenced);
   void retire_expired(const Removal& removal, std::vector<Step>& retired);
 
-  Access& access_;
+  RetryingStorage& handle_;
   std::string model_dir_;
   /// Whether history() found anything of an earlier save.
   bool has_history_ = false;

@@ -19,15 +19,15 @@ const Candidate& candidate_of(const Listing& listing, Step step) {
 }
 
 /// Whether `key` now holds `bytes`, by this call or an earlier one like it.
-bool put_first(Access& access, const std::string& key, std::string_view bytes) {
-  ObjectStore& objects = *access.storage().object_store();
-  if (access.succeeds_unless(StorageCode::already_exists,
+bool put_first(RetryingStorage& handle, const std::string& key, std::string_view bytes) {
+  ObjectStore& objects = *handle.storage().object_store();
+  if (handle.succeeds_unless(StorageCode::already_exists,
                              [&] { objects.put_if_absent(key, bytes); })) {
     return true;
   }
   probe<"commit: a conditional put found its key taken">();
   std::string found;
-  access.succeeds_unless(StorageCode::not_found,
+  handle.succeeds_unless(StorageCode::not_found,
                          [&] { found = read_file(objects, key, kMaxManifestBytes); });
   return found == bytes;
 }
@@ -48,11 +48,11 @@ void remove_once(ObjectStore& objects, std::span<std::string>& keys) {
 }
 
 /// Fails as timed_out if any attempt did, since that one may still land.
-void remove_batch(Access& access, std::span<std::string> keys) {
+void remove_batch(RetryingStorage& handle, std::span<std::string> keys) {
   bool timed_out = false;
-  for (Backoff pauses = access.backoff();;) {
+  for (Backoff pauses = handle.backoff();;) {
     try {
-      remove_once(*access.storage().object_store(), keys);
+      remove_once(*handle.storage().object_store(), keys);
       return;
     } catch (const StorageError& error) {
       timed_out = timed_out || error.code() == StorageCode::timed_out;
@@ -70,7 +70,7 @@ void KeyStore::commit(const Manifest& manifest, const BeforeReplacing& /*before_
   const SaveId save = id_of(manifest.info);
   const std::string key = manifest_key(save);
   if (has_files(manifest) && !may_have_been_fenced(manifest) &&
-      put_first(access_, key, encode_manifest(manifest))) {
+      put_first(handle_, key, encode_manifest(manifest))) {
     // A pass removes its fence in the end, and by then the files.
     if (has_files(manifest)) return;
     remove_keys({key});
@@ -109,7 +109,7 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
     if (kind == LeftoverKind::superseded) {
       add_manifest_key(listing, save, manifests);
       retired_.push_back({save, data_keys(listing, save)});
-    } else if (put_first(access_, manifest_key(save), kFence)) {
+    } else if (put_first(handle_, manifest_key(save), kFence)) {
       retired_.push_back({save, data_keys(listing, save), /*fenced=*/true});
     } else {
       probe<"prune: the commit came before the fence">();
@@ -136,8 +136,8 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
 
 void KeyStore::erase() {
   std::vector<Retired> saves = std::exchange(retired_, {});
-  access_.share_out(saves.size(), kFencesPerHelper,
-                    [&](Access& own, std::size_t index) { guard(own, saves[index]); });
+  handle_.share_out(saves.size(), kFencesPerHelper,
+                    [&](RetryingStorage& own, std::size_t index) { guard(own, saves[index]); });
   std::vector<std::string> data;
   std::vector<std::string> fences;
   for (Retired& save : saves) {
@@ -149,10 +149,10 @@ void KeyStore::erase() {
 }
 
 /// A put of the manifest that timed out may yet land, and must not find half of the files.
-void KeyStore::guard(Access& access, Retired& save) const {
+void KeyStore::guard(RetryingStorage& handle, Retired& save) const {
   if (save.fenced || save.data_keys.empty()) return;
   try {
-    save.fenced = put_first(access, manifest_key(save.id), kFence);
+    save.fenced = put_first(handle, manifest_key(save.id), kFence);
     if (!save.fenced) save.data_keys.clear();
   } catch (const StorageError& error) {
     // A full bucket, or a role that may only delete, is no reason to keep the files.
@@ -180,7 +180,7 @@ std::vector<std::string> KeyStore::data_keys(const Listing& listing, const SaveI
 void KeyStore::remove_keys(std::vector<std::string> keys) {
   constexpr std::size_t kBatch = ObjectStore::kMaxKeysPerDelete;
   const std::size_t batches = (keys.size() + kBatch - 1) / kBatch;
-  access_.share_out(batches, 4, [&](Access& own, std::size_t index) {
+  handle_.share_out(batches, 4, [&](RetryingStorage& own, std::size_t index) {
     const auto batch = std::span(keys).subspan(index * kBatch);
     remove_batch(own, batch.first(std::min(batch.size(), kBatch)));
   });

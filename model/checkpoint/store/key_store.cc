@@ -7,8 +7,9 @@
 
 namespace derail {
 
-std::unique_ptr<CheckpointStore> open_object_store(Access& access, const std::string& model_dir) {
-  return std::make_unique<KeyStore>(access, model_dir);
+std::unique_ptr<CheckpointStore> open_object_store(RetryingStorage& handle,
+                                                   const std::string& model_dir) {
+  return std::make_unique<KeyStore>(handle, model_dir);
 }
 
 SortedKeys sort_keys(const Candidate& candidate) {
@@ -48,7 +49,7 @@ std::string KeyStore::staging_folder(const SaveId& save) const {
 }
 
 std::vector<ObjectInfo> KeyStore::list_keys(const std::string& prefix) {
-  return access_.retry([&] { return access_.storage().object_store()->list_keys(prefix); });
+  return handle_.retry([&] { return handle_.storage().object_store()->list_keys(prefix); });
 }
 
 std::vector<ObjectInfo> KeyStore::keys_under(const std::string& directory) {
@@ -87,7 +88,7 @@ Listing KeyStore::list() {
   return listing;
 }
 
-Inspection KeyStore::inspect(Access& access, const Candidate& candidate) const {
+Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate) const {
   const std::string directory = join_path(model_dir_, candidate.name);
   const auto find_sizes = [&](const std::string& folder, const std::vector<std::string>& names) {
     Sizes sizes;
@@ -97,7 +98,7 @@ Inspection KeyStore::inspect(Access& access, const Candidate& candidate) const {
     return sizes;
   };
   const auto inspect_with = [&](std::string_view name) {
-    return inspect_manifest(access, directory, join_path(directory, name), candidate.step,
+    return inspect_manifest(handle, directory, join_path(directory, name), candidate.step,
                             find_sizes);
   };
   const SortedKeys sorted = sort_keys(candidate);
@@ -144,14 +145,15 @@ Candidate KeyStore::look_up(const std::string& name, Step step) {
   return {name, step, keys_under(join_path(model_dir_, name))};
 }
 
-std::optional<ManifestHead> KeyStore::read_head(Access& access, const Candidate& candidate) const {
+std::optional<ManifestHead> KeyStore::read_head(RetryingStorage& handle,
+                                                const Candidate& candidate) const {
   const SortedKeys sorted = sort_keys(candidate);
   const std::string directory = join_path(model_dir_, candidate.name);
   for (const auto& [save, keys] : sorted.saves | std::views::reverse) {
-    if (keys.has_manifest()) return read_head_at(access, manifest_key(save));
+    if (keys.has_manifest()) return read_head_at(handle, manifest_key(save));
   }
   if (!sorted.has_plain_manifest) return std::nullopt;
-  return read_head_at(access, join_path(directory, kManifestName));
+  return read_head_at(handle, join_path(directory, kManifestName));
 }
 
 std::map<SaveId, const Candidate*> KeyStore::committed_saves(const Listing& listing) {
@@ -181,7 +183,7 @@ History KeyStore::history() {
   }
   std::ptrdiff_t heads_read = 0;
   for (const Candidate* candidate : committed | std::views::values | std::views::reverse) {
-    const auto head = read_head(access_, *candidate);
+    const auto head = read_head(handle_, *candidate);
     if (!head) continue;
     history.highest_step = std::max(history.highest_step, head->info.highest_step);
     if (++heads_read == kLatestCommits) break;

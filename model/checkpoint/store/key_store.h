@@ -38,13 +38,14 @@ std::optional<std::uint64_t> size_among(const std::vector<ObjectInfo>& keys,
 /// Reading is in key_store.cc, and committing and removing in key_changes.cc.
 class KeyStore final : public CheckpointStore {
  public:
-  KeyStore(Access& access, std::string model_dir)
-      : access_(access), model_dir_(std::move(model_dir)) {}
+  KeyStore(RetryingStorage& handle, std::string model_dir)
+      : handle_(handle), model_dir_(std::move(model_dir)) {}
 
   Listing list() override;
-  Inspection inspect(Access& access, const Candidate& candidate) const override;
+  Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const override;
   Candidate look_up(const std::string& name, Step step) override;
-  std::optional<ManifestHead> read_head(Access& access, const Candidate& candidate) const override;
+  std::optional<ManifestHead> read_head(RetryingStorage& handle,
+                                        const Candidate& candidate) const override;
 
   History history() override;
   void begin(const SaveId& /*save*/) override {}
@@ -77,10 +78,10 @@ class KeyStore final : public CheckpointStore {
   void add_manifest_key(const Listing& listing, const SaveId& save,
                         std::vector<std::string>& keys) const;
   std::vector<std::string> data_keys(const Listing& listing, const SaveId& save) const;
-  void guard(Access& access, Retired& save) const;
+  void guard(RetryingStorage& handle, Retired& save) const;
   void remove_keys(std::vector<std::string> keys);
 
-  Access& access_;
+  RetryingStorage& handle_;
   std::string model_dir_;
   /// Those that history() found committed.
   std::set<Step> steps_before_;

@@ -23,8 +23,8 @@ constexpr std::uint64_t kMaxDataloaderStateBytes = 256 << 20;
 
 class VerifiedReader final : public CheckpointReader {
  public:
-  VerifiedReader(Access access, ReaderSource source)
-      : access_(std::move(access)),
+  VerifiedReader(RetryingStorage handle, ReaderSource source)
+      : handle_(std::move(handle)),
         source_(std::move(source)),
         manifest_(decode_manifest(std::exchange(source_.manifest_text, {}), source_.manifest_path)),
         folder_(join_path(source_.path, folder_name(id_of(manifest_.info)))) {
@@ -62,7 +62,7 @@ class VerifiedReader final : public CheckpointReader {
   }
 
  private:
-  bool on_objects() const { return access_.storage().object_store() != nullptr; }
+  bool on_objects() const { return handle_.storage().object_store() != nullptr; }
 
   const FileRecord& find(const std::string& name) const {
     const auto found = std::ranges::lower_bound(manifest_.files, name, {}, &FileRecord::name);
@@ -98,16 +98,16 @@ class VerifiedReader final : public CheckpointReader {
   }
 
   void fetch(const FileRecord& file, std::uint64_t offset, std::span<char> into) {
-    for (Backoff pauses = access_.backoff();;) {
+    for (Backoff pauses = handle_.backoff();;) {
       std::string problem = "the file is missing";
-      access_.succeeds_unless(StorageCode::not_found,
+      handle_.succeeds_unless(StorageCode::not_found,
                               [&] { problem = try_to_fetch(file, offset, into); });
       if (problem.empty()) return;
       if (!on_objects()) {
-        refresh_lookups(access_, source_.path);
-        refresh_lookups(access_, folder_);
+        refresh_lookups(handle_, source_.path);
+        refresh_lookups(handle_, folder_);
       }
-      const auto head = read_head_at(access_, source_.manifest_path);
+      const auto head = read_head_at(handle_, source_.manifest_path);
       const bool gone = !head || id_of(head->info) != id_of(manifest_.info);
       // What an NFS client shows may be out of date, for the file or for the manifest.
       const bool may_be_late = !on_objects() && (!gone || (source_.found_elsewhere && !head));
@@ -123,7 +123,7 @@ class VerifiedReader final : public CheckpointReader {
   std::string try_to_fetch(const FileRecord& file, std::uint64_t offset, std::span<char> into) {
     // The handle is kept only if it worked: after ESTALE, the path must be looked up again.
     std::unique_ptr<Reader> reader = std::move(open_reader_);
-    if (!reader || open_file_ != &file) reader = access_.storage().open(path_of(file.name));
+    if (!reader || open_file_ != &file) reader = handle_.storage().open(path_of(file.name));
     if (reader->size() != file.size_bytes) {
       return fmt::format("it has {} bytes, but {} were saved", reader->size(), file.size_bytes);
     }
@@ -133,7 +133,7 @@ class VerifiedReader final : public CheckpointReader {
     return {};
   }
 
-  Access access_;
+  RetryingStorage handle_;
   ReaderSource source_;
   Manifest manifest_;
   std::string folder_;
@@ -151,8 +151,8 @@ bool block_is_intact(std::string_view block, std::uint64_t checksum) {
   return hash_bytes(block) == checksum;
 }
 
-std::unique_ptr<CheckpointReader> make_reader(Access access, ReaderSource source) {
-  return std::make_unique<VerifiedReader>(std::move(access), std::move(source));
+std::unique_ptr<CheckpointReader> make_reader(RetryingStorage handle, ReaderSource source) {
+  return std::make_unique<VerifiedReader>(std::move(handle), std::move(source));
 }
 
 bool CheckpointReader::has_file(const std::string& name) const {

@@ -20,18 +20,19 @@ constexpr int kMaxVanishings = 8;
 
 class HeldPin final : public Pin {
  public:
-  HeldPin(std::shared_ptr<Site> site, Step step) : site_(std::move(site)), info_{.step = step} {
-    site_->ledger.add_pin(step);
+  HeldPin(std::shared_ptr<ManagerState> manager, Step step)
+      : manager_(std::move(manager)), info_{.step = step} {
+    manager_->locks.add_pin(step);
   }
   HeldPin(const HeldPin&) = delete;
   ~HeldPin() override {
-    if (site_->ledger.drop_pin(info_.step)) site_->request_pass();
+    if (manager_->locks.drop_pin(info_.step)) manager_->request_pass();
   }
   const CheckpointInfo& checkpoint() const override { return info_; }
   void describe(const CheckpointInfo& info) { info_ = info; }
 
  private:
-  std::shared_ptr<Site> site_;
+  std::shared_ptr<ManagerState> manager_;
   CheckpointInfo info_;
 };
 
@@ -40,31 +41,31 @@ bool is_complete(const Inspection& inspection) {
 }
 
 /// An NFS client remembers that a name was there, or absent, until it lists the directory.
-void refresh_names(Access& access, const std::string& directory) {
-  if (access.storage().file_system() == nullptr) return;
-  if (access.succeeds_unless(StorageCode::not_found, [&] { access.storage().list(directory); })) {
+void refresh_names(RetryingStorage& handle, const std::string& directory) {
+  if (handle.storage().file_system() == nullptr) return;
+  if (handle.succeeds_unless(StorageCode::not_found, [&] { handle.storage().list(directory); })) {
     return;
   }
   // The same goes for the name of the directory itself.
-  refresh_lookups(access, directory);
-  list_if_there(access, directory);
+  refresh_lookups(handle, directory);
+  list_if_there(handle, directory);
 }
 
 /// Rank 0's choice of what all ranks read.
 class Chooser {
  public:
-  Chooser(std::shared_ptr<Site> site, const Env& env, const RestoreOptions& options)
-      : site_(std::move(site)),
-        access_(env, site_->options.retry),
+  Chooser(std::shared_ptr<ManagerState> manager, const Env& env, const RestoreOptions& options)
+      : manager_(std::move(manager)),
+        handle_(env, manager_->options.retry),
         options_(options),
-        directory_(options.path.empty() ? site_->options.model_dir : options.path) {}
+        directory_(options.path.empty() ? manager_->options.model_dir : options.path) {}
 
   /// Nothing if there is no checkpoint.
   std::optional<Inspection> choose() {
     pin_.reset();
     if (options_.step) return exactly(open_step(*options_.step), path_of(*options_.step));
     if (!options_.path.empty()) {
-      Inspection itself = inspect_path(access_, directory_);
+      Inspection itself = inspect_path(handle_, directory_);
       if (itself.entry && itself.entry->state != EntryState::no_manifest) {
         return exactly(std::move(itself), directory_);
       }
@@ -101,21 +102,21 @@ class Chooser {
   }
 
   Inspection open_step(Step step) {
-    if (directory_ != site_->options.model_dir || options_.open_storage) {
-      refresh_names(access_, directory_);
-      return inspect_path(access_, path_of(step));
+    if (directory_ != manager_->options.model_dir || options_.open_storage) {
+      refresh_names(handle_, directory_);
+      return inspect_path(handle_, path_of(step));
     }
-    Pinned pinned = pin_step(site_, access_, step);
+    Pinned pinned = pin_step(manager_, handle_, step);
     pin_ = std::move(pinned.pin);
     return std::move(pinned.inspection);
   }
 
   std::optional<CheckpointInfo> latest_untried() {
-    const auto store = site_->parts.open_store(access_, directory_);
-    const Survey survey = settled_survey(access_, *store, directory_);
+    const auto store = manager_->parts.open_store(handle_, directory_);
+    const Survey survey = settled_survey(handle_, *store, directory_);
     std::optional<CheckpointInfo> latest;
-    for (const CheckpointInfo& offered : site_->parts.offered(survey)) {
-      if (!rejected_.contains(id_of(offered)) && !site_->ledger.is_condemned(offered)) {
+    for (const CheckpointInfo& offered : manager_->parts.offered(survey)) {
+      if (!rejected_.contains(id_of(offered)) && !manager_->locks.is_condemned(offered)) {
         latest = offered;
       }
     }
@@ -143,8 +144,8 @@ class Chooser {
     return latest;
   }
 
-  std::shared_ptr<Site> site_;
-  Access access_;
+  std::shared_ptr<ManagerState> manager_;
+  RetryingStorage handle_;
   const RestoreOptions& options_;
   std::string directory_;
   std::unique_ptr<Pin> pin_;
@@ -165,14 +166,14 @@ std::string take_field(std::string_view& message) {
 
 }  // namespace
 
-std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<Site>& site,
+std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<ManagerState>& manager,
                                                  const CheckpointManager::ReadFiles& read,
                                                  const RestoreOptions& options) {
-  const Env& own = site->env;
+  const Env& own = manager->env;
   const Env env{own.peers, own.tasks, own.log,
                 options.open_storage ? options.open_storage : own.open_storage};
   std::optional<Chooser> chooser;
-  if (site->rank == 0) chooser.emplace(site, env, options);
+  if (manager->rank == 0) chooser.emplace(manager, env, options);
   // What the last choice failed with, for rank 0 to weigh when it chooses again.
   std::function<void()> reject_last = [] {};
   std::set<std::string> vanished;
@@ -193,11 +194,11 @@ std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<Site>& si
     std::string_view choice = choices.front();
     if (choice.empty()) return std::nullopt;
     const ReaderSource source{take_field(choice), take_field(choice), std::string(choice),
-                              site->rank != 0, site->parts.block_is_intact};
+                              manager->rank != 0, manager->parts.block_is_intact};
     try {
       CheckpointInfo info;
       agree(env.peers, "checkpoint: files read", "restoring " + base_name(source.path), [&] {
-        const auto reader = make_reader(Access(env, site->options.retry), source);
+        const auto reader = make_reader(RetryingStorage(env, manager->options.retry), source);
         info = reader->info();
         if (read) read(*reader);
         return std::string();
@@ -218,28 +219,28 @@ std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<Site>& si
   }
 }
 
-Pinned pin_step(const std::shared_ptr<Site>& site, Access& access, Step step) {
+Pinned pin_step(const std::shared_ptr<ManagerState>& manager, RetryingStorage& handle, Step step) {
   // Held first and checked second: the other way round, a pass could come in between.
-  auto pin = std::make_unique<HeldPin>(site, step);
-  if (access.storage().file_system() != nullptr) {
-    refresh_names(access, site->options.model_dir);
+  auto pin = std::make_unique<HeldPin>(manager, step);
+  if (handle.storage().file_system() != nullptr) {
+    refresh_names(handle, manager->options.model_dir);
     // A symlink is no checkpoint of this directory, and nothing here could keep its target.
-    const std::string path = join_path(site->options.model_dir, checkpoint_name(step));
-    const auto status = access.retry([&] { return access.storage().stat(path); });
+    const std::string path = join_path(manager->options.model_dir, checkpoint_name(step));
+    const auto status = handle.retry([&] { return handle.storage().stat(path); });
     if (status && status->kind != EntryKind::directory) return {};
   }
-  const auto store = site->parts.open_store(access, site->options.model_dir);
-  Inspection inspection = store->inspect(access, store->look_up(checkpoint_name(step), step));
+  const auto store = manager->parts.open_store(handle, manager->options.model_dir);
+  Inspection inspection = store->inspect(handle, store->look_up(checkpoint_name(step), step));
   if (!is_complete(inspection)) return {nullptr, std::move(inspection)};
-  if (site->ledger.is_condemned(inspection.entry->info)) return {};
+  if (manager->locks.is_condemned(inspection.entry->info)) return {};
   pin->describe(inspection.entry->info);
   return {std::move(pin), std::move(inspection)};
 }
 
-Inspection inspect_path(Access& access, const std::string& path) {
+Inspection inspect_path(RetryingStorage& handle, const std::string& path) {
   const std::string name = base_name(path);
-  const auto store = open_store(access, path.substr(0, path.rfind(name)));
-  return store->inspect(access, store->look_up(name, -1));
+  const auto store = open_store(handle, path.substr(0, path.rfind(name)));
+  return store->inspect(handle, store->look_up(name, -1));
 }
 
 void require_complete(const Inspection& inspection, const std::string& path) {
@@ -251,10 +252,10 @@ void require_complete(const Inspection& inspection, const std::string& path) {
   if (entry.state != EntryState::complete) throw CheckpointDamaged(entry.problem);
 }
 
-std::unique_ptr<CheckpointReader> open_path(Access access, const std::string& path) {
-  Inspection inspection = inspect_path(access, path);
+std::unique_ptr<CheckpointReader> open_path(RetryingStorage handle, const std::string& path) {
+  Inspection inspection = inspect_path(handle, path);
   require_complete(inspection, path);
-  return make_reader(std::move(access), {inspection.entry->info.path, inspection.manifest_path,
+  return make_reader(std::move(handle), {inspection.entry->info.path, inspection.manifest_path,
                                          std::move(inspection.manifest_text)});
 }
 

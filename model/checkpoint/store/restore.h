@@ -4,13 +4,13 @@
 #include <optional>
 #include <string>
 
-#include "model/checkpoint/site.h"
+#include "model/checkpoint/manager_state.h"
 #include "model/checkpoint/store/store.h"
 
 namespace derail {
 
 /// CheckpointManager::restore.
-std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<Site>& site,
+std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<ManagerState>& manager,
                                                  const CheckpointManager::ReadFiles& read,
                                                  const RestoreOptions& options);
 
@@ -21,15 +21,15 @@ struct Pinned {
   Inspection inspection;
 };
 
-Pinned pin_step(const std::shared_ptr<Site>& site, Access& access, Step step);
+Pinned pin_step(const std::shared_ptr<ManagerState>& manager, RetryingStorage& handle, Step step);
 
 /// The directory `path`, taken as a checkpoint whatever its name.
-Inspection inspect_path(Access& access, const std::string& path);
+Inspection inspect_path(RetryingStorage& handle, const std::string& path);
 
 /// Throws as open_checkpoint does, unless it is complete.
 void require_complete(const Inspection& inspection, const std::string& path);
 
 /// A reader of the checkpoint at `path`, or the errors of require_complete.
-std::unique_ptr<CheckpointReader> open_path(Access access, const std::string& path);
+std::unique_ptr<CheckpointReader> open_path(RetryingStorage handle, const std::string& path);
 
 }  // namespace derail

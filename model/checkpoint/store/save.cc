@@ -36,16 +36,16 @@ void add_receipt(const std::string& text, Manifest& manifest, DataloaderState& m
 
 }  // namespace
 
-Save::Save(Site& site, Step step, std::int64_t& last_sequence)
-    : site_(site),
-      access_(site.open_access()),
-      store_(site.parts.open_store(access_, site.options.model_dir)),
+Save::Save(ManagerState& manager, Step step, std::int64_t& last_sequence)
+    : manager_(manager),
+      handle_(manager.open_handle()),
+      store_(manager.parts.open_store(handle_, manager.options.model_dir)),
       id_{.step = step},
       action_(fmt::format("saving step {}", step)) {
   try {
-    const auto starts = agree(site.env.peers, "checkpoint: begin save", action_, [&] {
+    const auto starts = agree(manager.env.peers, "checkpoint: begin save", action_, [&] {
       if (step < 0) throw UsageError("a step cannot be negative");
-      return fmt::format("{} {}", step, site.rank == 0 ? begin(last_sequence) : "");
+      return fmt::format("{} {}", step, manager.rank == 0 ? begin(last_sequence) : "");
     });
     for (std::size_t rank = 0; rank < starts.size(); ++rank) {
       const Step other = std::stoll(starts[rank]);
@@ -55,26 +55,26 @@ Save::Save(Site& site, Step step, std::int64_t& last_sequence)
     }
     id_ = parse_folder_name(starts[0].substr(starts[0].find(' ') + 1), step).value();
   } catch (...) {
-    leave_ledger();
+    release_step();
     throw;
   }
 }
 
 Save::~Save() {
   stop_background(kGraceAtDestruction);
-  leave_ledger();
+  release_step();
 }
 
 std::string Save::begin(std::int64_t& last_sequence) {
-  site_.ledger.begin_save(id_.step);
-  in_ledger_ = true;
+  manager_.locks.begin_save(id_.step);
+  holds_step_ = true;
   const History history = store_->history();
   if (history.sequence >= kMaxSequence) {
-    throw Error(fmt::format("{}: its sequence numbers are used up", site_.options.model_dir));
+    throw Error(fmt::format("{}: its sequence numbers are used up", manager_.options.model_dir));
   }
   highest_step_before_ = history.highest_step;
   id_.sequence = last_sequence = std::max(history.sequence, last_sequence) + 1;
-  id_.writer = site_.writer;
+  id_.writer = manager_.writer;
   store_->begin(id_);
   return folder_name(id_);
 }
@@ -82,7 +82,7 @@ std::string Save::begin(std::int64_t& last_sequence) {
 void Save::write(const CheckpointManager::WriteFiles& write_files,
                  const DataloaderState& dataloader) {
   receipt_ = attempt([&] {
-    FolderWriter writer(access_, store_->staging_folder(id_), site_.options.block_bytes);
+    FolderWriter writer(handle_, store_->staging_folder(id_), manager_.options.block_bytes);
     if (write_files) write_files(writer);
     return fmt::format(R"({{"files": {}, "dataloader": {}}})", encode_files(writer.take_files()),
                        encode_dataloader_state(dataloader));
@@ -92,15 +92,15 @@ void Save::write(const CheckpointManager::WriteFiles& write_files,
 CheckpointInfo Save::finish() {
   stop_background(0s);
   if (background_failure_) std::rethrow_exception(background_failure_);
-  Peers& peers = site_.env.peers;
-  const std::vector<std::string> receipts = site_.parts.gather_receipts(peers, receipt_);
+  Peers& peers = manager_.env.peers;
+  const std::vector<std::string> receipts = manager_.parts.gather_receipts(peers, receipt_);
   results_of(receipts, action_);
-  if (site_.rank == 0) commit_once(receipts);
+  if (manager_.rank == 0) commit_once(receipts);
 
   const auto outcomes = peers.exchange("checkpoint: commit",
                                        outcome_.value_or(attempt([] { return std::string(); })));
   CheckpointInfo info = decode_head(results_of(outcomes, action_).front()).value().info;
-  info.path = join_path(site_.options.model_dir, checkpoint_name(info.step));
+  info.path = join_path(manager_.options.model_dir, checkpoint_name(info.step));
   return info;
 }
 
@@ -112,22 +112,22 @@ std::string Save::abandon() {
   } catch (const Error& error) {
     return error.what();
   }
-  return site_.rank == 0 && !outcome_ ? action_ + " was given up: not every rank finished" : "";
+  return manager_.rank == 0 && !outcome_ ? action_ + " was given up: not every rank finished" : "";
 }
 
 void Save::commit_once(const std::vector<std::string>& messages) {
   if (outcome_) return;
   outcome_ = attempt([&] { return commit(results_of(messages, action_)); });
-  leave_ledger();
+  release_step();
 }
 
 std::string Save::commit(const std::vector<std::string>& receipts) {
   Manifest manifest;
-  manifest.block_bytes = site_.options.block_bytes;
+  manifest.block_bytes = manager_.options.block_bytes;
   DataloaderState merged;
   for (const std::string& receipt : receipts) add_receipt(receipt, manifest, merged);
 
-  FolderWriter writer(access_, store_->staging_folder(id_), manifest.block_bytes);
+  FolderWriter writer(handle_, store_->staging_folder(id_), manifest.block_bytes);
   writer.add_file(std::string(kDataloaderFileName), [&](const CheckpointWriter::Append& append) {
     append(encode_dataloader_state(merged) + "\n");
   });
@@ -138,34 +138,34 @@ std::string Save::commit(const std::vector<std::string>& receipts) {
     throw UsageError(fmt::format("two ranks wrote {}. Put the rank in each name.", twice->name));
   }
 
-  site_.ledger.begin_commit();
+  manager_.locks.begin_commit();
   manifest.info = {.step = id_.step,
                    .sequence = id_.sequence,
                    .writer = id_.writer,
-                   .world_size = site_.world_size,
+                   .world_size = manager_.world_size,
                    .eval_mark = mark_eval_log(id_.step <= highest_step_before_),
                    .highest_step = std::max(highest_step_before_, id_.step)};
   for (const FileRecord& file : manifest.files) manifest.info.size_bytes += file.size_bytes;
-  store_->commit(manifest, [&] { site_.ledger.begin_replacing(); });
+  store_->commit(manifest, [&] { manager_.locks.begin_replacing(); });
   return encode_head(manifest);
 }
 
 EvalMark Save::mark_eval_log(bool saved_before) {
   EvalMark mark;
   try {
-    mark = mark_eval_file(access_, site_.options.model_dir);
+    mark = mark_eval_file(handle_, manager_.options.model_dir);
   } catch (const StorageError& error) {
     // An eval file that no pass can read either is no reason to lose checkpoints.
     if (error.code() != StorageCode::denied && error.code() != StorageCode::wrong_kind) throw;
   }
   mark.voids_results = saved_before;
-  FileSystem* files = access_.storage().file_system();
+  FileSystem* files = handle_.storage().file_system();
   if (saved_before && mark.length_bytes > 0 && files != nullptr) {
     // If a power loss cut the file short of the mark, the void results would count again.
     try {
-      access_.retry([&] { files->sync(join_path(site_.options.model_dir, kEvalFileName)); });
+      handle_.retry([&] { files->sync(join_path(manager_.options.model_dir, kEvalFileName)); });
     } catch (const Error&) {
-      site_.ledger.set_eval_file_doubtful(true);
+      manager_.locks.set_eval_file_doubtful(true);
       throw;
     }
   }
@@ -179,7 +179,7 @@ void Save::write_in_background(CheckpointManager::WriteFiles write_files,
     try {
       write(write_files, dataloader);
       write_files = nullptr;  // Frees the snapshot.
-      if (site_.rank == 0) {
+      if (manager_.rank == 0) {
         await_receipts();
       } else {
         leave_receipt();
@@ -188,7 +188,7 @@ void Save::write_in_background(CheckpointManager::WriteFiles write_files,
       background_failure_ = std::current_exception();  // finish() throws it.
     }
   };
-  background_ = site_.env.tasks.spawn("saver", std::move(body));
+  background_ = manager_.env.tasks.spawn("saver", std::move(body));
 }
 
 std::string Save::receipt_path(int rank) const {
@@ -199,8 +199,8 @@ std::string Save::receipt_path(int rank) const {
 // only hastens the commit: finish() exchanges them again, so a failure here costs nothing.
 void Save::leave_receipt() {
   attempt([&] {
-    access_.retry([&] {
-      const auto writer = access_.storage().create(receipt_path(site_.rank));
+    handle_.retry([&] {
+      const auto writer = handle_.storage().create(receipt_path(manager_.rank));
       write_all(*writer, seal(receipt_));
       writer->close();
     });
@@ -209,16 +209,16 @@ void Save::leave_receipt() {
 }
 
 void Save::await_receipts() {
-  Tasks& tasks = site_.env.tasks;
+  Tasks& tasks = manager_.env.tasks;
   const Duration deadline = tasks.now() + kLongestWaitForReceipts;
   std::vector<std::string> receipts = {receipt_};
   Duration pause = kFirstPoll;
-  while (succeeded(receipts.back()) && std::cmp_less(receipts.size(), site_.world_size)) {
+  while (succeeded(receipts.back()) && std::cmp_less(receipts.size(), manager_.world_size)) {
     const std::string path = receipt_path(static_cast<int>(receipts.size()));
     std::string text;
     attempt([&] {
-      if (access_.storage().file_system() != nullptr) access_.storage().list(parent_path(path));
-      text = read_file(access_.storage(), path, kMaxManifestBytes);
+      if (handle_.storage().file_system() != nullptr) handle_.storage().list(parent_path(path));
+      text = read_file(handle_.storage(), path, kMaxManifestBytes);
       return std::string();
     });
     if (is_sealed(text)) {
@@ -231,17 +231,17 @@ void Save::await_receipts() {
   }
   if (!succeeded(receipts.back())) return;
   commit_once(receipts);
-  site_.request_pass();
+  manager_.request_pass();
 }
 
 void Save::stop_background(Duration grace) {
   if (!background_) return;
-  give_up_at_ = site_.env.tasks.now() + grace;
+  give_up_at_ = manager_.env.tasks.now() + grace;
   background_.reset();
 }
 
-void Save::leave_ledger() noexcept {
-  if (std::exchange(in_ledger_, false)) site_.ledger.end_save();
+void Save::release_step() noexcept {
+  if (std::exchange(holds_step_, false)) manager_.locks.end_save();
 }
 
 }  // namespace derail

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "model/checkpoint/site.h"
+#include "model/checkpoint/manager_state.h"
 #include "model/checkpoint/store/store.h"
 
 namespace derail {
@@ -18,7 +18,7 @@ namespace derail {
 class Save {
  public:
   /// Collective. `last_sequence` is the latest that this manager has used, and is advanced.
-  Save(Site& site, Step step, std::int64_t& last_sequence);
+  Save(ManagerState& manager, Step step, std::int64_t& last_sequence);
   Save(const Save&) = delete;
   /// Gives a save in the background a little longer to commit, and uses no collective.
   ~Save();
@@ -40,15 +40,15 @@ class Save {
   void await_receipts();
   std::string receipt_path(int rank) const;
   void stop_background(Duration grace);
-  void leave_ledger() noexcept;
+  void release_step() noexcept;
 
-  Site& site_;
-  Access access_;
+  ManagerState& manager_;
+  RetryingStorage handle_;
   std::unique_ptr<CheckpointStore> store_;
   SaveId id_;
   std::string action_;
   Step highest_step_before_ = -1;
-  bool in_ledger_ = false;
+  bool holds_step_ = false;
 
   /// Both as attempt() packs them. Only rank 0 has an outcome.
   std::string receipt_;

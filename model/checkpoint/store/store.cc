@@ -45,20 +45,21 @@ bool same_names(const Listing& left, const Listing& right) {
 
 }  // namespace
 
-std::unique_ptr<CheckpointStore> open_store(Access& access, const std::string& model_dir) {
-  return access.storage().file_system() != nullptr ? open_file_store(access, model_dir)
-                                                   : open_object_store(access, model_dir);
+std::unique_ptr<CheckpointStore> open_store(RetryingStorage& handle, const std::string& model_dir) {
+  return handle.storage().file_system() != nullptr ? open_file_store(handle, model_dir)
+                                                   : open_object_store(handle, model_dir);
 }
 
-FullSurvey survey_listing(Access& access, const CheckpointStore& store,
+FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
                           const std::string& model_dir, const Listing& listing) {
   std::vector<Inspection> inspections(listing.candidates.size());
-  access.share_out(inspections.size(), kInspectionsPerHelper, [&](Access& own, std::size_t index) {
-    Inspection inspection = store.inspect(own, listing.candidates[index]);
-    // Without the manifest's text: there may be thousands, of megabytes each.
-    inspections[index].entry = std::move(inspection.entry);
-    inspections[index].leftovers = std::move(inspection.leftovers);
-  });
+  handle.share_out(inspections.size(), kInspectionsPerHelper,
+                   [&](RetryingStorage& own, std::size_t index) {
+                     Inspection inspection = store.inspect(own, listing.candidates[index]);
+                     // Without the manifest's text: there may be thousands, of megabytes each.
+                     inspections[index].entry = std::move(inspection.entry);
+                     inspections[index].leftovers = std::move(inspection.leftovers);
+                   });
 
   FullSurvey full{{listing.ignored}, listing.leftovers};
   std::vector<SurveyEntry>& entries = full.survey.entries;
@@ -68,17 +69,18 @@ FullSurvey survey_listing(Access& access, const CheckpointStore& store,
                           inspection.leftovers.end());
   }
   for (const Leftover& leftover : full.leftovers) {
-    entries.push_back(entry_of(leftover, model_dir, access.storage().object_store() != nullptr));
+    entries.push_back(entry_of(leftover, model_dir, handle.storage().object_store() != nullptr));
   }
   std::ranges::sort(entries, {},
                     [](const SurveyEntry& entry) { return std::tie(entry.info.step, entry.name); });
   return full;
 }
 
-Survey settled_survey(Access& access, CheckpointStore& store, const std::string& model_dir) {
+Survey settled_survey(RetryingStorage& handle, CheckpointStore& store,
+                      const std::string& model_dir) {
   Listing listing = store.list();
   for (int round = 1;; ++round) {
-    Survey survey = survey_listing(access, store, model_dir, listing).survey;
+    Survey survey = survey_listing(handle, store, model_dir, listing).survey;
     Listing after = store.list();
     if (same_names(listing, after)) return survey;
     probe<"survey: the directory changed meanwhile">();
@@ -91,11 +93,12 @@ Survey settled_survey(Access& access, CheckpointStore& store, const std::string&
   }
 }
 
-std::optional<ManifestHead> read_head_at(Access& access, const std::string& manifest_path) {
+std::optional<ManifestHead> read_head_at(RetryingStorage& handle,
+                                         const std::string& manifest_path) {
   std::string bytes;
   try {
-    access.retry([&] {
-      const auto reader = access.storage().open(manifest_path);
+    handle.retry([&] {
+      const auto reader = handle.storage().open(manifest_path);
       bytes.resize(std::min<std::uint64_t>(reader->size(), kManifestHeadBytes));
       bytes.resize(read_fully(*reader, 0, bytes));
     });
@@ -109,14 +112,14 @@ std::optional<ManifestHead> read_head_at(Access& access, const std::string& mani
   return decode_head(bytes);
 }
 
-Inspection inspect_manifest(Access& access, const std::string& directory,
+Inspection inspect_manifest(RetryingStorage& handle, const std::string& directory,
                             const std::string& manifest_path, Step step,
                             const FindSizes& find_sizes) {
   Inspection inspection{.manifest_path = manifest_path};
   Manifest manifest;
   try {
     inspection.manifest_text =
-        access.retry([&] { return read_file(access.storage(), manifest_path, kMaxManifestBytes); });
+        handle.retry([&] { return read_file(handle.storage(), manifest_path, kMaxManifestBytes); });
     manifest = decode_manifest(inspection.manifest_text, manifest_path);
   } catch (const StorageError& error) {
     if (error.code() == StorageCode::not_found || error.code() == StorageCode::wrong_kind)

@@ -12,7 +12,7 @@
 #include "model/checkpoint/directory.h"
 #include "model/checkpoint/format/manifest.h"
 #include "model/checkpoint/format/names.h"
-#include "model/checkpoint/store/access.h"
+#include "model/checkpoint/store/retrying_storage.h"
 
 namespace derail {
 
@@ -72,12 +72,12 @@ class CheckpointStore {
   virtual ~CheckpointStore() = default;
 
   virtual Listing list() = 0;
-  /// With `access`, so that helpers can share the work.
-  virtual Inspection inspect(Access& access, const Candidate& candidate) const = 0;
+  /// With `handle`, so that helpers can share the work.
+  virtual Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const = 0;
   /// The directory `name`, without listing the others.
   virtual Candidate look_up(const std::string& name, Step step) = 0;
   /// Unverified, and cheaper than inspect. Nothing if there is no manifest that can be read.
-  virtual std::optional<ManifestHead> read_head(Access& access,
+  virtual std::optional<ManifestHead> read_head(RetryingStorage& handle,
                                                 const Candidate& candidate) const = 0;
 
   virtual History history() = 0;
@@ -97,26 +97,29 @@ class CheckpointStore {
   virtual void erase() = 0;
 };
 
-/// `access` must outlive the store.
-std::unique_ptr<CheckpointStore> open_store(Access& access, const std::string& model_dir);
-std::unique_ptr<CheckpointStore> open_file_store(Access& access, const std::string& model_dir);
-std::unique_ptr<CheckpointStore> open_object_store(Access& access, const std::string& model_dir);
+/// `handle` must outlive the store.
+std::unique_ptr<CheckpointStore> open_store(RetryingStorage& handle, const std::string& model_dir);
+std::unique_ptr<CheckpointStore> open_file_store(RetryingStorage& handle,
+                                                 const std::string& model_dir);
+std::unique_ptr<CheckpointStore> open_object_store(RetryingStorage& handle,
+                                                   const std::string& model_dir);
 
 struct FullSurvey {
   Survey survey;
   std::vector<Leftover> leftovers;
 };
 
-FullSurvey survey_listing(Access& access, const CheckpointStore& store,
+FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
                           const std::string& model_dir, const Listing& listing);
 
 /// Surveys until the names stay the same throughout. A single survey could miss both a commit and
 /// the checkpoint that was pruned for it.
-Survey settled_survey(Access& access, CheckpointStore& store, const std::string& model_dir);
+Survey settled_survey(RetryingStorage& handle, CheckpointStore& store,
+                      const std::string& model_dir);
 
 // What both kinds of store do alike.
 
-std::optional<ManifestHead> read_head_at(Access& access, const std::string& manifest_path);
+std::optional<ManifestHead> read_head_at(RetryingStorage& handle, const std::string& manifest_path);
 
 /// For each name: nothing if it is no file.
 using Sizes = std::vector<std::optional<std::uint64_t>>;
@@ -125,7 +128,7 @@ using FindSizes =
 
 /// Reads the manifest at `manifest_path`, and checks it against the sizes of the files in its
 /// folder, which is relative to `directory`. Has no entry if the manifest does not exist.
-Inspection inspect_manifest(Access& access, const std::string& directory,
+Inspection inspect_manifest(RetryingStorage& handle, const std::string& directory,
                             const std::string& manifest_path, Step step,
                             const FindSizes& find_sizes);
 

@@ -9,14 +9,14 @@
 #include <vector>
 
 #include "model/checkpoint/format/manifest.h"
-#include "model/checkpoint/store/access.h"
+#include "model/checkpoint/store/retrying_storage.h"
 
 namespace derail {
 
 /// Writes one rank's files, durably, into the folder of a save.
 class FolderWriter final : public CheckpointWriter {
  public:
-  FolderWriter(Access& access, std::string folder, std::uint64_t block_bytes);
+  FolderWriter(RetryingStorage& handle, std::string folder, std::uint64_t block_bytes);
 
   void stream_file(const std::string& name,
                    const std::function<void(const Append& append)>& produce) override;
@@ -28,7 +28,7 @@ class FolderWriter final : public CheckpointWriter {
  private:
   std::unique_ptr<Writer> create(const std::string& path);
 
-  Access& access_;
+  RetryingStorage& handle_;
   std::string folder_;
   std::uint64_t block_bytes_;
   std::vector<FileRecord> files_;
@@ -46,6 +46,6 @@ struct ReaderSource {
   std::function<bool(std::string_view block, std::uint64_t checksum)> is_intact = block_is_intact;
 };
 
-std::unique_ptr<CheckpointReader> make_reader(Access access, ReaderSource source);
+std::unique_ptr<CheckpointReader> make_reader(RetryingStorage handle, ReaderSource source);
 
 }  // namespace derail

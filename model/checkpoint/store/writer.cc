@@ -72,8 +72,8 @@ class FileSink {
 
 }  // namespace
 
-FolderWriter::FolderWriter(Access& access, std::string folder, std::uint64_t block_bytes)
-    : access_(access), folder_(std::move(folder)), block_bytes_(block_bytes) {}
+FolderWriter::FolderWriter(RetryingStorage& handle, std::string folder, std::uint64_t block_bytes)
+    : handle_(handle), folder_(std::move(folder)), block_bytes_(block_bytes) {}
 
 void FolderWriter::stream_file(const std::string& name,
                                const std::function<void(const Append& append)>& produce) {
@@ -90,7 +90,7 @@ void FolderWriter::add_file(const std::string& name,
                             const std::function<void(const Append& append)>& produce) {
   // Each attempt writes every byte again, so none trusts a file whose fsync failed.
   bool timed_out = false;
-  files_.push_back(access_.retry([&] {
+  files_.push_back(handle_.retry([&] {
     try {
       FileSink sink(create(join_path(folder_, name)), block_bytes_);
       produce([&](std::string_view bytes) { sink.append(bytes); });
@@ -100,20 +100,20 @@ void FolderWriter::add_file(const std::string& name,
       throw;
     }
   }));
-  files_.back().may_land_late = timed_out && access_.storage().object_store() != nullptr;
+  files_.back().may_land_late = timed_out && handle_.storage().object_store() != nullptr;
 }
 
 std::unique_ptr<Writer> FolderWriter::create(const std::string& path) {
-  for (Backoff pauses = access_.backoff();;) {
+  for (Backoff pauses = handle_.backoff();;) {
     try {
-      return access_.storage().create(path);
+      return handle_.storage().create(path);
     } catch (const StorageError& error) {
       if (error.code() != StorageCode::not_found) throw;
       // Rank 0 made the folder, and an NFS client elsewhere sees that late.
       const bool may_be_late =
-          access_.storage().file_system() != nullptr && access_.env().peers.rank() != 0;
+          handle_.storage().file_system() != nullptr && handle_.env().peers.rank() != 0;
       if (may_be_late && pauses.pause()) {
-        refresh_lookups(access_, folder_);
+        refresh_lookups(handle_, folder_);
         continue;
       }
       throw Error(fmt::format(

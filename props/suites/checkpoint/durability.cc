@@ -23,7 +23,7 @@ bool destroys(const Operation& operation) {
 
 }  // namespace
 
-void DurabilityChecker::promise(SaveId save, Step step) {
+void DurabilityChecker::promise(SaveNumber save, Step step) {
   if (history_.has_rot()) return;
   const Commit* commit = history_.commit_of(save);
   const bool committed = run_.check(kLastCheckpointSurvives, commit != nullptr, [&] {

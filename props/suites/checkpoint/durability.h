@@ -13,7 +13,7 @@ class DurabilityChecker {
   DurabilityChecker(Run& run, History& history) : run_(run), history_(history) {}
 
   /// A save has returned.
-  void promise(SaveId save, Step step);
+  void promise(SaveNumber save, Step step);
   void observe(const sim::Change& change, const Difference& difference);
   /// The acknowledged saves that no later one has superseded.
   const std::vector<Commit>& promises() const { return promises_; }

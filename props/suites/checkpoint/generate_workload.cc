@@ -33,29 +33,29 @@ void draw_surroundings(Draw& draw, Workload& workload) {
                                             {"/data/run/", "run.1"},
                                             {"my runs/é {0}", "é 0"},
                                             {"model.ckpt-5", "model.ckpt-6"}};
-  static const std::vector<Other> entries = {
-      {"model.ckpt-best", OtherKind::checkpoint},
-      {"model.ckpt-10-20260101", OtherKind::checkpoint},
-      {"model.ckpt-1.bak", OtherKind::checkpoint},
-      {"model.ckpt--1", OtherKind::checkpoint},
-      {"model.ckpt-", OtherKind::directory},
-      {"model.ckpt-1", OtherKind::symlink},
-      {"model.ckpt-2", OtherKind::directory},
-      {"model.ckpt-3", OtherKind::file},
-      {"model.ckpt-20", OtherKind::directory},
-      {"model.ckpt-30", OtherKind::symlink},
-      {"model.ckpt-99999999999999999999", OtherKind::directory},
-      {"export", OtherKind::model_dir},
-      {"pipeline.config", OtherKind::file}};
+  static const std::vector<ForeignEntry> entries = {
+      {"model.ckpt-best", ForeignEntryKind::checkpoint},
+      {"model.ckpt-10-20260101", ForeignEntryKind::checkpoint},
+      {"model.ckpt-1.bak", ForeignEntryKind::checkpoint},
+      {"model.ckpt--1", ForeignEntryKind::checkpoint},
+      {"model.ckpt-", ForeignEntryKind::directory},
+      {"model.ckpt-1", ForeignEntryKind::symlink},
+      {"model.ckpt-2", ForeignEntryKind::directory},
+      {"model.ckpt-3", ForeignEntryKind::file},
+      {"model.ckpt-20", ForeignEntryKind::directory},
+      {"model.ckpt-30", ForeignEntryKind::symlink},
+      {"model.ckpt-99999999999999999999", ForeignEntryKind::directory},
+      {"export", ForeignEntryKind::model_dir},
+      {"pipeline.config", ForeignEntryKind::file}};
   if (draw.allows("odd model_dir") && draw.chance(0.25)) {
     const Place& place = draw.one_of(places);
     workload.model_dir = place.model_dir;
-    workload.others.push_back({"../" + place.sibling, OtherKind::model_dir});
+    workload.others.push_back({"../" + place.sibling, ForeignEntryKind::model_dir});
   }
   if (!draw.allows("others") || !draw.chance(0.3)) return;
   for (std::int64_t count = draw.between(1, 3); count > 0; --count) {
-    const Other& other = draw.one_of(entries);
-    if (std::ranges::count(workload.others, other.name, &Other::name) == 0) {
+    const ForeignEntry& other = draw.one_of(entries);
+    if (std::ranges::count(workload.others, other.name, &ForeignEntry::name) == 0) {
       workload.others.push_back(other);
     }
   }

@@ -21,7 +21,7 @@ History::History(Run& run, std::string model_dir)
       storage_(run.world().disk().inspect()),
       states_{{.evals = std::make_shared<EvalFile>()}} {}
 
-void History::save_begins(SaveId save, int job, Step step, std::size_t least_files) {
+void History::save_begins(SaveNumber save, int job, Step step, std::size_t least_files) {
   saves_.try_emplace(save, Save{{save, step, job, tick()}, least_files});
 }
 
@@ -56,7 +56,7 @@ Difference History::observe(const sim::Change& change) {
   bool touches_evals = change.kind == sim::ChangeKind::power_loss;
   if (change.kind == sim::ChangeKind::power_loss || change.kind == sim::ChangeKind::rot) {
     steps = steps_in(*storage_);
-    for (const SaveId save : visible_) steps.insert(saves_.at(save).commit.step);
+    for (const SaveNumber save : visible_) steps.insert(saves_.at(save).commit.step);
   }
   for (const std::string_view path : {change.path, change.new_path}) {
     const std::string_view entry = entry_of(path);
@@ -89,13 +89,13 @@ std::string History::flaw_of(const StoredCheckpoint& stored, Step step) const {
 
 void History::reread(Step step, const sim::Change& change, Difference& difference) {
   const std::string directory = directory_of(step);
-  std::set<SaveId> found;
+  std::set<SaveNumber> found;
   for (const StoredCheckpoint& stored : reader_.read(*storage_, directory)) {
     if (has_rot_ && run_.world().disk().has_rotted(directory)) break;
     const std::string flaw = flaw_of(stored, step);
     const bool overwrote = change.kind == sim::ChangeKind::write &&
                            std::ranges::count(stored.paths, change.path) > 0 &&
-                           std::ranges::any_of(visible_, [&](SaveId save) {
+                           std::ranges::any_of(visible_, [&](SaveNumber save) {
                              const auto& paths = saves_.at(save).paths;
                              return std::ranges::find(paths, change.path) != paths.end();
                            });
@@ -120,7 +120,7 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
     found.insert(stored.save);
     if (visible_.insert(stored.save).second) difference.appeared.push_back(save.commit);
   }
-  std::erase_if(visible_, [&](SaveId save) {
+  std::erase_if(visible_, [&](SaveNumber save) {
     const Commit& commit = saves_.at(save).commit;
     if (commit.step != step || found.contains(save)) return false;
     if (change.kind == sim::ChangeKind::power_loss) undone_.insert(save);
@@ -143,9 +143,9 @@ void History::add_commit(Save& save, const StoredCheckpoint& stored) {
   save.paths = stored.paths;
 }
 
-std::vector<Commit> History::one_per_step(const std::set<SaveId>& saves) const {
+std::vector<Commit> History::one_per_step(const std::set<SaveNumber>& saves) const {
   std::vector<Commit> commits;
-  for (const SaveId save : saves) {
+  for (const SaveNumber save : saves) {
     const Commit& commit = saves_.at(save).commit;
     const auto same = std::ranges::find(commits, commit.step, &Commit::step);
     if (same == commits.end()) {
@@ -166,7 +166,7 @@ std::vector<Commit> History::one_per_step(const std::set<SaveId>& saves) const {
 }
 
 std::vector<Commit> History::commits_in(Storage& view, std::string_view view_name) {
-  std::set<SaveId> whole;
+  std::set<SaveNumber> whole;
   for (const Step step : steps_in(view)) {
     for (const StoredCheckpoint& stored : reader_.read(view, directory_of(step))) {
       const std::string flaw = flaw_of(stored, step);
@@ -185,7 +185,7 @@ std::span<const History::State> History::states_since(Moment moment) const {
   return {std::ranges::upper_bound(states_, moment, {}, &State::since) - 1, states_.end()};
 }
 
-const Commit* History::commit_of(SaveId save) const {
+const Commit* History::commit_of(SaveNumber save) const {
   const auto found = saves_.find(save);
   const bool appeared = found != saves_.end() && found->second.commit.appeared != 0;
   return appeared ? &found->second.commit : nullptr;
@@ -198,7 +198,7 @@ bool History::was_attempted(Step step) const {
 
 std::set<std::string> History::paths() const {
   std::set<std::string> all;
-  for (const SaveId save : visible_) {
+  for (const SaveNumber save : visible_) {
     all.insert(saves_.at(save).paths.front());
     all.insert(parent_path(saves_.at(save).paths.back()));
   }

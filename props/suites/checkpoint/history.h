@@ -36,7 +36,7 @@ class History {
 
   Moment tick() { return ++now_; }
   /// Only the first call for one `save` counts.
-  void save_begins(SaveId save, int job, Step step, std::size_t least_files);
+  void save_begins(SaveNumber save, int job, Step step, std::size_t least_files);
   /// A well-named entry that is not ours, and so need not be whole.
   void pass_over(Step step) { passed_over_.insert(step); }
   Difference observe(const sim::Change& change);
@@ -45,7 +45,7 @@ class History {
   /// The state at `moment`, and each one after it.
   std::span<const State> states_since(Moment moment) const;
   /// Null unless that save has been visible.
-  const Commit* commit_of(SaveId save) const;
+  const Commit* commit_of(SaveNumber save) const;
   bool was_attempted(Step step) const;
   bool has_rot() const { return has_rot_; }
   /// The manifests and the folders of the visible checkpoints.
@@ -73,17 +73,17 @@ class History {
   std::string flaw_of(const StoredCheckpoint& stored, Step step) const;
   void reread(Step step, const sim::Change& change, Difference& difference);
   void add_commit(Save& save, const StoredCheckpoint& stored);
-  std::vector<Commit> one_per_step(const std::set<SaveId>& saves) const;
+  std::vector<Commit> one_per_step(const std::set<SaveNumber>& saves) const;
 
   Run& run_;
   std::string model_dir_;
   std::unique_ptr<Storage> storage_;
   StoredReader reader_;
   Moment now_ = 0;
-  std::map<SaveId, Save> saves_;
-  std::set<SaveId> visible_;
+  std::map<SaveNumber, Save> saves_;
+  std::set<SaveNumber> visible_;
   /// Saves that a power loss took away before anyone could rely on them.
-  std::set<SaveId> undone_;
+  std::set<SaveNumber> undone_;
   std::set<Step> passed_over_;
   /// Manifests that were put after a pass had begun to remove their save. No reader takes them.
   std::set<std::string> orphans_;

@@ -17,7 +17,7 @@ enum class Answer : std::uint8_t { no, either, yes };
 
 /// A save that has become visible.
 struct Commit {
-  SaveId save = 0;
+  SaveNumber save = 0;
   Step step = 0;
   /// The job that saved it.
   int job = 0;

@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "props/suites/checkpoint/evaluator.h"
-#include "props/suites/checkpoint/member.h"
-#include "props/suites/checkpoint/others.h"
+#include "props/suites/checkpoint/foreign_entries.h"
+#include "props/suites/checkpoint/rank_driver.h"
 
 namespace derail::props::checkpoint {
 namespace {
@@ -25,13 +25,13 @@ class Play {
         world_(run.world()),
         workload_(workload),
         watcher_(run, workload.model_dir, workload.retention),
-        others_(run, workload, watcher_.history()),
-        stage_{run, workload, watcher_,
-               std::ranges::count(workload.ops, Actor::other_job, &Op::actor) > 0} {
+        foreign_entries_(run, workload, watcher_.history()),
+        shared_{run, workload, watcher_,
+                std::ranges::count(workload.ops, Actor::other_job, &Op::actor) > 0} {
     watcher_.on_change([this](const sim::Change& change) {
       if (change.kind >= sim::ChangeKind::write && change.kind <= sim::ChangeKind::rename &&
           change.path.find("/.derail-") == std::string_view::npos) {
-        others_.check_untouched();
+        foreign_entries_.check_untouched();
       }
     });
   }
@@ -40,7 +40,7 @@ class Play {
     for (int fruitless = 0; next_op_ < workload_.ops.size() && !run_.failed();) {
       const std::size_t first = next_op_;
       run_job(workload_.ranks,
-              [this, first](Member& member, bool leads) { work(member, leads, first); });
+              [this, first](RankDriver& driver, bool leads) { work(driver, leads, first); });
       fruitless = next_op_ == first ? fruitless + 1 : 0;
       if (fruitless == kMostFruitlessJobs) world_.faults().stop();
       if (fruitless > kMostFruitlessJobs) return;
@@ -52,23 +52,24 @@ class Play {
     world_.faults().stop();
     world_.scheduler().sleep(kQuietTime);
     // Another writer's leftovers may stay until a later save has committed.
-    const bool saves = !world_.faults().strikes().empty() || !others_.find_leftover().empty();
+    const bool saves =
+        !world_.faults().strikes().empty() || !foreign_entries_.find_leftover().empty();
     Step last_step = 0;
     for (const Op& op : workload_.ops) last_step = std::max(last_step, op.step.value_or(0));
-    for (const Other& other : workload_.others) {
+    for (const ForeignEntry& other : workload_.others) {
       const Step step = step_in_name(other.name).value_or(0);
       if (step < std::numeric_limits<Step>::max()) last_step = std::max(last_step, step);
     }
-    stage_.has_other_job = false;
-    run_job(1, [&](Member& member, bool /*leads*/) {
-      member.perform(saves ? Op{Verb::save, last_step + 1} : Op{Verb::prune});
-      member.perform({Verb::close});
+    shared_.has_other_job = false;
+    run_job(1, [&](RankDriver& driver, bool /*leads*/) {
+      driver.perform(saves ? Op{Verb::save, last_step + 1} : Op{Verb::prune});
+      driver.perform({Verb::close});
     });
-    others_.check_untouched();
+    foreign_entries_.check_untouched();
     const History::State& state = watcher_.history().current();
     const Oracle oracle{workload_.retention, state.commits, *state.evals};
     if (!watcher_.history().has_rot() && oracle.is_unsure() == Answer::no) {
-      others_.check_no_leftovers();
+      foreign_entries_.check_no_leftovers();
     }
   }
 
@@ -78,45 +79,45 @@ class Play {
     bool running = false;
   };
 
-  void run_job(int ranks, const std::function<void(Member&, bool leads)>& body) {
+  void run_job(int ranks, const std::function<void(RankDriver&, bool leads)>& body) {
     world_.start_ranks(ranks, [this, &body, job = ++jobs_](const Env& env) {
-      Member member(stage_, env, job);
-      member.resume();
-      body(member, env.peers.rank() == 0);
+      RankDriver driver(shared_, env, job);
+      driver.resume();
+      body(driver, env.peers.rank() == 0);
     });
     run_.run_processes();
     neighbours_.clear();
-    stage_.outcomes.clear();
+    shared_.outcomes.clear();
   }
 
-  void work(Member& member, bool leads, std::size_t first) {
+  void work(RankDriver& driver, bool leads, std::size_t first) {
     for (std::size_t index = first; index < workload_.ops.size(); ++index) {
       const Op& op = workload_.ops[index];
       if (leads) {
         world_.scheduler().throw_if_killed();
         next_op_ = index + 1;
       }
-      if (op.ends_job()) return end_job(member, leads, op);
+      if (op.ends_job()) return end_job(driver, leads, op);
       if (op.actor == Actor::trainer) {
-        member.perform(op);
+        driver.perform(op);
       } else if (leads) {
         hand_over(op);
       }
     }
-    member.perform({Verb::close});
+    driver.perform({Verb::close});
   }
 
-  void end_job(Member& member, bool leads, const Op& op) {
+  void end_job(RankDriver& driver, bool leads, const Op& op) {
     if (op.verb == Verb::close) {
       if (leads) world_.note("calls close()");
-      member.perform(op);
-      return member.perform(op);
+      driver.perform(op);
+      return driver.perform(op);
     }
     if (op.verb == Verb::throw_error) {
       if (leads) world_.note("training throws");
       throw Error("training failed");
     }
-    if (!leads) return member.wait_to_be_killed();
+    if (!leads) return driver.wait_to_be_killed();
     world_.yield();
     if (op.verb == Verb::kill) {
       world_.note("all ranks are killed");
@@ -140,12 +141,12 @@ class Play {
   void serve(Neighbour& neighbour, const Env& env) {
     // More ops may come while a manager closes.
     while (!neighbour.ops.empty()) {
-      std::optional<Member> member;
-      if (neighbour.ops.front().actor != Actor::evaluator) member.emplace(stage_, env, ++jobs_);
+      std::optional<RankDriver> driver;
+      if (neighbour.ops.front().actor != Actor::evaluator) driver.emplace(shared_, env, ++jobs_);
       for (; !neighbour.ops.empty(); neighbour.ops.pop_front()) {
         const Op& op = neighbour.ops.front();
-        if (member) {
-          member->perform(op);
+        if (driver) {
+          driver->perform(op);
         } else {
           act_as_evaluator(world_, env, watcher_.history().eval_path(), op);
         }
@@ -158,8 +159,8 @@ class Play {
   sim::World& world_;
   const Workload& workload_;
   Watcher watcher_;
-  Others others_;
-  Stage stage_;
+  ForeignEntries foreign_entries_;
+  SharedState shared_;
   /// An op that a crash interrupts is not made again.
   std::size_t next_op_ = 0;
   int jobs_ = 0;

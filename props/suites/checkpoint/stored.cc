@@ -30,10 +30,10 @@ std::optional<std::vector<std::pair<std::string, std::uint64_t>>> listed_files(
   }
 }
 
-SaveId save_in(std::string_view dataloader_state) {
+SaveNumber save_in(std::string_view dataloader_state) {
   const std::size_t key = dataloader_state.find(fmt::format("\"{}\"", kSaveKey));
   const std::size_t digits = dataloader_state.find_first_of("0123456789", key);
-  SaveId save = -1;
+  SaveNumber save = -1;
   if (digits != std::string_view::npos) {
     std::from_chars(dataloader_state.begin() + digits, dataloader_state.end(), save);
   }

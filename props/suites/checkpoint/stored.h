@@ -16,13 +16,13 @@
 namespace derail::props {
 
 /// Tells the saves of a run apart. Each one stores its own in its dataloader state, under kSaveKey.
-using SaveId = std::int64_t;
+using SaveNumber = std::int64_t;
 inline constexpr std::string_view kSaveKey = "save";
 
 /// A manifest and the files that it lists.
 struct StoredCheckpoint {
   /// -1 if it cannot be read.
-  SaveId save = -1;
+  SaveNumber save = -1;
   /// A hash of the manifest and of every file.
   std::uint64_t digest = 0;
   /// Of the manifest and of every file.

@@ -58,7 +58,7 @@ class CheckpointSuite final : public Suite {
     for (std::vector<Op>& ops : with_stretches_cut(workload.ops)) {
       add([&](Workload& changed) { changed.ops = std::move(ops); });
     }
-    for (std::vector<Other>& others : with_stretches_cut(workload.others)) {
+    for (std::vector<ForeignEntry>& others : with_stretches_cut(workload.others)) {
       add([&](Workload& changed) { changed.others = std::move(others); });
     }
     for (const auto& member : written.items()) {

@@ -88,7 +88,7 @@ ManagerOptions Watcher::options() {
           .on_pass_end = [this](const PruneReport&) { own_manager().pass_began.reset(); }};
 }
 
-DataloaderState Watcher::save_begins(SaveId save, int job, Step step, std::size_t least_files) {
+DataloaderState Watcher::save_begins(SaveNumber save, int job, Step step, std::size_t least_files) {
   own_manager().saving = {save, step};
   history_.save_begins(save, job, step, least_files);
   return {{std::string(kSaveKey), save}};

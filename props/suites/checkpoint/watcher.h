@@ -50,9 +50,9 @@ class Watcher {
   ManagerOptions options();
   /// Every rank calls it, with one `save` that is larger than the job's earlier ones. The save's
   /// dataloader state must include what it returns. The ranks write at least `least_files` in all.
-  DataloaderState save_begins(SaveId save, int job, Step step, std::size_t least_files = 0);
+  DataloaderState save_begins(SaveNumber save, int job, Step step, std::size_t least_files = 0);
   /// Also for wait_for_save.
-  void save_returned(SaveId save, Step step) { durability_.promise(save, step); }
+  void save_returned(SaveNumber save, Step step) { durability_.promise(save, step); }
   /// After a pin is taken, and before it is released.
   void pinned(Step step);
   void unpinned(Step step);
@@ -74,7 +74,7 @@ class Watcher {
     int passes_unasked = 0;
     bool in_prune = false;
     /// The latest save, which no pass may touch until it has committed.
-    std::optional<std::pair<SaveId, Step>> saving;
+    std::optional<std::pair<SaveNumber, Step>> saving;
     /// disturbances() just before the latest request for a pass.
     std::optional<std::size_t> request;
   };

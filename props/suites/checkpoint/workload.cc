@@ -18,7 +18,7 @@ using Names = std::vector<std::string_view>;
 constexpr int kMaxRanks = 16;
 constexpr std::int64_t kMaxStep = 1'000'000'000'000;
 constexpr std::int64_t kMaxFileBytes = 1 << 16;
-constexpr std::size_t kMaxOthers = 32;
+constexpr std::size_t kMaxForeignEntries = 32;
 constexpr std::size_t kMaxNameBytes = 200;
 
 const Names kActors = {"trainer", "evaluator", "reader", "other_job"};
@@ -26,7 +26,7 @@ const Names kVerbs = {"save",  "save_async",    "restore",        "eval",      "
                       "prune", "wait_for_save", "wait_for_prune", "wait",      "latest", "best",
                       "close", "throw",         "kill",           "power_loss"};
 const Names kStyles = {"plain", "slow", "torn", "no_newline", "crlf", "after_blank"};
-const Names kOtherKinds = {"file", "directory", "checkpoint", "symlink", "model_dir"};
+const Names kForeignEntryKinds = {"file", "directory", "checkpoint", "symlink", "model_dir"};
 const Names kExporterTypes = {"latest", "best"};
 
 template <typename Enum>
@@ -149,14 +149,16 @@ std::string read_model_dir(const JsonView& view) {
   return path;
 }
 
-Other read_other(const std::string& name, const JsonView& view, const std::string& model_dir) {
-  const Other other{name, static_cast<OtherKind>(view.one_of(kOtherKinds))};
+ForeignEntry read_other(const std::string& name, const JsonView& view,
+                        const std::string& model_dir) {
+  const ForeignEntry other{name, static_cast<ForeignEntryKind>(view.one_of(kForeignEntryKinds))};
   const bool beside = name.starts_with("../");
   const std::string_view base = std::string_view(name).substr(beside ? 3 : 0);
   if (!is_plain_name(base)) view.fail(R"(expected a name in model_dir, or "../" and a name)");
-  const bool reserved = beside ? base == base_name(model_dir)
-                               : base.starts_with(".derail-") || base == kEvalFileName ||
-                                     (other.kind == OtherKind::checkpoint && step_in_name(base));
+  const bool reserved =
+      beside ? base == base_name(model_dir)
+             : base.starts_with(".derail-") || base == kEvalFileName ||
+                   (other.kind == ForeignEntryKind::checkpoint && step_in_name(base));
   if (reserved) view.fail("that would be the manager's own; use an op to make it");
   return other;
 }
@@ -202,7 +204,8 @@ Workload read_workload(const JsonView& view) {
   workload.block_bytes = view.integer_or("block_bytes", workload.block_bytes, 1, kMaxFileBytes);
   if (const auto others = view.find("others")) {
     const auto members = others->members();
-    if (members.size() > kMaxOthers) others->fail(fmt::format("at most {} entries", kMaxOthers));
+    if (members.size() > kMaxForeignEntries)
+      others->fail(fmt::format("at most {} entries", kMaxForeignEntries));
     for (const auto& [name, kind] : members) {
       workload.others.push_back(read_other(name, kind, workload.model_dir));
     }
@@ -229,8 +232,8 @@ Json to_json(const Workload& workload) {
   put("keep_every_steps", policy.keep_every_steps, 0);
   put("file_bytes", workload.file_bytes, plain.file_bytes);
   put("block_bytes", workload.block_bytes, plain.block_bytes);
-  for (const Other& other : workload.others) {
-    json["others"][other.name] = name_in(kOtherKinds, other.kind);
+  for (const ForeignEntry& other : workload.others) {
+    json["others"][other.name] = name_in(kForeignEntryKinds, other.kind);
   }
   Json& ops = json["ops"] = Json::array();
   for (const Op& op : workload.ops) ops.push_back(to_string(op));

@@ -53,7 +53,7 @@ struct Op {
 };
 
 /// What an entry that is there before the run holds.
-enum class OtherKind : std::uint8_t {
+enum class ForeignEntryKind : std::uint8_t {
   file,
   directory,   ///< Another tool's files.
   checkpoint,  ///< A copy of a whole checkpoint.
@@ -61,10 +61,10 @@ enum class OtherKind : std::uint8_t {
   model_dir,   ///< Three whole checkpoints.
 };
 
-struct Other {
+struct ForeignEntry {
   /// In model_dir or, after "../", beside it.
   std::string name;
-  OtherKind kind = OtherKind::file;
+  ForeignEntryKind kind = ForeignEntryKind::file;
 };
 
 struct Workload {
@@ -74,7 +74,7 @@ struct Workload {
   /// The size of each rank's file.
   std::int64_t file_bytes = 24;
   std::int64_t block_bytes = 1024;
-  std::vector<Other> others;
+  std::vector<ForeignEntry> others;
   std::vector<Op> ops;
 };
 

@@ -9,12 +9,12 @@
 #include "props/suites/checkpoint/invariants.h"
 #include "props/suites/checkpoint/lookups.h"
 #include "props/suites/train/invariants.h"
-#include "props/suites/train/trainee.h"
+#include "props/suites/train/training_loop.h"
 
 namespace derail::props::train {
 namespace {
 
-constexpr SaveId kSavesPerJob = 10'000;
+constexpr SaveNumber kSavesPerJob = 10'000;
 constexpr std::chrono::seconds kSlowStep(1);
 constexpr const char* kPositionKey = "batches";
 
@@ -25,8 +25,8 @@ class Rank {
         run_(job.run),
         workload_(job.workload),
         leads_(collectives.rank() == 0),
-        trainee_(run_, workload_, job.shape, env, collectives),
-        course_{to_string(job.shape)} {
+        loop_(run_, workload_, job.shape, env, collectives),
+        history_{to_string(job.shape)} {
     ManagerOptions options = job.watcher.options();
     options.block_bytes = workload_.block_bytes;
     ManagerParts parts;
@@ -46,7 +46,7 @@ class Rank {
     resume();
     stop_if_due();
     while (position_ < workload_.micro_steps) {
-      const double loss = trainee_.advance(++position_, course_, job_.ledger);
+      const double loss = loop_.advance(++position_, history_, job_.baselines);
       if (std::ranges::binary_search(workload_.saves, position_)) {
         save();
         if (leads_) use_checkpoint(loss);
@@ -84,9 +84,9 @@ class Rank {
   }
 
   std::optional<Restored> restore() {
-    const Fingerprint before = fingerprint_of(trainee_.engine());
+    const Fingerprint before = fingerprint_of(loop_.engine());
     try {
-      return restore_engine(*manager_, trainee_.engine());
+      return restore_engine(*manager_, loop_.engine());
     } catch (const Error& error) {
       const std::string_view cause = error.what();
       if (cause.find("gradient_accumulation_steps") != std::string_view::npos) check_refusal();
@@ -98,7 +98,7 @@ class Rank {
 
   void check_refusal() {
     job_.refused_gas = true;
-    const bool had_cause = std::ranges::any_of(job_.ledger.saves(), [&](const auto& save) {
+    const bool had_cause = std::ranges::any_of(job_.baselines.saves(), [&](const auto& save) {
       return save.second.has_open_window && save.second.shape.gas != job_.shape.gas;
     });
     run_.check(kChangedGasIsRefused, had_cause,
@@ -108,7 +108,7 @@ class Rank {
   void check_not_half_loaded(const Fingerprint& before) {
     std::string changed;
     try {
-      changed = differences(before, fingerprint_of(trainee_.engine()));
+      changed = differences(before, fingerprint_of(loop_.engine()));
     } catch (const UsageError&) {
       // It refuses calls, as it may.
     }
@@ -130,20 +130,19 @@ class Rank {
     if (!restored) return;
 
     DataloaderState dataloader = restored->dataloader;
-    const auto saved = job_.ledger.saves().find(dataloader[std::string(kSaveKey)]);
-    const bool known = saved != job_.ledger.saves().end() && dataloader[kPositionKey] == *step;
+    const auto saved = job_.baselines.saves().find(dataloader[std::string(kSaveKey)]);
+    const bool known = saved != job_.baselines.saves().end() && dataloader[kPositionKey] == *step;
     if (!run_.check(kRestoreIsExact, known, [&] {
           return fmt::format("the dataloader state of step {} is not what was saved", *step);
         })) {
       throw sim::Killed();
     }
     position_ = *step;
-    course_ = {saved->second.lineage, *step};
+    history_ = {saved->second.lineage, *step};
     if (saved->second.shape == job_.shape) {
-      job_.ledger.visit(course_, *step, trainee_.engine().rank(),
-                        fingerprint_of(trainee_.engine()));
+      job_.baselines.visit(history_, *step, loop_.engine().rank(), fingerprint_of(loop_.engine()));
     } else {
-      course_.lineage += fmt::format(" to step {}, then {}", *step, to_string(job_.shape));
+      history_.lineage += fmt::format(" to step {}, then {}", *step, to_string(job_.shape));
       check_resharded(saved->second);
     }
   }
@@ -160,27 +159,28 @@ class Rank {
                            flaw);
       });
     };
-    job_.restored.add(trainee_.engine());
+    job_.restored.add(loop_.engine());
     if (job_.restored.is_whole())
-      check(saved.picture.flaw_of(job_.restored, workload_.config.accumulation_dtype()));
-    const std::string stale = trainee_.find_stale_parameter();
+      check(saved.unsharded.flaw_of(job_.restored, workload_.config.accumulation_dtype()));
+    const std::string stale = loop_.find_stale_parameter();
     check(stale.empty() ? "" : fmt::format("forward would not see the restored {}", stale));
   }
 
   void save() {
-    const Engine& engine = trainee_.engine();
-    const SaveId id = job_.number * kSavesPerJob + position_;
+    const Engine& engine = loop_.engine();
+    const SaveNumber id = job_.number * kSavesPerJob + position_;
     const std::int64_t held = engine.progress().window.held;
-    SaveRecord& record =
-        job_.ledger.saves().try_emplace(id, course_.lineage, job_.shape, held > 0).first->second;
-    if (std::ranges::any_of(workload_.stops, &Stop::reshapes)) record.picture.add(engine);
+    SaveRecord& record = job_.baselines.saves()
+                             .try_emplace(id, history_.lineage, job_.shape, held > 0)
+                             .first->second;
+    if (std::ranges::any_of(workload_.stops, &Stop::reshapes)) record.unsharded.add(engine);
 
     Watcher::Call call(job_.watcher, fmt::format("save {}", position_));
     DataloaderState dataloader =
         job_.watcher.save_begins(id, job_.number, position_, job_.shape.world);
     // Only the merge over ranks gives the position.
     dataloader[kPositionKey] = position_ - (engine.world_size() - 1 - engine.rank());
-    course_.has_saved = true;
+    history_.has_saved = true;
     const std::string name =
         fmt::format("{}({})", workload_.async ? "save_async" : "save", position_);
     const bool returned = attempt(name, [&] {
@@ -246,13 +246,13 @@ class Rank {
   Run& run_;
   const Workload& workload_;
   bool leads_;
-  Trainee trainee_;
-  Course course_;
+  TrainingLoop loop_;
+  JobHistory history_;
   Step position_ = 0;
   std::optional<CheckpointManager> manager_;
   std::unique_ptr<Pin> pin_;
   /// A save that has not been acknowledged yet.
-  std::optional<std::pair<SaveId, Step>> pending_;
+  std::optional<std::pair<SaveNumber, Step>> pending_;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "props/suites/checkpoint/watcher.h"
-#include "props/suites/train/ledger.h"
+#include "props/suites/train/baselines.h"
 
 namespace derail::props::train {
 
@@ -10,7 +10,7 @@ struct Job {
   Run& run;
   const Workload& workload;
   Watcher& watcher;
-  Ledger& ledger;
+  Baselines& baselines;
   /// From 1.
   int number = 0;
   Shape shape;
@@ -20,7 +20,7 @@ struct Job {
   // What became of it.
   bool stopped = false;
   bool refused_gas = false;
-  Picture restored;
+  UnshardedState restored;
 };
 
 /// What a training script does: resumes if it can, then trains and saves to the last step. A save

@@ -3,7 +3,7 @@
 #include "props/suites/checkpoint/invariants.h"
 #include "props/suites/train/invariants.h"
 #include "props/suites/train/rank.h"
-#include "props/suites/train/trainee.h"
+#include "props/suites/train/training_loop.h"
 #include "sim/tensor/ranks.h"
 
 namespace derail::props {
@@ -21,16 +21,16 @@ Shape shape_after(const Stop& stop, const Shape& shape) {
 }
 
 /// The gas of the latest save with an open window, to which a user would go back.
-std::int64_t gas_of_open_window(Ledger& ledger, std::int64_t refused) {
+std::int64_t gas_of_open_window(Baselines& baselines, std::int64_t refused) {
   std::int64_t gas = refused;
-  for (const auto& [id, save] : ledger.saves()) {
+  for (const auto& [id, save] : baselines.saves()) {
     if (save.has_open_window && save.shape.gas != refused) gas = save.shape.gas;
   }
   return gas;
 }
 
 /// Restarts the ranks, as a cluster's scheduler would, until they reach the last step.
-void train_with_restarts(const Workload& workload, Run& run, Ledger& ledger) {
+void train_with_restarts(const Workload& workload, Run& run, Baselines& baselines) {
   sim::World& world = run.world();
   Watcher watcher(run, "run", workload.retention());
   Shape shape = workload.first_shape();
@@ -38,7 +38,7 @@ void train_with_restarts(const Workload& workload, Run& run, Ledger& ledger) {
   int failures = 0;
   for (int number = 1;; ++number) {
     Job job{
-        run, workload, watcher, ledger, number, shape, stops.empty() ? nullptr : &stops.front()};
+        run, workload, watcher, baselines, number, shape, stops.empty() ? nullptr : &stops.front()};
     sim::start_tensor_ranks(world, shape.world, [&](const Env& env, Collectives& collectives) {
       run_rank(job, env, collectives);
     });
@@ -50,7 +50,7 @@ void train_with_restarts(const Workload& workload, Run& run, Ledger& ledger) {
       continue;
     }
     if (job.refused_gas) {
-      shape.gas = gas_of_open_window(ledger, shape.gas);
+      shape.gas = gas_of_open_window(baselines, shape.gas);
       // An older save may have an open window under yet another gas.
       if (++failures > 2 * kMostFailedJobs) return;
       continue;
@@ -69,13 +69,14 @@ void train_with_restarts(const Workload& workload, Run& run, Ledger& ledger) {
 }
 
 /// It comes last, when faults have stopped, so that none can strike it.
-void train_uninterrupted(const Workload& workload, Run& run, Ledger& ledger) {
+void train_uninterrupted(const Workload& workload, Run& run, Baselines& baselines) {
   run.world().faults().stop();
   const Shape shape = workload.first_shape();
   sim::start_tensor_ranks(run.world(), shape.world, [&](const Env& env, Collectives& collectives) {
-    Trainee trainee(run, workload, shape, env, collectives);
-    const Course course{to_string(shape)};
-    for (Step step = 1; step <= workload.micro_steps; ++step) trainee.advance(step, course, ledger);
+    TrainingLoop loop(run, workload, shape, env, collectives);
+    const JobHistory history{to_string(shape)};
+    for (Step step = 1; step <= workload.micro_steps; ++step)
+      loop.advance(step, history, baselines);
   });
   const sim::Ending ending = run.run_processes();
   run.check(kTrainingEnds, ending.all_returned(), [&] { return ending.problems(); });
@@ -112,9 +113,9 @@ class TrainSuite final : public Suite {
 
   void run(const JsonView& view, Run& run) const override {
     const Workload workload = read_workload(view);
-    Ledger ledger(run);
-    train_with_restarts(workload, run, ledger);
-    if (!run.failed()) train_uninterrupted(workload, run, ledger);
+    Baselines baselines(run);
+    train_with_restarts(workload, run, baselines);
+    if (!run.failed()) train_uninterrupted(workload, run, baselines);
   }
 };
 

@@ -40,7 +40,7 @@ class WarningCounter final : public Log {
 };
 
 /// What lasts across the restarts of one play.
-struct Stage {
+struct PlayState {
   const ZeroPlan& plan;
   Version version;
   Run& run;
@@ -67,15 +67,15 @@ float value_of(OverflowSpec::Value value) {
 /// One process, from its start to the end of the ops or to the next restart.
 class Rank {
  public:
-  Rank(Stage& stage, const Env& env, Collectives& collectives)
-      : stage_(stage),
-        plan_(stage.plan),
+  Rank(PlayState& shared, const Env& env, Collectives& collectives)
+      : shared_(shared),
+        plan_(shared.plan),
         env_(env),
         rank_(collectives.rank()),
         log_(env.log),
-        model_(plan_.layout, rank_, c10::Device(stage.run.device())),
+        model_(plan_.layout, rank_, c10::Device(shared.run.device())),
         engine_(model_.module(), plan_.workload.config, collectives, log_,
-                planted<EngineParts>(stage.run)) {}
+                planted<EngineParts>(shared.run)) {}
 
   void run(std::optional<std::size_t> resumed) {
     if (resumed) {
@@ -83,14 +83,14 @@ class Rank {
       if (!restore_engine(manager, engine_)) throw Error("the checkpoint just saved is not there");
     }
     Observation& first =
-        (resumed ? stage_.transcript.rows[*resumed] : stage_.transcript.start)[rank_];
+        (resumed ? shared_.transcript.rows[*resumed] : shared_.transcript.start)[rank_];
     observe(first);
     observe_weights(first);
 
     const Ops& ops = plan_.workload.ops;
     for (std::size_t index = resumed ? *resumed + 1 : 0; index < ops.size(); ++index) {
-      if (rank_ == 0 && stage_.version == Version::as_written) tell(index);
-      Observation& observation = stage_.transcript.rows[index][rank_];
+      if (rank_ == 0 && shared_.version == Version::as_written) tell(index);
+      Observation& observation = shared_.transcript.rows[index][rank_];
       try {
         call(index, observation);
       } catch (const UsageError& error) {
@@ -108,21 +108,21 @@ class Rank {
  private:
   CheckpointManager open_manager() const {
     return {env_,
-            {.model_dir = stage_.version == Version::as_written ? "model" : "twin"},
-            planted<ManagerParts>(stage_.run)};
+            {.model_dir = shared_.version == Version::as_written ? "model" : "twin"},
+            planted<ManagerParts>(shared_.run)};
   }
 
   void tell(std::size_t index) const {
     if (std::optional<std::string> line = story_line(plan_, index)) {
-      stage_.run.world().note(std::move(*line));
+      shared_.run.world().note(std::move(*line));
     }
   }
 
   void call(std::size_t index, Observation& observation) {
     const Op op = plan_.workload.ops[index];
-    const bool on_optimizer = op.optimizer && stage_.version != Version::engine_calls_only;
+    const bool on_optimizer = op.optimizer && shared_.version != Version::engine_calls_only;
     const ZeroGradOptions options{.force = op.force, .set_to_none = !op.keep};
-    stage_.run.world().scheduler().set_activity(std::string(word_of(op)));
+    shared_.run.world().scheduler().set_activity(std::string(word_of(op)));
     switch (op.kind) {
       case OpKind::backward:
         return backward(plan_.prediction.verdicts[index].micro_batches[0], op.inf, observation);
@@ -140,7 +140,7 @@ class Rank {
         return no_sync_.reset();
       case OpKind::restart:
         // A save inside no_sync is refused, and so belongs in the twin as well.
-        if (stage_.version != Version::without_restarts || no_sync_) save_and_die(index);
+        if (shared_.version != Version::without_restarts || no_sync_) save_and_die(index);
         return;
     }
   }
@@ -168,9 +168,9 @@ class Rank {
     CheckpointManager manager = open_manager();
     save_engine(manager, engine_, engine_.micro_steps());
     // The first rank back kills them all, since by then the checkpoint must be whole.
-    sim::World& world = stage_.run.world();
+    sim::World& world = shared_.run.world();
     world.scheduler().throw_if_killed();
-    stage_.restart = index;
+    shared_.restart = index;
     world.kill_ranks();
     throw sim::Killed();
   }
@@ -204,7 +204,7 @@ class Rank {
       const at::Tensor values = piece.values.to(at::kCPU, at::kFloat);
       std::int64_t element = piece.first;
       for (const float value : std::span(values.const_data_ptr<float>(), values.numel())) {
-        float& known = stage_.weights.at(index).at(element);
+        float& known = shared_.weights.at(index).at(element);
         if (std::bit_cast<std::uint32_t>(known) != std::bit_cast<std::uint32_t>(value)) {
           observation.changes.push_back({index, element, value});
           known = value;
@@ -214,7 +214,7 @@ class Rank {
     }
   }
 
-  Stage& stage_;
+  PlayState& shared_;
   const ZeroPlan& plan_;
   const Env& env_;
   int rank_;
@@ -233,31 +233,31 @@ bool stopped_by_fault(Run& run) {
 
 std::optional<Transcript> play(const ZeroPlan& plan, Version version, Run& run) {
   const Row row(plan.workload.world);
-  Stage stage{.plan = plan,
-              .version = version,
-              .run = run,
-              .transcript = {.start = row, .rows = std::vector(plan.workload.ops.size(), row)},
-              .weights = initial_weights(plan.layout, 0)};
+  PlayState shared{.plan = plan,
+                   .version = version,
+                   .run = run,
+                   .transcript = {.start = row, .rows = std::vector(plan.workload.ops.size(), row)},
+                   .weights = initial_weights(plan.layout, 0)};
   run.world().note(opening_line(plan, version));
   while (true) {
-    const std::optional<std::size_t> resumed = std::exchange(stage.restart, std::nullopt);
+    const std::optional<std::size_t> resumed = std::exchange(shared.restart, std::nullopt);
     sim::start_tensor_ranks(run.world(), plan.workload.world,
                             [&](const Env& env, Collectives& collectives) {
-                              Rank(stage, env, collectives).run(resumed);
+                              Rank(shared, env, collectives).run(resumed);
                             });
     const sim::Ending ending = run.run_processes();
     if (run.failed()) return std::nullopt;
-    if (stage.restart) continue;
+    if (shared.restart) continue;
     if (!ending.all_returned() && stopped_by_fault(run)) return std::nullopt;
     if (!run.check(kValidCallsSucceed, ending.all_returned(), [&] { return ending.problems(); })) {
       return std::nullopt;
     }
     break;
   }
-  for (const std::vector<float>& values : stage.weights) {
+  for (const std::vector<float>& values : shared.weights) {
     run.world().trace().mix(hash_tensor(make_tensor(values, {std::ssize(values)}, at::kFloat)));
   }
-  return std::move(stage.transcript);
+  return std::move(shared.transcript);
 }
 
 }  // namespace derail::props

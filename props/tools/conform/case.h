@@ -11,7 +11,7 @@
 
 namespace derail::props::conform {
 
-/// Names of habits and of settings.
+/// Names of features and of settings.
 using Words = std::set<std::string, std::less<>>;
 
 bool includes(const Words& whole, const Words& part);

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "props/tools/conform/habits.h"
+#include "props/tools/conform/loop_features.h"
 
 namespace derail::props::conform {
 namespace {
@@ -41,11 +41,11 @@ std::string Finding::name() const {
 }
 
 std::string Finding::headline() const {
-  std::vector<std::string_view> habits;
-  for (const auto& [habit, meaning] : habit_meanings()) {
-    if (cause.contains(habit)) habits.push_back(meaning);
+  std::vector<std::string_view> features;
+  for (const auto& [feature, meaning] : feature_meanings()) {
+    if (cause.contains(feature)) features.push_back(meaning);
   }
-  std::string text = habits.empty() ? "any loop" : fmt::to_string(fmt::join(habits, " and "));
+  std::string text = features.empty() ? "any loop" : fmt::to_string(fmt::join(features, " and "));
   if (!example.settings.empty()) {
     text += fmt::format(", with {}", fmt::join(example.settings, " and "));
   }

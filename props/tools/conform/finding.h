@@ -30,7 +30,7 @@ inline bool is_fault(Kind kind) { return kind <= Kind::stage_dependent; }
 /// One cause, with the smallest case that shows it.
 struct Finding {
   Kind kind = Kind::wrong;
-  /// The habits and settings without which it does not happen.
+  /// The features and settings without which it does not happen.
   Words cause;
   std::set<int> stages;
   Case example;
@@ -44,7 +44,7 @@ struct Finding {
 
   const Outcome& outcome() const { return outcomes.at(example_stage); }
   std::set<Symptom> symptoms() const;
-  /// The habits and then the settings of its cause, as "several-backwards+offload".
+  /// The features and then the settings of its cause, as "several-backwards+offload".
   std::string name() const;
   /// "zero_grad in mid-window: a micro-batch is dropped".
   std::string headline() const;
@@ -52,7 +52,7 @@ struct Finding {
   std::vector<std::string> story() const;
 };
 
-/// The name of a finding with no habit and no setting.
+/// The name of a finding with no feature and no setting.
 inline constexpr std::string_view kAnyLoop = "any-loop";
 
 ScriptRequest script_request(const Finding& finding, const Description& target);

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "props/tools/conform/habits.h"
+#include "props/tools/conform/loop_features.h"
 
 namespace derail::props::conform {
 namespace {
 
-bool is_documented(const Description& target, const Words& habits, const Words& settings) {
-  const Words words = united(habits, settings);
-  return std::ranges::all_of(habits, [&](const std::string& habit) {
+bool is_documented(const Description& target, const Words& features, const Words& settings) {
+  const Words words = united(features, settings);
+  return std::ranges::all_of(features, [&](const std::string& feature) {
     return std::ranges::any_of(target.documented, [&](const Words& use) {
-      return use.contains(habit) && includes(words, use);
+      return use.contains(feature) && includes(words, use);
     });
   });
 }
@@ -41,11 +41,13 @@ Kind Judge::kind(const Case& test, int stage) {
   const Description& target = target_.description();
   const Outcome actual = outcome(test, stage);
   if (actual.refused()) return Kind::refused;
-  const Words habits = habits_of(test.loop).all();
-  if (is_documented(target, habits, test.settings)) return Kind::wrong;
-  const auto ruled_out = [&](const std::string& habit) { return target.ruled_out.contains(habit); };
-  if (std::ranges::any_of(habits, ruled_out)) return Kind::differs;
-  const Words words = united(habits, test.settings);
+  const Words features = features_of(test.loop).all();
+  if (is_documented(target, features, test.settings)) return Kind::wrong;
+  const auto ruled_out = [&](const std::string& feature) {
+    return target.ruled_out.contains(feature);
+  };
+  if (std::ranges::any_of(features, ruled_out)) return Kind::differs;
+  const Words words = united(features, test.settings);
   for (const int other_stage : target.stages) {
     const auto spoils = [&](const auto& wrong) {
       return wrong.second.contains(other_stage) && includes(words, wrong.first);

@@ -17,9 +17,9 @@ constexpr std::size_t kRetired = std::numeric_limits<std::size_t>::max();
 /// How much less often a sort is run, by its number of departures.
 constexpr std::uint64_t kRarity[] = {1, 2, 16, 64};
 
-std::uint64_t rarity_of(const Habits& habits) {
-  std::uint64_t rarity = kRarity[habits.departures.size()];
-  for (const std::string& style : habits.styles) rarity *= style == "accumulation" ? 1 : 3;
+std::uint64_t rarity_of(const LoopFeatures& features) {
+  std::uint64_t rarity = kRarity[features.departures.size()];
+  for (const std::string& style : features.styles) rarity *= style == "accumulation" ? 1 : 3;
   return rarity;
 }
 
@@ -45,17 +45,17 @@ int reach_of(const Loop& loop) {
 Planner::Planner(const Description& target, std::uint64_t seed)
     : target_(target), next_seed_(seed << 32U | seed >> 32U) {
   draw_loops(kFirstDraws);
-  // Some habits are seldom drawn without another, so pairs are also cut apart.
+  // Some features are seldom drawn without another, so pairs are also cut apart.
   std::vector<Loop> pairs;
-  for (const auto& [habits, sort] : sorts_) {
-    if (habits.departures.size() != 2) continue;
+  for (const auto& [features, sort] : sorts_) {
+    if (features.departures.size() != 2) continue;
     std::vector<Loop> shortest = sort.loops;
     std::ranges::stable_sort(shortest, {}, [](const Loop& loop) { return loop.ops.size(); });
     shortest.resize(std::min(shortest.size(), kFewLoops));
     pairs.insert(pairs.end(), shortest.begin(), shortest.end());
   }
   for (const Loop& loop : pairs) add_parts(loop);
-  for (auto& [habits, sort] : sorts_)
+  for (auto& [features, sort] : sorts_)
     std::ranges::stable_sort(sort.loops, std::greater(), reach_of);
 }
 
@@ -64,12 +64,12 @@ void Planner::draw_loops(int count) {
 }
 
 void Planner::add(Loop loop) {
-  const Habits habits = habits_of(loop);
-  if (habits.departures.size() >= std::size(kRarity)) return;
-  Sort& sort = sorts_[habits];
+  const LoopFeatures features = features_of(loop);
+  if (features.departures.size() >= std::size(kRarity)) return;
+  Sort& sort = sorts_[features];
   if (sort.taken.empty()) {
     sort.taken.resize(target_.variants.size());
-    close_known_causes(habits, sort);
+    close_known_causes(features, sort);
   }
   if (sort.loops.size() < kMostLoopsOfASort && std::ranges::count(sort.loops, loop) == 0) {
     sort.loops.push_back(std::move(loop));
@@ -79,12 +79,12 @@ void Planner::add(Loop loop) {
 void Planner::add_parts(const Loop& loop) {
   for (Ops& ops : simpler_ops(loop.ops, loop.rules())) {
     const Loop part{loop.gas, loop.managed, std::move(ops)};
-    const Habits habits = habits_of(part);
+    const LoopFeatures features = features_of(part);
     const bool shows =
         part.ops.back().kind == OpKind::step && !contract_outcome(part).updates.empty();
-    const auto sort = sorts_.find(habits);
+    const auto sort = sorts_.find(features);
     const bool scarce = sort == sorts_.end() || sort->second.loops.size() < kFewLoops;
-    if (shows && scarce && habits.departures.size() == 1) add(part);
+    if (shows && scarce && features.departures.size() == 1) add(part);
   }
 }
 
@@ -94,8 +94,8 @@ std::optional<Case> Planner::next() {
     Sort* best = nullptr;
     std::size_t best_variant = 0;
     std::uint64_t least_cost = std::numeric_limits<std::uint64_t>::max();
-    for (auto& [habits, sort] : sorts_) {
-      const std::uint64_t rarity = rarity_of(habits);
+    for (auto& [features, sort] : sorts_) {
+      const std::uint64_t rarity = rarity_of(features);
       for (std::size_t variant = 0; variant < sort.taken.size(); ++variant) {
         if (sort.taken[variant] >= sort.loops.size()) continue;
         const std::uint64_t cost = rarity * (variant + 1) * (sort.taken[variant] + 1);
@@ -112,14 +112,14 @@ std::optional<Case> Planner::next() {
   return std::nullopt;
 }
 
-void Planner::close_known_causes(const Habits& habits, Sort& sort) const {
+void Planner::close_known_causes(const LoopFeatures& features, Sort& sort) const {
   for (std::size_t variant = 0; variant < sort.taken.size(); ++variant) {
-    const Words words = united(habits.departures, target_.variants[variant]);
+    const Words words = united(features.departures, target_.variants[variant]);
     for (const Words& cause : known_causes_) {
       if (!includes(words, cause)) continue;
-      const auto blamed = [&](const std::string& habit) { return cause.contains(habit); };
-      const bool adds = std::ranges::any_of(habits.departures, blamed) &&
-                        !std::ranges::all_of(habits.departures, blamed);
+      const auto blamed = [&](const std::string& feature) { return cause.contains(feature); };
+      const bool adds = std::ranges::any_of(features.departures, blamed) &&
+                        !std::ranges::all_of(features.departures, blamed);
       if (adds) sort.taken[variant] = kRetired;
     }
   }
@@ -127,11 +127,11 @@ void Planner::close_known_causes(const Habits& habits, Sort& sort) const {
 
 void Planner::avoid_adding_to(const Words& cause) {
   known_causes_.push_back(cause);
-  for (auto& [habits, sort] : sorts_) close_known_causes(habits, sort);
+  for (auto& [features, sort] : sorts_) close_known_causes(features, sort);
 }
 
 void Planner::retire(const Case& test) {
-  const auto sort = sorts_.find(habits_of(test.loop));
+  const auto sort = sorts_.find(features_of(test.loop));
   if (sort == sorts_.end()) return;
   for (std::size_t variant = 0; variant < target_.variants.size(); ++variant) {
     if (includes(target_.variants[variant], test.settings)) sort->second.taken[variant] = kRetired;

@@ -10,8 +10,8 @@
 #include "props/harness/subprocess.h"
 #include "props/harness/terminal.h"
 #include "props/suites/window/sequences.h"
-#include "props/tools/conform/habits.h"
 #include "props/tools/conform/judge.h"
+#include "props/tools/conform/loop_features.h"
 #include "props/tools/conform/planner.h"
 
 namespace derail::props::conform {
@@ -21,9 +21,9 @@ namespace {
 constexpr std::uint64_t kShrinkEngines = 200;
 constexpr std::uint64_t kShrinkBreakdowns = 3;
 
-/// Loops with no habit that `loop` lacks: the shortest first, then those with a lower gas.
+/// Loops with no feature that `loop` lacks: the shortest first, then those with a lower gas.
 std::vector<Loop> simpler_loops(const Loop& loop, bool gas_is_fixed) {
-  const Words allowed = united(habits_of(loop).all(), {"accumulation"});
+  const Words allowed = united(features_of(loop).all(), {"accumulation"});
   std::vector<Ops> sequences = simpler_ops(loop.ops, loop.rules());
   sequences.push_back(loop.ops);
   std::vector<Loop> loops;
@@ -32,7 +32,8 @@ std::vector<Loop> simpler_loops(const Loop& loop, bool gas_is_fixed) {
       continue;
     for (int gas = gas_is_fixed ? loop.gas : 1; gas <= loop.gas; ++gas) {
       Loop simpler{gas, loop.managed, ops};
-      if (simpler != loop && includes(allowed, habits_of(simpler).all())) loops.push_back(simpler);
+      if (simpler != loop && includes(allowed, features_of(simpler).all()))
+        loops.push_back(simpler);
     }
   }
   std::ranges::stable_sort(loops, {}, [](const Loop& simpler) { return simpler.ops.size(); });
@@ -100,12 +101,12 @@ class Search {
 
   /// Whether a finding so far accounts for what the case does at this stage.
   bool is_explained(const Case& test, int stage) {
-    const Words words = united(habits_of(test.loop).all(), test.settings);
+    const Words words = united(features_of(test.loop).all(), test.settings);
     const Kind kind = judge_.kind(test, stage);
     return std::ranges::any_of(findings(), [&](const Finding& known) {
       if (known.kind > kind || !includes(words, known.cause)) return false;
       // Where nobody is at fault, the variations are not worth a line each.
-      if (!is_fault(kind) && !habits_of(known.example.loop).departures.empty()) return true;
+      if (!is_fault(kind) && !features_of(known.example.loop).departures.empty()) return true;
       return known.stages.contains(stage) && known.example.settings == test.settings;
     });
   }
@@ -189,7 +190,7 @@ class Search {
       }
     }
     Finding finding{.kind = judge_.kind(test, stage),
-                    .cause = united(habits_of(test.loop).cause(), test.settings),
+                    .cause = united(features_of(test.loop).cause(), test.settings),
                     .stages = {stage},
                     .example = test,
                     .example_stage = stage,

@@ -77,8 +77,8 @@ Description read_description(const JsonView& reply) {
   for (const JsonView& use : reply["documented"].items(kMostItems)) {
     description.documented.push_back(split_words(use.string()));
   }
-  for (const JsonView& habit : reply["ruled_out"].items(kMostItems)) {
-    description.ruled_out.insert(habit.string());
+  for (const JsonView& feature : reply["ruled_out"].items(kMostItems)) {
+    description.ruled_out.insert(feature.string());
   }
   if (const auto config = reply.find("config")) read_config(*config, description);
   return description;

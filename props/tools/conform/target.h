@@ -24,9 +24,9 @@ struct Description {
   std::vector<int> stages;
   /// The settings that go together, the most used first. The first is empty.
   std::vector<Words> variants;
-  /// Each is a habit, with any settings that it needs.
+  /// Each is a feature, with any settings that it needs.
   std::vector<Words> documented;
-  /// Habits that the framework tells its users to avoid.
+  /// Features that the framework tells its users to avoid.
   Words ruled_out;
   bool unmanaged = false;
   std::optional<Config> config;

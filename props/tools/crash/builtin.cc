@@ -10,7 +10,7 @@
 #include "model/checkpoint/foreign/layouts.h"
 #include "model/checkpoint/foreign/verify.h"
 #include "props/harness/terminal.h"
-#include "props/tools/crash/stage.h"
+#include "props/tools/crash/state_builder.h"
 
 namespace derail::props::crash {
 namespace {
@@ -84,13 +84,13 @@ class BuiltinChecker : public Checker {
 
 std::unique_ptr<Checker> make_builtin_checker(sim::RecordedRun& run, const std::string& workspace) {
   const auto points = points_to_look_at(run);
-  Stage stage(run, workspace);
+  StateBuilder builder(run, workspace);
   sim::PosixModel model(run.start);
   std::vector<Step> finished;
   run.output.clear();
   for (std::size_t point = 0; point <= run.steps.size(); ++point) {
     if (const auto wanted = points.find(point); wanted != points.end() && !interrupted()) {
-      const Resumable found = look_into(stage.build(model.visible(), point));
+      const Resumable found = look_into(builder.build(model.visible(), point));
       const bool counts =
           found.step && found.problem.empty() && (!wanted->second || wanted->second == found.step);
       if (counts && (finished.empty() || finished.back() != *found.step)) {

@@ -85,7 +85,7 @@ void keep_evidence(Trials& trials, const State& state, const std::string& out, F
   remove_tree(home);
   write_output(home + "/output.txt", printed);
   finding.directory = home + "/state";
-  trials.stage().copy_to(finding.directory, tree, state.point);
+  trials.builder().copy_to(finding.directory, tree, state.point);
   finding.command = trials.checker().command_for(finding.directory, home + "/output.txt");
   finding.events = events_of(trials, state, finding);
 }

@@ -174,7 +174,7 @@ class Injector {
   std::string workspace_;
   std::string error_name_;
   sim::RecordedRun initial_;
-  Stage copies_;
+  StateBuilder copies_;
   std::unique_ptr<Checker> checker_;
   Clock::duration patience_{};
   Findings findings_;

@@ -19,7 +19,7 @@ const Verdict* Trials::verdict(const State& state) {
   if (const auto known = verdicts_.find(key); known != verdicts_.end()) return &known->second;
   if (!interrupted() && std::chrono::steady_clock::now() < deadline_) {
     const std::string_view printed = std::string_view(run_.output).substr(0, state.output_bytes);
-    const std::string directory = stage_.build(left, state.point);
+    const std::string directory = builder_.build(left, state.point);
     if (auto verdict = checker_.check(directory, printed)) {
       // That path will be gone by the time anyone reads this.
       verdict->failure = replaced(verdict->failure, directory, "{}");

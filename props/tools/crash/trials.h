@@ -7,8 +7,8 @@
 
 #include "props/harness/subprocess.h"
 #include "props/tools/crash/checker.h"
-#include "props/tools/crash/stage.h"
 #include "props/tools/crash/state.h"
+#include "props/tools/crash/state_builder.h"
 
 namespace derail::props::crash {
 
@@ -16,12 +16,12 @@ namespace derail::props::crash {
 class Trials {
  public:
   Trials(const sim::RecordedRun& run, Checker& checker, const std::string& workspace)
-      : run_(run), checker_(checker), stage_(run, workspace), model_(run.start) {}
+      : run_(run), checker_(checker), builder_(run, workspace), model_(run.start) {}
 
   const sim::RecordedRun& run() const { return run_; }
   const Checker& checker() const { return checker_; }
   Fingerprints& fingerprints() { return fingerprints_; }
-  Stage& stage() { return stage_; }
+  StateBuilder& builder() { return builder_; }
   sim::Tree tree(const State& state);
 
   /// No check starts after this.
@@ -37,7 +37,7 @@ class Trials {
  private:
   const sim::RecordedRun& run_;
   Checker& checker_;
-  Stage stage_;
+  StateBuilder builder_;
   Fingerprints fingerprints_;
   /// Has played `point_` steps.
   sim::PosixModel model_;

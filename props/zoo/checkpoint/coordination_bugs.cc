@@ -1,7 +1,7 @@
 #include <exception>
 #include <memory>
 
-#include "model/checkpoint/prune/ledger.h"
+#include "model/checkpoint/prune/step_locks.h"
 #include "props/zoo/checkpoint/bugs.h"
 #include "props/zoo/checkpoint/wrappers.h"
 

@@ -38,9 +38,9 @@ class RewritesAfterCommit final : public WrappedStore {
     const std::string directory = join_path(model_dir_, checkpoint_name(manifest.info.step));
     const std::string path =
         join_path(join_path(directory, folder_name(id_of(manifest.info))), kDataloaderFileName);
-    Storage& storage = access_.storage();
-    const std::string state = access_.retry([&] { return read_file(storage, path, 1 << 20); });
-    access_.retry([&] { write_file(storage, path, state); });
+    Storage& storage = handle_.storage();
+    const std::string state = handle_.retry([&] { return read_file(storage, path, 1 << 20); });
+    handle_.retry([&] { write_file(storage, path, state); });
   }
 };
 
@@ -70,11 +70,11 @@ class SavesOverTheOld final : public WrappedStore {
   using WrappedStore::WrappedStore;
   void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override {
     const SaveId save = id_of(manifest.info);
-    const auto old = inspect(access_, look_up(checkpoint_name(save.step), save.step)).entry;
+    const auto old = inspect(handle_, look_up(checkpoint_name(save.step), save.step)).entry;
     if (old && old->state == EntryState::complete) {
       const std::string folder = join_path(old->info.path, folder_name(id_of(old->info)));
       for (const FileRecord& file : manifest.files) {
-        access_.retry([&] {
+        handle_.retry([&] {
           replace(join_path(staging_folder(save), file.name), join_path(folder, file.name));
         });
       }
@@ -84,7 +84,7 @@ class SavesOverTheOld final : public WrappedStore {
 
  private:
   void replace(const std::string& source, const std::string& target) {
-    Storage& storage = access_.storage();
+    Storage& storage = handle_.storage();
     const std::string bytes = read_file(storage, source, kMaxManifestBytes);
     FileSystem* files = storage.file_system();
     write_file(storage, files != nullptr ? target + ".tmp" : target, bytes);

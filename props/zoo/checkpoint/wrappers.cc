@@ -6,11 +6,11 @@
 namespace derail::props {
 
 void WrappedStore::delete_in_place(const std::string& directory) {
-  ObjectStore* objects = access_.storage().object_store();
-  if (objects == nullptr) return remove_trees(access_, {directory});
-  const auto found = access_.retry([&] { return objects->list_keys(join_path(directory, "")); });
+  ObjectStore* objects = handle_.storage().object_store();
+  if (objects == nullptr) return remove_trees(handle_, {directory});
+  const auto found = handle_.retry([&] { return objects->list_keys(join_path(directory, "")); });
   for (auto object = found.rbegin(); object != found.rend(); ++object) {
-    access_.retry([&] { objects->remove_keys({&object->key, 1}); });
+    handle_.retry([&] { objects->remove_keys({&object->key, 1}); });
   }
 }
 

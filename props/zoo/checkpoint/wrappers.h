@@ -15,18 +15,20 @@ namespace derail::props {
 
 class WrappedStore : public CheckpointStore {
  public:
-  WrappedStore(std::unique_ptr<CheckpointStore> real, Access& access, std::string model_dir)
-      : real_(std::move(real)), access_(access), model_dir_(std::move(model_dir)) {}
+  WrappedStore(std::unique_ptr<CheckpointStore> real, RetryingStorage& handle,
+               std::string model_dir)
+      : real_(std::move(real)), handle_(handle), model_dir_(std::move(model_dir)) {}
 
   Listing list() override { return real_->list(); }
-  Inspection inspect(Access& access, const Candidate& candidate) const override {
-    return real_->inspect(access, candidate);
+  Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const override {
+    return real_->inspect(handle, candidate);
   }
   Candidate look_up(const std::string& name, Step step) override {
     return real_->look_up(name, step);
   }
-  std::optional<ManifestHead> read_head(Access& access, const Candidate& candidate) const override {
-    return real_->read_head(access, candidate);
+  std::optional<ManifestHead> read_head(RetryingStorage& handle,
+                                        const Candidate& candidate) const override {
+    return real_->read_head(handle, candidate);
   }
   History history() override { return real_->history(); }
   void begin(const SaveId& save) override { real_->begin(save); }
@@ -49,14 +51,15 @@ class WrappedStore : public CheckpointStore {
   void delete_in_place(const std::string& directory);
 
   std::unique_ptr<CheckpointStore> real_;
-  Access& access_;
+  RetryingStorage& handle_;
   std::string model_dir_;
 };
 
 template <typename Store>
 void wrap_store(ManagerParts& parts) {
-  parts.open_store = [open = parts.open_store](Access& access, const std::string& model_dir) {
-    return std::make_unique<Store>(open(access, model_dir), access, model_dir);
+  parts.open_store = [open = parts.open_store](RetryingStorage& handle,
+                                               const std::string& model_dir) {
+    return std::make_unique<Store>(open(handle, model_dir), handle, model_dir);
   };
 }
 

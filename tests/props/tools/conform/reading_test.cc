@@ -8,7 +8,7 @@
 #include "props/suites/window/sequences.h"
 #include "props/tools/conform/baseline.h"
 #include "props/tools/conform/embedded.h"
-#include "props/tools/conform/habits.h"
+#include "props/tools/conform/loop_features.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/paths.h"
 #include "tests/support/scratch.h"
@@ -19,45 +19,47 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-std::string habits(int gas, std::string_view ops) {
-  return join_words(habits_of({gas, true, parse_ops(ops)}).all());
+std::string features(int gas, std::string_view ops) {
+  return join_words(features_of({gas, true, parse_ops(ops)}).all());
 }
 
-TEST(ConformHabits, NameWhatALoopDoes) {
-  EXPECT_EQ(habits(1, "backward step backward step"), "");
-  EXPECT_EQ(habits(2, "backward step backward step"), "accumulation");
-  EXPECT_EQ(habits(2, "boundary:off backward boundary:on backward step"),
+TEST(ConformLoopFeatures, NameWhatALoopDoes) {
+  EXPECT_EQ(features(1, "backward step backward step"), "");
+  EXPECT_EQ(features(2, "backward step backward step"), "accumulation");
+  EXPECT_EQ(features(2, "boundary:off backward boundary:on backward step"),
             "accumulation+manual-boundary");
-  EXPECT_EQ(habits(2, "boundary:on backward step"), "manual-boundary+uneven-window");
-  EXPECT_EQ(habits(1, "no_sync:begin backward no_sync:end backward step"), "accumulation+no_sync");
-  EXPECT_EQ(habits(1, "no_sync:begin backward no_sync:end step"), "late-boundary+no_sync");
-  EXPECT_EQ(habits(1, "backward backward step"), "several-backwards");
-  EXPECT_EQ(habits(2, "backward backward step backward step"), "accumulation+extra-backward");
-  EXPECT_EQ(habits(2, "step backward step"), "idle-step");
-  EXPECT_EQ(habits(2, "backward step step"), "late-boundary");
-  EXPECT_EQ(habits(1, "backward step step"), "empty-update");
-  EXPECT_EQ(habits(1, "backward zero_grad step"), "zero_grad-before-step");
-  EXPECT_EQ(habits(1, "optimizer.zero_grad backward step"), "optimizer.zero_grad-between-windows");
-  EXPECT_EQ(habits(2, "backward step zero_grad"), "zero_grad-in-window");
-  EXPECT_EQ(habits(2, "backward step restart"), "restart-in-window");
-  EXPECT_EQ(habits(2, "backward restart"), "restart-before-step");
-  EXPECT_EQ(habits(1, "backward step restart"), "restart-between-windows");
+  EXPECT_EQ(features(2, "boundary:on backward step"), "manual-boundary+uneven-window");
+  EXPECT_EQ(features(1, "no_sync:begin backward no_sync:end backward step"),
+            "accumulation+no_sync");
+  EXPECT_EQ(features(1, "no_sync:begin backward no_sync:end step"), "late-boundary+no_sync");
+  EXPECT_EQ(features(1, "backward backward step"), "several-backwards");
+  EXPECT_EQ(features(2, "backward backward step backward step"), "accumulation+extra-backward");
+  EXPECT_EQ(features(2, "step backward step"), "idle-step");
+  EXPECT_EQ(features(2, "backward step step"), "late-boundary");
+  EXPECT_EQ(features(1, "backward step step"), "empty-update");
+  EXPECT_EQ(features(1, "backward zero_grad step"), "zero_grad-before-step");
+  EXPECT_EQ(features(1, "optimizer.zero_grad backward step"),
+            "optimizer.zero_grad-between-windows");
+  EXPECT_EQ(features(2, "backward step zero_grad"), "zero_grad-in-window");
+  EXPECT_EQ(features(2, "backward step restart"), "restart-in-window");
+  EXPECT_EQ(features(2, "backward restart"), "restart-before-step");
+  EXPECT_EQ(features(1, "backward step restart"), "restart-between-windows");
 }
 
-TEST(ConformHabits, EachIsDrawnAndExplainedInTheManual) {
+TEST(ConformLoopFeatures, EachIsDrawnAndExplainedInTheManual) {
   Words drawn;
   for (std::uint64_t seed = 0; seed < 2000; ++seed) {
     Draw draw(seed, true);
     Loop loop{.gas = static_cast<int>(draw.between(1, 3)), .managed = draw.chance(0.9)};
     loop.ops = generate_ops(draw, loop.rules());
-    drawn.merge(habits_of(loop).all());
+    drawn.merge(features_of(loop).all());
   }
   const std::string manual = testing::file_bytes(testing::source_path("docs/conform.md"));
   Words explained;
-  for (const HabitMeaning& habit : habit_meanings()) {
-    explained.emplace(habit.name);
-    if (habit.name.starts_with("optimizer.zero_grad")) continue;
-    EXPECT_THAT(manual, HasSubstr(fmt::format("`{}`", habit.name)));
+  for (const FeatureMeaning& feature : feature_meanings()) {
+    explained.emplace(feature.name);
+    if (feature.name.starts_with("optimizer.zero_grad")) continue;
+    EXPECT_THAT(manual, HasSubstr(fmt::format("`{}`", feature.name)));
   }
   EXPECT_EQ(drawn, explained);
 }

@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "props/tools/conform/baseline.h"
-#include "props/tools/conform/habits.h"
+#include "props/tools/conform/loop_features.h"
 
 namespace derail::props::conform {
 namespace {
@@ -60,7 +60,7 @@ void offload_drops_the_middle(const Case& test, int stage, Outcome& outcome) {
 /// At `stages`, the window loses what it holds at each op that the contract would let pass.
 Fault clears_at(OpKind kind, const std::set<int>& stages) {
   return [=](const Case& test, int stage, Outcome& outcome) {
-    if (habits_of(test.loop).all().contains("restart-before-step")) return;
+    if (features_of(test.loop).all().contains("restart-before-step")) return;
     WindowContract contract(test.loop.rules());
     for (const Op op : test.loop.ops) {
       contract.apply(op);
@@ -72,9 +72,9 @@ Fault clears_at(OpKind kind, const std::set<int>& stages) {
   };
 }
 
-Fault ends_when(std::string habit, Outcome::Ending ending) {
+Fault ends_when(std::string feature, Outcome::Ending ending) {
   return [=](const Case& test, int stage, Outcome& outcome) {
-    if (stage == 0 || !habits_of(test.loop).all().contains(habit)) return;
+    if (stage == 0 || !features_of(test.loop).all().contains(feature)) return;
     outcome = {.ending = ending, .refused_op = 0, .message = fmt::format("not at {}", stage)};
   };
 }
@@ -139,7 +139,8 @@ TEST(ConformSearch, ADocumentedLoopFailsEvenIfTheStagesAgree) {
 
 TEST(ConformSearch, ALoopThatTheFrameworkRulesOutNeverFails) {
   FakeFramework framework({[](const Case& test, int stage, Outcome& outcome) {
-    if (stage == 1 && habits_of(test.loop).all().contains("late-boundary")) outcome.updates.clear();
+    if (stage == 1 && features_of(test.loop).all().contains("late-boundary"))
+      outcome.updates.clear();
   }});
   EXPECT_THAT(summaries(findings_of(framework)), ElementsAre("differs late-boundary {1}"));
 }
@@ -147,7 +148,7 @@ TEST(ConformSearch, ALoopThatTheFrameworkRulesOutNeverFails) {
 TEST(ConformSearch, ASettingMattersIfItIsWhatMakesTheStagesDisagree) {
   FakeFramework framework({[](const Case& test, int stage, Outcome& outcome) {
     const bool checks = test.settings.contains("bf16") && stage < 2;
-    if (checks || !habits_of(test.loop).all().contains("overflow")) return;
+    if (checks || !features_of(test.loop).all().contains("overflow")) return;
     outcome.updates = {{.op = test.loop.ops.size() - 1, .counts = {{0, {kNotFinite}}}}};
   }});
   EXPECT_THAT(summaries(findings_of(framework)),

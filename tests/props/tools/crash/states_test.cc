@@ -7,7 +7,7 @@
 #include "props/harness/subprocess.h"
 #include "props/tools/crash/losses.h"
 #include "props/tools/crash/plan.h"
-#include "props/tools/crash/stage.h"
+#include "props/tools/crash/state_builder.h"
 #include "sim/record/record.h"
 #include "tests/support/scratch.h"
 
@@ -80,14 +80,15 @@ TEST_F(States, ALargeFileIsWrittenOnceUnlessACheckChangesIt) {
   const sim::RecordedRun run = recorded("head -c 300000 /dev/urandom > big");
   const std::string bytes = testing::file_bytes(scratch_ / "d/big");
   const sim::Tree tree = sim::play(run, run.steps.size()).visible();
-  Stage stage(run, scratch_.path());
-  for (int round = 0; round < 3; ++round) stage.build(tree, run.steps.size());
-  EXPECT_EQ(stage.large_bytes_written(), bytes.size());
+  StateBuilder builder(run, scratch_.path());
+  for (int round = 0; round < 3; ++round) builder.build(tree, run.steps.size());
+  EXPECT_EQ(builder.large_bytes_written(), bytes.size());
 
   for (const char* spoil : {"echo x | dd of=big conv=notrunc", ": > big", "rm big", "chmod 0 .",
                             "touch -r big t; echo x | dd of=big conv=notrunc; touch -r t big"}) {
-    EXPECT_EQ(Subprocess({{"sh", "-c", spoil}, {}, stage.build(tree, run.steps.size())}).wait(), 0);
-    EXPECT_TRUE(testing::file_bytes(stage.build(tree, run.steps.size()) + "/big") == bytes)
+    EXPECT_EQ(Subprocess({{"sh", "-c", spoil}, {}, builder.build(tree, run.steps.size())}).wait(),
+              0);
+    EXPECT_TRUE(testing::file_bytes(builder.build(tree, run.steps.size()) + "/big") == bytes)
         << spoil;
   }
 }
@@ -95,10 +96,10 @@ TEST_F(States, ALargeFileIsWrittenOnceUnlessACheckChangesIt) {
 TEST_F(States, EveryPlannedStateIsBuiltExactly) {
   const sim::RecordedRun run =
       recorded("dd if=/dev/urandom of=big bs=200K count=3 iflag=fullblock");
-  Stage stage(run, scratch_.path());
+  StateBuilder builder(run, scratch_.path());
   for (const PlannedState& each : plan(run, CrashModel::power).states) {
     const sim::Tree tree = tree_of(sim::play(run, each.state.point), each.state);
-    const std::string path = stage.build(tree, each.state.point) + "/big";
+    const std::string path = builder.build(tree, each.state.point) + "/big";
     const auto inode = tree.find(sim::kRootInode, "big");
     ASSERT_EQ(fs::exists(path), inode.has_value());
     EXPECT_TRUE(!inode || testing::file_bytes(path) == tree.inode(*inode).contents.bytes());
@@ -109,8 +110,9 @@ TEST_F(States, LinksModesAndTimesAreAsTheyWere) {
   scratch_.write("beside", "B");
   const sim::RecordedRun run = recorded(
       R"(echo > z; ln z h; echo > a; chmod 755 a; ln -s "$PWD/a" abs; ln -s a rel; ln -s ../beside up)");
-  Stage stage(run, scratch_.path());
-  const fs::path state = stage.build(sim::play(run, run.steps.size()).visible(), run.steps.size());
+  StateBuilder builder(run, scratch_.path());
+  const fs::path state =
+      builder.build(sim::play(run, run.steps.size()).visible(), run.steps.size());
   EXPECT_EQ(fs::read_symlink(state / "abs"), state / "a");
   EXPECT_EQ(fs::read_symlink(state / "rel"), "a");
   EXPECT_EQ(testing::file_bytes(state / "up"), "B");

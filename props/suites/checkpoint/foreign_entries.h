@@ -10,10 +10,10 @@
 namespace derail::props::checkpoint {
 
 /// What is in and beside model_dir before the run, and must outlast it.
-class Others {
+class ForeignEntries {
  public:
   /// Plants them.
-  Others(Run& run, const Workload& workload, History& history);
+  ForeignEntries(Run& run, const Workload& workload, History& history);
 
   void check_untouched();
   /// Nothing may be in model_dir but these, the eval file and the visible checkpoints.
@@ -22,7 +22,7 @@ class Others {
   std::string find_leftover() const;
 
  private:
-  void plant(const std::string& path, OtherKind kind);
+  void plant(const std::string& path, ForeignEntryKind kind);
   void plant_file(const std::string& path, const std::string& bytes);
   void plant_checkpoint(const std::string& path, Step step);
   bool holds(const std::string& path, const std::optional<std::string>& bytes) const;

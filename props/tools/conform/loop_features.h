@@ -10,7 +10,7 @@
 
 namespace derail::props::conform {
 
-struct Habits {
+struct LoopFeatures {
   /// How the loop forms its windows, such as "manual-boundary".
   Words styles;
   /// What else it does, such as "zero_grad-in-window".
@@ -19,16 +19,16 @@ struct Habits {
   Words all() const { return united(styles, departures); }
   /// What to blame if the loop goes wrong. A style is blamed only if there is nothing else.
   Words cause() const;
-  auto operator<=>(const Habits&) const = default;
+  auto operator<=>(const LoopFeatures&) const = default;
 };
 
 /// The contract must allow every op of `loop`.
-Habits habits_of(const Loop& loop);
+LoopFeatures features_of(const Loop& loop);
 
-struct HabitMeaning {
+struct FeatureMeaning {
   std::string_view name;
   std::string_view meaning;
 };
-const std::vector<HabitMeaning>& habit_meanings();
+const std::vector<FeatureMeaning>& feature_meanings();
 
 }  // namespace derail::props::conform

@@ -48,9 +48,9 @@ struct StepUse {
 };
 
 /// Keeps pins, saves and passes off each other's steps. Thread-safe.
-class Ledger {
+class StepLocks {
  public:
-  explicit Ledger(Tasks& tasks) : monitor_(tasks.make_monitor()) {}
+  explicit StepLocks(Tasks& tasks) : monitor_(tasks.make_monitor()) {}
 
   /// Waits while the step is being committed or retired, so that storage then tells the truth.
   void add_pin(Step step);

@@ -37,13 +37,13 @@ class Workspace {
 ///
 /// Symlinks are made to lead where they did: into the state if they led into the recorded
 /// directory. mtimes are those of the run. Failures throw Error.
-class Stage {
+class StateBuilder {
  public:
   static constexpr std::uint64_t kLargeFileBytes = 256 << 10;
 
-  Stage(const sim::RecordedRun& run, const std::string& workspace);
-  Stage(const Stage&) = delete;
-  ~Stage() { remove_tree(home_); }
+  StateBuilder(const sim::RecordedRun& run, const std::string& workspace);
+  StateBuilder(const StateBuilder&) = delete;
+  ~StateBuilder() { remove_tree(home_); }
 
   /// Removes the state before, and returns the path of this one, which is new each time. `point`
   /// is how many steps had been taken.

@@ -1,4 +1,4 @@
-#include "model/checkpoint/prune/ledger.h"
+#include "model/checkpoint/prune/step_locks.h"
 
 #include <fmt/format.h>
 
@@ -51,19 +51,19 @@ void PassQueue::finish_pass(PruneReport report) {
   monitor_->notify_all();
 }
 
-void Ledger::add_pin(Step step) {
+void StepLocks::add_pin(Step step) {
   const std::lock_guard lock(*monitor_);
   while (claimed_.contains(step) || (committing_ && saving_ == step)) monitor_->wait();
   pins_.insert(step);
 }
 
-bool Ledger::drop_pin(Step step) noexcept {
+bool StepLocks::drop_pin(Step step) noexcept {
   const std::lock_guard lock(*monitor_);
   pins_.erase(pins_.find(step));
   return !pins_.contains(step) && pins_seen_.erase(step) > 0;
 }
 
-void Ledger::refuse_if_pinned(Step step) const {
+void StepLocks::refuse_if_pinned(Step step) const {
   if (pins_.contains(step)) {
     throw UsageError(
         fmt::format("{} is pinned, so it cannot be saved again. Release the pin first.",
@@ -71,7 +71,7 @@ void Ledger::refuse_if_pinned(Step step) const {
   }
 }
 
-void Ledger::begin_save(Step step) {
+void StepLocks::begin_save(Step step) {
   const std::lock_guard lock(*monitor_);
   while (claimed_.contains(step)) monitor_->wait();
   refuse_if_pinned(step);
@@ -79,26 +79,26 @@ void Ledger::begin_save(Step step) {
   saved_during_pass_.insert(step);
 }
 
-void Ledger::begin_commit() {
+void StepLocks::begin_commit() {
   const std::lock_guard lock(*monitor_);
   refuse_if_pinned(*saving_);
   committing_ = true;
 }
 
-void Ledger::begin_replacing() {
+void StepLocks::begin_replacing() {
   const std::lock_guard lock(*monitor_);
   replacing_ = true;
   while (in_pass_) monitor_->wait();
 }
 
-void Ledger::end_save() noexcept {
+void StepLocks::end_save() noexcept {
   const std::lock_guard lock(*monitor_);
   saving_.reset();
   committing_ = replacing_ = false;
   monitor_->notify_all();
 }
 
-std::set<Step> Ledger::begin_pass() {
+std::set<Step> StepLocks::begin_pass() {
   const std::lock_guard lock(*monitor_);
   while (replacing_) monitor_->wait();
   in_pass_ = true;
@@ -108,14 +108,14 @@ std::set<Step> Ledger::begin_pass() {
   return pins_seen_;
 }
 
-void Ledger::end_pass() noexcept {
+void StepLocks::end_pass() noexcept {
   const std::lock_guard lock(*monitor_);
   in_pass_ = false;
   monitor_->notify_all();
 }
 
-std::set<Step> Ledger::claim(const std::set<Step>& steps,
-                             const std::function<bool(StepUse)>& is_free) {
+std::set<Step> StepLocks::claim(const std::set<Step>& steps,
+                                const std::function<bool(StepUse)>& is_free) {
   const std::lock_guard lock(*monitor_);
   for (const Step step : steps) {
     const StepUse use{pins_.contains(step), saved_during_pass_.contains(step)};
@@ -125,28 +125,28 @@ std::set<Step> Ledger::claim(const std::set<Step>& steps,
   return claimed_;
 }
 
-void Ledger::release_claims() noexcept {
+void StepLocks::release_claims() noexcept {
   const std::lock_guard lock(*monitor_);
   claimed_.clear();
   monitor_->notify_all();
 }
 
-void Ledger::condemn(const std::vector<CheckpointInfo>& checkpoints) {
+void StepLocks::condemn(const std::vector<CheckpointInfo>& checkpoints) {
   const std::lock_guard lock(*monitor_);
   for (const CheckpointInfo& checkpoint : checkpoints) condemned_.insert(id_of(checkpoint));
 }
 
-bool Ledger::is_condemned(const CheckpointInfo& checkpoint) {
+bool StepLocks::is_condemned(const CheckpointInfo& checkpoint) {
   const std::lock_guard lock(*monitor_);
   return condemned_.contains(id_of(checkpoint));
 }
 
-void Ledger::set_eval_file_doubtful(bool doubtful) {
+void StepLocks::set_eval_file_doubtful(bool doubtful) {
   const std::lock_guard lock(*monitor_);
   eval_file_doubtful_ = doubtful;
 }
 
-bool Ledger::eval_file_doubtful() {
+bool StepLocks::eval_file_doubtful() {
   const std::lock_guard lock(*monitor_);
   return eval_file_doubtful_;
 }

@@ -23,7 +23,7 @@ Fingerprint fingerprint_of(const Engine& engine);
 std::string differences(const Fingerprint& one, const Fingerprint& other);
 
 /// The state of all ranks together, whoever holds which part.
-class Picture {
+class UnshardedState {
  public:
   /// Once for each rank.
   void add(const Engine& engine);
@@ -31,7 +31,7 @@ class Picture {
   bool has_open_window() const { return progress_.window.held > 0; }
 
   /// How `restored` is not what the contract makes of this one under another shape. Empty if it is.
-  std::string flaw_of(const Picture& restored, Dtype accumulation_dtype) const;
+  std::string flaw_of(const UnshardedState& restored, Dtype accumulation_dtype) const;
 
  private:
   int world_ = -1;

@@ -1,4 +1,4 @@
-#include "props/tools/conform/habits.h"
+#include "props/tools/conform/loop_features.h"
 
 #include <utility>
 
@@ -7,26 +7,26 @@ namespace {
 
 using Effect = Verdict::Effect;
 
-class HabitReader {
+class FeatureReader {
  public:
-  explicit HabitReader(const Loop& loop) : loop_(loop), contract_(loop.rules()) {
-    if (!loop.managed) habits_.styles.emplace("unmanaged");
+  explicit FeatureReader(const Loop& loop) : loop_(loop), contract_(loop.rules()) {
+    if (!loop.managed) features_.styles.emplace("unmanaged");
   }
 
-  Habits read() {
+  LoopFeatures read() {
     for (const Op op : loop_.ops) {
       if (op.kind == OpKind::backward) before_backward(op);
       if (op.kind == OpKind::restart) before_restart();
       const Verdict verdict = contract_.apply(op);
       if (op.kind == OpKind::step) after_step(op, verdict);
       if (op.kind == OpKind::zero_grad) after_zero_grad(op, verdict);
-      if (op.kind == OpKind::no_sync_begin) habits_.styles.emplace("no_sync");
+      if (op.kind == OpKind::no_sync_begin) features_.styles.emplace("no_sync");
       if (op.kind == OpKind::boundary_on || op.kind == OpKind::boundary_off) {
-        habits_.styles.emplace("manual-boundary");
+        features_.styles.emplace("manual-boundary");
         manual_ = true;
       }
     }
-    return std::move(habits_);
+    return std::move(features_);
   }
 
  private:
@@ -38,7 +38,7 @@ class HabitReader {
     bool cleared = false;
   };
 
-  void note(std::string habit) { habits_.departures.insert(std::move(habit)); }
+  void note(std::string feature) { features_.departures.insert(std::move(feature)); }
   bool counted() const { return loop_.managed && !manual_; }
 
   void before_backward(Op op) {
@@ -49,7 +49,7 @@ class HabitReader {
     } else if (synchronised && counted() && backward_since_step_) {
       note("extra-backward");
     } else if (!contract_.held().empty()) {
-      habits_.styles.emplace("accumulation");
+      features_.styles.emplace("accumulation");
     }
     backward_since_step_ |= synchronised;
     window_.latest_reduced = synchronised && contract_.counters().boundary;
@@ -99,7 +99,7 @@ class HabitReader {
 
   const Loop& loop_;
   WindowContract contract_;
-  Habits habits_;
+  LoopFeatures features_;
   Window window_;
   bool manual_ = false;
   bool backward_since_step_ = false;
@@ -107,17 +107,17 @@ class HabitReader {
 
 }  // namespace
 
-Words Habits::cause() const {
+Words LoopFeatures::cause() const {
   if (!departures.empty()) return departures;
   Words blamed = styles;
   if (blamed.size() > 1) blamed.erase("accumulation");
   return blamed;
 }
 
-Habits habits_of(const Loop& loop) { return HabitReader(loop).read(); }
+LoopFeatures features_of(const Loop& loop) { return FeatureReader(loop).read(); }
 
-const std::vector<HabitMeaning>& habit_meanings() {
-  static const std::vector<HabitMeaning> meanings = {
+const std::vector<FeatureMeaning>& feature_meanings() {
+  static const std::vector<FeatureMeaning> meanings = {
       {"accumulation", "several micro-batches in a window"},
       {"manual-boundary", "a boundary flag that the loop sets"},
       {"unmanaged", "unmanaged accumulation"},

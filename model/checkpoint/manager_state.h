@@ -7,25 +7,25 @@
 
 #include "model/checkpoint/manager.h"
 #include "model/checkpoint/parts.h"
-#include "model/checkpoint/prune/ledger.h"
-#include "model/checkpoint/store/access.h"
+#include "model/checkpoint/prune/step_locks.h"
+#include "model/checkpoint/store/retrying_storage.h"
 
 namespace derail {
 
 /// What the saves, restores, pins and worker of one manager share. Thread-safe.
-struct Site {
-  Site(const Env& outside, ManagerOptions given_options, ManagerParts given_parts)
+struct ManagerState {
+  ManagerState(const Env& outside, ManagerOptions given_options, ManagerParts given_parts)
       : options(std::move(given_options)),
         parts(std::move(given_parts)),
         env{outside.peers, outside.tasks, outside.log, parts.storage_handles(outside.open_storage)},
         rank(env.peers.rank()),
         world_size(env.peers.world_size()),
         writer(env.tasks.unique_id()),
-        ledger(env.tasks),
+        locks(env.tasks),
         passes(env.tasks) {}
 
   /// With a new handle, since no two tasks may share one.
-  Access open_access() const { return Access(env, options.retry); }
+  RetryingStorage open_handle() const { return RetryingStorage(env, options.retry); }
   void request_pass() {
     if (has_pruner) passes.request();
   }
@@ -38,7 +38,7 @@ struct Site {
   const bool has_pruner = parts.runs_pruner(rank);
   /// Only rank 0's goes into names.
   const std::uint64_t writer;
-  Ledger ledger;
+  StepLocks locks;
   PassQueue passes;
 };
 

@@ -1,4 +1,4 @@
-#include "props/suites/train/picture.h"
+#include "props/suites/train/unsharded_state.h"
 
 #include <c10/util/accumulate.h>
 #include <fmt/format.h>
@@ -98,7 +98,7 @@ std::string differences(const Fingerprint& one, const Fingerprint& other) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
-void Picture::add(const Engine& engine) {
+void UnshardedState::add(const Engine& engine) {
   const EngineState state = engine.state();
   const StateSummary& summary = state.summary;
   world_ = summary.world_size;
@@ -124,7 +124,8 @@ void Picture::add(const Engine& engine) {
   }
 }
 
-std::string Picture::flaw_of(const Picture& restored, Dtype accumulation_dtype) const {
+std::string UnshardedState::flaw_of(const UnshardedState& restored,
+                                    Dtype accumulation_dtype) const {
   const std::string parts =
       differences(fingerprint_of(progress_), fingerprint_of(restored.progress_));
   if (!parts.empty()) return fmt::format("these differ: {}", parts);

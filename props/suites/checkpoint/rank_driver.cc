@@ -1,4 +1,4 @@
-#include "props/suites/checkpoint/member.h"
+#include "props/suites/checkpoint/rank_driver.h"
 
 #include <fmt/format.h>
 
@@ -13,12 +13,12 @@ namespace derail::props::checkpoint {
 namespace {
 
 /// More than a job's ops can make, so that no two saves of a run have one id.
-constexpr SaveId kCallsPerJob = 10 * kMaxOps;
+constexpr SaveNumber kCallsPerJob = 10 * kMaxOps;
 constexpr std::size_t kMostTransientFaults = 3;
 
 std::string file_of(int rank) { return fmt::format("rank-{}", rank); }
 
-std::string payload_of(SaveId save, int rank, std::int64_t size) {
+std::string payload_of(SaveNumber save, int rank, std::int64_t size) {
   const std::string unit = fmt::format("{}/{};", save, rank);
   std::string bytes;
   while (std::ssize(bytes) < size) bytes += unit;
@@ -27,7 +27,7 @@ std::string payload_of(SaveId save, int rank, std::int64_t size) {
 }
 
 /// The first and the last rank each hold one maximum, so that a restore checks the merge.
-DataloaderState dataloader_of(SaveId save, int rank, int world_size) {
+DataloaderState dataloader_of(SaveNumber save, int rank, int world_size) {
   return {{std::string(kSaveKey), save}, {"up", rank}, {"down", world_size - 1 - rank}};
 }
 
@@ -47,9 +47,9 @@ bool is_cause(std::span<const sim::Effect> strikes) {
 
 /// A save moves another tool's directory aside, but not a file or a symlink.
 bool is_in_the_way(const Workload& workload, Step step) {
-  return std::ranges::any_of(workload.others, [&](const Other& other) {
+  return std::ranges::any_of(workload.others, [&](const ForeignEntry& other) {
     return step_in_name(other.name) == step &&
-           (other.kind == OtherKind::file || other.kind == OtherKind::symlink);
+           (other.kind == ForeignEntryKind::file || other.kind == ForeignEntryKind::symlink);
   });
 }
 
@@ -67,28 +67,28 @@ class Pinned {
 
 }  // namespace
 
-Member::Member(Stage& stage, const Env& env, int job)
-    : stage_(stage), env_(env), job_(job), rank_(env.peers.rank()) {
-  ManagerOptions options = stage.watcher.options();
-  options.block_bytes = stage.workload.block_bytes;
+RankDriver::RankDriver(SharedState& shared, const Env& env, int job)
+    : shared_(shared), env_(env), job_(job), rank_(env.peers.rank()) {
+  ManagerOptions options = shared.watcher.options();
+  options.block_bytes = shared.workload.block_bytes;
   ManagerParts parts;
-  stage.run.plant(parts);
+  shared.run.plant(parts);
   manager_.emplace(env, std::move(options), std::move(parts));
 }
 
-Member::~Member() {
+RankDriver::~RankDriver() {
   while (!pins_.empty()) unpin(pins_.begin()->first);
-  Watcher::Call call(stage_.watcher, "close");
+  Watcher::Call call(shared_.watcher, "close");
   manager_.reset();
   if (!closed_) call.closed();
 }
 
-void Member::resume() { restore(std::nullopt, /*at_start=*/true); }
+void RankDriver::resume() { restore(std::nullopt, /*at_start=*/true); }
 
-void Member::perform(const Op& op) {
+void RankDriver::perform(const Op& op) {
   if (op.verb == Verb::save || op.verb == Verb::save_async) return save(op);
   // Asked for by its step, a symlink may be followed to a checkpoint that the history lacks.
-  if (op.verb != Verb::eval && op.step && is_in_the_way(stage_.workload, *op.step)) return;
+  if (op.verb != Verb::eval && op.step && is_in_the_way(shared_.workload, *op.step)) return;
   if (op.verb == Verb::restore) return restore(op.step, /*at_start=*/false);
   if (op.verb == Verb::wait_for_save || op.verb == Verb::close) return finish_pending(op);
   if (rank_ != 0 && op.verb != Verb::prune) return;
@@ -102,12 +102,12 @@ void Member::perform(const Op& op) {
       return unpin(*op.step);
     case Verb::prune: {
       note("calls prune()");
-      Watcher::Call call(stage_.watcher, "prune");
+      Watcher::Call call(shared_.watcher, "prune");
       manager_->prune();
       return call.requested_prune();
     }
     case Verb::wait_for_prune: {
-      const Watcher::Call call(stage_.watcher, "wait_for_prune");
+      const Watcher::Call call(shared_.watcher, "wait_for_prune");
       manager_->wait_for_prune();
       return;
     }
@@ -121,13 +121,13 @@ void Member::perform(const Op& op) {
   }
 }
 
-void Member::note(const std::string& text) {
-  if (rank_ == 0) stage_.run.world().note(text);
+void RankDriver::note(const std::string& text) {
+  if (rank_ == 0) shared_.run.world().note(text);
 }
 
-bool Member::attempt(const std::string& name, const std::function<void()>& call,
-                     const std::function<bool()>& has_cause) {
-  const std::vector<sim::Effect>& strikes = stage_.run.world().faults().strikes();
+bool RankDriver::attempt(const std::string& name, const std::function<void()>& call,
+                         const std::function<bool()>& has_cause) {
+  const std::vector<sim::Effect>& strikes = shared_.run.world().faults().strikes();
   // A collective call also reports what became of the save before it, and other ranks may have
   // begun it as soon as they left the last one.
   std::size_t first_strike = env_.peers.world_size() > 1 ? strikes_when_together_ : strikes.size();
@@ -143,40 +143,40 @@ bool Member::attempt(const std::string& name, const std::function<void()>& call,
   if (rank_ != 0) return !error;
   if (error) note(fmt::format("{} fails: {}", name, *error));
   const bool excused =
-      error && (is_cause(std::span(strikes).subspan(first_strike)) || stage_.has_other_job ||
+      error && (is_cause(std::span(strikes).subspan(first_strike)) || shared_.has_other_job ||
                 (pending_ && pending_->may_be_refused) || (has_cause && has_cause()));
-  stage_.run.check(kFailsOnlyForCause, !error || excused,
-                   [&] { return fmt::format("expected {} to succeed", name); });
+  shared_.run.check(kFailsOnlyForCause, !error || excused,
+                    [&] { return fmt::format("expected {} to succeed", name); });
   return !error;
 }
 
-void Member::share_outcome(const std::string& name, const std::string& outcome) {
-  strikes_when_together_ = stage_.run.world().faults().strikes().size();
-  const auto [first, is_first] = stage_.outcomes.try_emplace({job_, ++collective_calls_}, outcome);
+void RankDriver::share_outcome(const std::string& name, const std::string& outcome) {
+  strikes_when_together_ = shared_.run.world().faults().strikes().size();
+  const auto [first, is_first] = shared_.outcomes.try_emplace({job_, ++collective_calls_}, outcome);
   if (is_first) return;
-  stage_.run.check(kRanksShareOutcome, first->second == outcome, [&] {
+  shared_.run.check(kRanksShareOutcome, first->second == outcome, [&] {
     return fmt::format("{} {} on rank {}, but {} on another", name, outcome, rank_, first->second);
   });
 }
 
-void Member::acknowledge_pending() {
+void RankDriver::acknowledge_pending() {
   if (!pending_) return;
   note(fmt::format("the background save of step {} is done", pending_->step));
-  stage_.watcher.save_returned(pending_->save, pending_->step);
+  shared_.watcher.save_returned(pending_->save, pending_->step);
 }
 
-void Member::save(const Op& op) {
+void RankDriver::save(const Op& op) {
   const Step step = *op.step;
-  const SaveId id = job_ * kCallsPerJob + collective_calls_;
+  const SaveNumber id = job_ * kCallsPerJob + collective_calls_;
   const bool in_background = op.verb == Verb::save_async;
   const std::string name = fmt::format("{}({})", in_background ? "save_async" : "save", step);
   const std::string activity = fmt::format("save {}", step);
-  Watcher::Call call(stage_.watcher, activity);
-  stage_.watcher.save_begins(id, job_, step, env_.peers.world_size());
-  const PendingSave begun{id, step, stage_.run.world().faults().strikes().size(),
-                          pins_.contains(step) || is_in_the_way(stage_.workload, step)};
-  const auto write = [&scheduler = stage_.run.world().scheduler(), activity, file = file_of(rank_),
-                      bytes = payload_of(id, rank_, stage_.workload.file_bytes)](auto& writer) {
+  Watcher::Call call(shared_.watcher, activity);
+  shared_.watcher.save_begins(id, job_, step, env_.peers.world_size());
+  const PendingSave begun{id, step, shared_.run.world().faults().strikes().size(),
+                          pins_.contains(step) || is_in_the_way(shared_.workload, step)};
+  const auto write = [&scheduler = shared_.run.world().scheduler(), activity, file = file_of(rank_),
+                      bytes = payload_of(id, rank_, shared_.workload.file_bytes)](auto& writer) {
     scheduler.set_activity(activity);
     writer.stream_file(file, [&](const CheckpointWriter::Append& append) {
       append(std::string_view(bytes).substr(0, bytes.size() / 2));
@@ -190,7 +190,7 @@ void Member::save(const Op& op) {
         if (in_background) return manager_->save_async(step, write, dataloader);
         manager_->save(step, write, dataloader);
       },
-      [&] { return begun.may_be_refused || stage_.watcher.history().has_rot(); });
+      [&] { return begun.may_be_refused || shared_.watcher.history().has_rot(); });
   share_outcome(name, saved ? "returns" : "fails");
   if (saved) acknowledge_pending();
   pending_.reset();
@@ -199,15 +199,15 @@ void Member::save(const Op& op) {
   if (in_background) {
     pending_ = begun;
   } else {
-    stage_.watcher.save_returned(id, step);
+    shared_.watcher.save_returned(id, step);
     call.requested_prune();
   }
 }
 
-void Member::finish_pending(const Op& op) {
+void RankDriver::finish_pending(const Op& op) {
   const bool closes = op.verb == Verb::close;
   const std::string name = closes ? "close()" : "wait_for_save()";
-  Watcher::Call call(stage_.watcher, closes ? "close" : "wait_for_save");
+  Watcher::Call call(shared_.watcher, closes ? "close" : "wait_for_save");
   closed_ |= closes;
   const bool done = attempt(
       name,
@@ -215,7 +215,7 @@ void Member::finish_pending(const Op& op) {
         if (!closes) return void(manager_->wait_for_save());
         manager_->close();
       },
-      [&] { return stage_.watcher.history().has_rot(); });
+      [&] { return shared_.watcher.history().has_rot(); });
   share_outcome(name, done ? "returns" : "fails");
   if (done) acknowledge_pending();
   if (done && pending_ && closes) call.requested_prune();
@@ -223,44 +223,44 @@ void Member::finish_pending(const Op& op) {
   if (closes) call.closed();
 }
 
-SaveId Member::read_and_check(CheckpointReader& reader) {
+SaveNumber RankDriver::read_and_check(CheckpointReader& reader) {
   const CheckpointInfo& info = reader.info();
   std::optional<Pinned> pinned;
-  if (rank_ == 0) pinned.emplace(stage_.watcher, info.step);
+  if (rank_ == 0) pinned.emplace(shared_.watcher, info.step);
   const DataloaderState dataloader = reader.dataloader_state();
   const auto found = dataloader.find(std::string(kSaveKey));
-  const SaveId id = found == dataloader.end() ? -1 : found->second;
+  const SaveNumber id = found == dataloader.end() ? -1 : found->second;
   const int last = std::max(info.world_size - 1, 0);
   const DataloaderState merged{{std::string(kSaveKey), id}, {"up", last}, {"down", last}};
-  stage_.run.check(kRestoreIsExact, dataloader == merged, [&] {
+  shared_.run.check(kRestoreIsExact, dataloader == merged, [&] {
     return fmt::format("the dataloader state of step {} is not what was saved", info.step);
   });
   // The next rank's file, which was written on another machine, and those that no rank now owns.
   for (int rank = rank_; rank <= last; rank += env_.peers.world_size()) {
     const int writer = (rank + 1) % (last + 1);
-    const std::int64_t size = stage_.workload.file_bytes;
+    const std::int64_t size = shared_.workload.file_bytes;
     const bool exact = reader.read_file(file_of(writer), size) == payload_of(id, writer, size);
-    stage_.run.check(kRestoreIsExact, exact, [&] {
+    shared_.run.check(kRestoreIsExact, exact, [&] {
       return fmt::format("{} of step {} is not what was saved", file_of(writer), info.step);
     });
   }
   return id;
 }
 
-void Member::restore(std::optional<Step> step, bool at_start) {
+void RankDriver::restore(std::optional<Step> step, bool at_start) {
   const std::string name = step ? fmt::format("restore({})", *step) : "restore()";
-  const Watcher::Call call(stage_.watcher, "restore");
-  const Lookup lookup(stage_.run, stage_.watcher);
+  const Watcher::Call call(shared_.watcher, "restore");
+  const Lookup lookup(shared_.run, shared_.watcher);
   std::optional<CheckpointInfo> info;
-  SaveId id = -1;
+  SaveNumber id = -1;
   const auto read = [&](CheckpointReader& reader) { id = read_and_check(reader); };
   const bool restored = attempt(
       name, [&] { info = manager_->restore(read, {.step = step}); },
       [&] {
-        const History& history = stage_.watcher.history();
+        const History& history = shared_.watcher.history();
         // A delete that failed may yet land, so the manager counts its checkpoint as gone.
-        if (step && stage_.run.world().profile() == sim::Profile::object &&
-            !stage_.run.world().faults().strikes().empty()) {
+        if (step && shared_.run.world().profile() == sim::Profile::object &&
+            !shared_.run.world().faults().strikes().empty()) {
           return true;
         }
         // Only a reader elsewhere can have the latest taken from under it.
@@ -278,25 +278,26 @@ void Member::restore(std::optional<Step> step, bool at_start) {
   // Other ranks may begin the call after rank 0 has chosen, and share_outcome holds them to it.
   if (rank_ != 0) return;
   if (info) {
-    const Commit* commit = stage_.watcher.history().commit_of(id);
+    const Commit* commit = shared_.watcher.history().commit_of(id);
     const bool right = info->step == step.value_or(info->step) &&
-                       (commit ? commit->step == info->step : stage_.watcher.history().has_rot());
+                       (commit ? commit->step == info->step : shared_.watcher.history().has_rot());
     if (!lookup.check_whole(name, info->step)) return;
-    stage_.run.check(kRestoreIsExact, right,
-                     [&] { return fmt::format("{} gives another step's files as {}", name, got); });
+    shared_.run.check(kRestoreIsExact, right, [&] {
+      return fmt::format("{} gives another step's files as {}", name, got);
+    });
   }
   if (!step) lookup.check_latest(name, info ? std::optional(info->step) : step);
 }
 
-void Member::look_up(const Op& op) {
+void RankDriver::look_up(const Op& op) {
   const bool best = op.verb == Verb::best;
   const std::string name = best ? "best_checkpoint()" : "latest_checkpoint()";
-  const Watcher::Call call(stage_.watcher, best ? "best" : "latest");
-  const Lookup lookup(stage_.run, stage_.watcher);
+  const Watcher::Call call(shared_.watcher, best ? "best" : "latest");
+  const Lookup lookup(shared_.run, shared_.watcher);
   std::optional<CheckpointInfo> info;
   const bool answered = attempt(
       name, [&] { info = best ? manager_->best_checkpoint() : manager_->latest_checkpoint(); },
-      [&] { return stage_.watcher.history().has_rot() || (best && lookup.saw_no_metric()); });
+      [&] { return shared_.watcher.history().has_rot() || (best && lookup.saw_no_metric()); });
   if (!answered) return;
   const std::optional<Step> step = info ? std::optional(info->step) : std::nullopt;
   note(fmt::format("{} gives {}", name, step ? fmt::format("step {}", *step) : "nothing"));
@@ -307,34 +308,34 @@ void Member::look_up(const Op& op) {
   }
 }
 
-void Member::pin(Step step) {
+void RankDriver::pin(Step step) {
   const std::string name = fmt::format("pin({})", step);
-  const Watcher::Call call(stage_.watcher, fmt::format("pin {}", step));
+  const Watcher::Call call(shared_.watcher, fmt::format("pin {}", step));
   if (pending_ && pending_->step == step) pending_->may_be_refused = true;
   std::unique_ptr<Pin> pin;
-  const auto has_rot = [&] { return stage_.watcher.history().has_rot(); };
+  const auto has_rot = [&] { return shared_.watcher.history().has_rot(); };
   if (!attempt(name, [&] { pin = manager_->pin(step); }, has_rot)) return;
   note(fmt::format("{} {}", name, pin ? "holds" : "says that it is gone"));
   if (!pin) return;
   pins_.emplace(step, std::move(pin));
-  stage_.watcher.pinned(step);
-  if (stage_.has_other_job || has_rot()) return;
+  shared_.watcher.pinned(step);
+  if (shared_.has_other_job || has_rot()) return;
   const bool there =
-      std::ranges::count(stage_.watcher.history().current().commits, step, &Commit::step) > 0;
-  stage_.run.check(kPinnedIsKept, there,
-                   [&] { return fmt::format("{} holds, but the checkpoint is gone", name); });
+      std::ranges::count(shared_.watcher.history().current().commits, step, &Commit::step) > 0;
+  shared_.run.check(kPinnedIsKept, there,
+                    [&] { return fmt::format("{} holds, but the checkpoint is gone", name); });
 }
 
-void Member::unpin(Step step) {
+void RankDriver::unpin(Step step) {
   const auto found = pins_.find(step);
   if (found == pins_.end()) return;
-  const Watcher::Call call(stage_.watcher, fmt::format("unpin {}", step));
-  stage_.watcher.unpinned(step);
+  const Watcher::Call call(shared_.watcher, fmt::format("unpin {}", step));
+  shared_.watcher.unpinned(step);
   pins_.erase(found);
 }
 
-void Member::evaluate(const Op& op) {
-  Watcher::Call call(stage_.watcher, fmt::format("eval {}", *op.step));
+void RankDriver::evaluate(const Op& op) {
+  Watcher::Call call(shared_.watcher, fmt::format("eval {}", *op.step));
   const std::string name = to_string({op.verb, op.step, Actor::trainer, op.metrics});
   note(name);
   if (attempt(name, [&] { manager_->append_eval_result(*op.step, op.metrics); })) {

@@ -1,4 +1,4 @@
-#include "props/suites/train/trainee.h"
+#include "props/suites/train/training_loop.h"
 
 #include <ATen/core/Generator.h>
 #include <ATen/ops/empty.h>
@@ -28,8 +28,8 @@ EngineParts planted_parts(const Run& run) {
 
 }  // namespace
 
-Trainee::Trainee(Run& run, const Workload& workload, const Shape& shape, const Env& env,
-                 Collectives& collectives)
+TrainingLoop::TrainingLoop(Run& run, const Workload& workload, const Shape& shape, const Env& env,
+                           Collectives& collectives)
     : run_(run),
       workload_(workload),
       layout_(workload.model, shape.world, static_cast<int>(workload.micro_steps)),
@@ -37,7 +37,7 @@ Trainee::Trainee(Run& run, const Workload& workload, const Shape& shape, const E
       engine_(model_.module(), config_of(workload, shape), collectives, env.log,
               planted_parts(run)) {}
 
-double Trainee::advance(Step micro_step, const Course& course, Ledger& ledger) {
+double TrainingLoop::advance(Step micro_step, const JobHistory& history, Baselines& baselines) {
   run_.world().scheduler().set_activity(fmt::format("micro-step {}", micro_step));
   // Stands for dropout: the weights depend on the state of the generator.
   const at::Tensor noise = at::empty({}, at::kFloat).uniform_(0.5, 1.5, engine_.generator());
@@ -56,11 +56,11 @@ double Trainee::advance(Step micro_step, const Course& course, Ledger& ledger) {
   Fingerprint print = fingerprint_of(engine_);
   print["loss"] = hash_tensor(loss);
   run_.world().scheduler().throw_if_killed();
-  ledger.visit(course, micro_step, engine_.rank(), std::move(print));
+  baselines.visit(history, micro_step, engine_.rank(), std::move(print));
   return loss.item<double>();
 }
 
-std::string Trainee::find_stale_parameter() {
+std::string TrainingLoop::find_stale_parameter() {
   std::vector<std::uint64_t> masters;
   for (const ParameterSpec& parameter : layout_.parameters) {
     masters.push_back(hash_tensor(

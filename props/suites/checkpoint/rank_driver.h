@@ -12,7 +12,7 @@
 namespace derail::props::checkpoint {
 
 /// What all the processes of a run share.
-struct Stage {
+struct SharedState {
   Run& run;
   const Workload& workload;
   Watcher& watcher;
@@ -23,12 +23,12 @@ struct Stage {
 };
 
 /// One process of a job, with its manager. It makes the calls, and checks what they return.
-class Member {
+class RankDriver {
  public:
   /// Each job has a number of its own, which its ranks share.
-  Member(Stage& stage, const Env& env, int job);
+  RankDriver(SharedState& shared, const Env& env, int job);
   /// Leaves the closing to the manager's destructor, unless a close op has come.
-  ~Member();
+  ~RankDriver();
 
   /// Throws PeerError. Other errors go into the story, and the job goes on.
   void perform(const Op& op);
@@ -40,7 +40,7 @@ class Member {
  private:
   /// A save in the background.
   struct PendingSave {
-    SaveId save = 0;
+    SaveNumber save = 0;
     Step step = 0;
     std::size_t strikes = 0;
     bool may_be_refused = false;
@@ -56,13 +56,13 @@ class Member {
   void save(const Op& op);
   void finish_pending(const Op& op);
   void restore(std::optional<Step> step, bool at_start);
-  SaveId read_and_check(CheckpointReader& reader);
+  SaveNumber read_and_check(CheckpointReader& reader);
   void look_up(const Op& op);
   void pin(Step step);
   void unpin(Step step);
   void evaluate(const Op& op);
 
-  Stage& stage_;
+  SharedState& shared_;
   const Env& env_;
   int job_;
   int rank_;

@@ -1,4 +1,4 @@
-#include "props/suites/checkpoint/others.h"
+#include "props/suites/checkpoint/foreign_entries.h"
 
 #include <fmt/format.h>
 
@@ -64,9 +64,9 @@ std::string beside(const std::string& model_dir, std::string_view name) {
 
 }  // namespace
 
-Others::Others(Run& run, const Workload& workload, History& history)
+ForeignEntries::ForeignEntries(Run& run, const Workload& workload, History& history)
     : run_(run), history_(history), storage_(run.world().disk().inspect()) {
-  for (const Other& other : workload.others) {
+  for (const ForeignEntry& other : workload.others) {
     if (const auto step = step_in_name(other.name)) history.pass_over(*step);
     plant(other.name.starts_with("../") ? beside(workload.model_dir, other.name.substr(3))
                                         : join_path(workload.model_dir, other.name),
@@ -74,23 +74,23 @@ Others::Others(Run& run, const Workload& workload, History& history)
   }
 }
 
-void Others::plant(const std::string& path, OtherKind kind) {
+void ForeignEntries::plant(const std::string& path, ForeignEntryKind kind) {
   switch (kind) {
-    case OtherKind::file:
+    case ForeignEntryKind::file:
       plant_file(path, "notes");
       break;
-    case OtherKind::directory:
+    case ForeignEntryKind::directory:
       plant_file(join_path(path, "model/weights.bin"), "another tool's");
       break;
-    case OtherKind::checkpoint:
+    case ForeignEntryKind::checkpoint:
       plant_checkpoint(path, kSampleSteps.front());
       break;
-    case OtherKind::model_dir:
+    case ForeignEntryKind::model_dir:
       for (const Step step : kSampleSteps) {
         plant_checkpoint(join_path(path, fmt::format("model.ckpt-{}", step)), step);
       }
       break;
-    case OtherKind::symlink:
+    case ForeignEntryKind::symlink:
       if (storage_->file_system() == nullptr) break;
       const std::string target = "/.linked/" + base_name(path);
       plant_checkpoint(target, kSampleSteps.front());
@@ -99,25 +99,25 @@ void Others::plant(const std::string& path, OtherKind kind) {
   }
 }
 
-void Others::plant_file(const std::string& path, const std::string& bytes) {
+void ForeignEntries::plant_file(const std::string& path, const std::string& bytes) {
   run_.world().disk().plant_file(path, bytes);
   planted_[path] = bytes;
 }
 
-void Others::plant_checkpoint(const std::string& path, Step step) {
+void ForeignEntries::plant_checkpoint(const std::string& path, Step step) {
   const std::string prefix = fmt::format("sample/model.ckpt-{}/", step);
   for (const auto& [name, bytes] : samples_for(run_.world().profile())) {
     if (name.starts_with(prefix)) plant_file(join_path(path, name.substr(prefix.size())), bytes);
   }
 }
 
-bool Others::holds(const std::string& path, const std::optional<std::string>& bytes) const {
+bool ForeignEntries::holds(const std::string& path, const std::optional<std::string>& bytes) const {
   if (bytes) return bytes_of(*storage_, path) == bytes || run_.world().disk().has_rotted(path);
   const auto status = storage_->stat(path);
   return status && status->kind == EntryKind::symlink;
 }
 
-void Others::check_untouched() {
+void ForeignEntries::check_untouched() {
   const std::string inside = join_path(history_.model_dir(), "");
   for (const auto& [path, bytes] : planted_) {
     const auto is_set_aside = [&] {
@@ -137,7 +137,7 @@ void Others::check_untouched() {
   }
 }
 
-std::string Others::find_leftover() const {
+std::string ForeignEntries::find_leftover() const {
   std::vector<std::string> paths;
   collect_paths(*storage_, history_.model_dir(), paths);
   const std::set<std::string> needed = history_.paths();
@@ -149,7 +149,7 @@ std::string Others::find_leftover() const {
   return found == paths.end() ? "" : *found;
 }
 
-void Others::check_no_leftovers() {
+void ForeignEntries::check_no_leftovers() {
   const std::string leftover = find_leftover();
   run_.check(kLeftoversAreRemoved, leftover.empty(),
              [&] { return fmt::format("{} is left, and belongs to no checkpoint", leftover); });

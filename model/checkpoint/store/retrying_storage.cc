@@ -1,4 +1,4 @@
-#include "model/checkpoint/store/access.h"
+#include "model/checkpoint/store/retrying_storage.h"
 
 #include <algorithm>
 #include <atomic>
@@ -24,26 +24,27 @@ bool Backoff::pause() {
   return true;
 }
 
-Access::Access(const Env& env, const RetryPolicy& policy, std::string helper_name)
+RetryingStorage::RetryingStorage(const Env& env, const RetryPolicy& policy, std::string helper_name)
     : env_(env),
       policy_(policy),
       helper_name_(std::move(helper_name)),
       storage_(env.open_storage()) {}
 
-void Access::share_out(std::size_t count, std::size_t indices_per_helper,
-                       const std::function<void(Access&, std::size_t index)>& work) {
+void RetryingStorage::share_out(
+    std::size_t count, std::size_t indices_per_helper,
+    const std::function<void(RetryingStorage&, std::size_t index)>& work) {
   const std::size_t helper_count =
       helper_name_.empty() ? 0 : std::min(count / indices_per_helper, kMaxHelpers);
-  std::vector<Access> handles;
+  std::vector<RetryingStorage> handles;
   handles.reserve(helper_count);
   while (handles.size() < helper_count) handles.emplace_back(env_, policy_);
 
   std::atomic<std::size_t> next = 0;
   std::vector<std::exception_ptr> failures(count);
-  const auto take_work = [&](Access& access) {
+  const auto take_work = [&](RetryingStorage& handle) {
     for (std::size_t index = next++; index < count; index = next++) {
       try {
-        work(access, index);
+        work(handle, index);
       } catch (const Error&) {
         failures[index] = std::current_exception();
       }
@@ -52,7 +53,7 @@ void Access::share_out(std::size_t count, std::size_t indices_per_helper,
   {
     std::vector<std::unique_ptr<Task>> helpers;
     helpers.reserve(helper_count);
-    for (Access& handle : handles) {
+    for (RetryingStorage& handle : handles) {
       helpers.push_back(env_.tasks.spawn(helper_name_, [&] { take_work(handle); }));
     }
     take_work(*this);

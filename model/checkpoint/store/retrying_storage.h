@@ -28,10 +28,11 @@ class Backoff {
 };
 
 /// For one task at a time, like the handle in it.
-class Access {
+class RetryingStorage {
  public:
   /// With a `helper_name`, share_out may start tasks of that name.
-  explicit Access(const Env& env, const RetryPolicy& policy = {}, std::string helper_name = {});
+  explicit RetryingStorage(const Env& env, const RetryPolicy& policy = {},
+                           std::string helper_name = {});
 
   Storage& storage() const { return *storage_; }
   const Env& env() const { return env_; }
@@ -64,7 +65,7 @@ class Access {
   /// Calls `work` for each index below `count`: here, and on a helper with a handle of its own for
   /// every `indices_per_helper` of them. Every index is tried; the first Error is thrown last.
   void share_out(std::size_t count, std::size_t indices_per_helper,
-                 const std::function<void(Access&, std::size_t index)>& work);
+                 const std::function<void(RetryingStorage&, std::size_t index)>& work);
 
  private:
   Env env_;

@@ -1,4 +1,4 @@
-#include "props/tools/crash/stage.h"
+#include "props/tools/crash/state_builder.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -81,7 +81,7 @@ Workspace::Workspace() : path_(join_path(parent(), "derail-crash-XXXXXX")) {
   check(::mkdtemp(path_.data()) != nullptr, "a directory in " + parent());
 }
 
-Stage::Stage(const sim::RecordedRun& run, const std::string& workspace)
+StateBuilder::StateBuilder(const sim::RecordedRun& run, const std::string& workspace)
     : run_(run), home_(fresh_name(workspace, "stage")), changes_(run.modified_ns.size()) {
   check(::mkdir(home_.c_str(), 0700) == 0, home_);
   for (std::size_t index = 0; index < run.steps.size(); ++index) {
@@ -95,7 +95,7 @@ Stage::Stage(const sim::RecordedRun& run, const std::string& workspace)
   }
 }
 
-std::string Stage::build(const sim::Tree& tree, std::size_t point) {
+std::string StateBuilder::build(const sim::Tree& tree, std::size_t point) {
   clear();
   current_ = fresh_name(home_, "state");
   lay_out(current_, tree, point, true);
@@ -107,11 +107,11 @@ std::string Stage::build(const sim::Tree& tree, std::size_t point) {
   return current_;
 }
 
-void Stage::copy_to(const std::string& path, const sim::Tree& tree, std::size_t point) {
+void StateBuilder::copy_to(const std::string& path, const sim::Tree& tree, std::size_t point) {
   lay_out(fs::absolute(path), tree, point, false);
 }
 
-void Stage::clear() {
+void StateBuilder::clear() {
   for (const sim::InodeId id : in_use_) {
     const sim::RealFile& left = working_[id].as_left;
     const auto now = sim::look_at(working_path(id));
@@ -127,8 +127,8 @@ void Stage::clear() {
   if (!current_.empty()) remove_tree(current_);
 }
 
-void Stage::lay_out(const std::string& root, const sim::Tree& tree, std::size_t point,
-                    bool shares) {
+void StateBuilder::lay_out(const std::string& root, const sim::Tree& tree, std::size_t point,
+                           bool shares) {
   check(::mkdir(root.c_str(), 0777) == 0, root);
   std::map<sim::InodeId, std::string> made{{sim::kRootInode, root}};
   tree.walk([&](const std::string& relative, sim::InodeId id) {
@@ -150,14 +150,15 @@ void Stage::lay_out(const std::string& root, const sim::Tree& tree, std::size_t 
   for (const auto& [id, path] : made) set_time(path, id, point);
 }
 
-void Stage::write_file(const std::string& path, const sim::Inode& inode) {
+void StateBuilder::write_file(const std::string& path, const sim::Inode& inode) {
   const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   check(file.get() >= 0, path);
   run_.spool->append_to(file.get(), 0, inode.contents);
   ::fchmod(file.get(), inode.mode);
 }
 
-void Stage::link_working_copy(const std::string& path, sim::InodeId id, const sim::Inode& inode) {
+void StateBuilder::link_working_copy(const std::string& path, sim::InodeId id,
+                                     const sim::Inode& inode) {
   const std::string source = working_path(id);
   sim::Contents& held = working_[id].contents;
   if (held != inode.contents) {
@@ -175,12 +176,12 @@ void Stage::link_working_copy(const std::string& path, sim::InodeId id, const si
   in_use_.push_back(id);
 }
 
-std::string Stage::working_path(sim::InodeId id) const {
+std::string StateBuilder::working_path(sim::InodeId id) const {
   return fmt::format("{}/file-{}", home_, id);
 }
 
-std::string Stage::retargeted(const std::string& root, const std::string& path,
-                              const std::string& target) const {
+std::string StateBuilder::retargeted(const std::string& root, const std::string& path,
+                                     const std::string& target) const {
   const auto escapes = [](const fs::path& relative) { return *relative.begin() == ".."; };
   const fs::path joined = fs::path(path).parent_path() / target;
   if (joined.is_relative() && !escapes(joined.lexically_normal())) return target;
@@ -197,7 +198,7 @@ std::string Stage::retargeted(const std::string& root, const std::string& path,
   return joined.is_absolute() ? target : whole.string();
 }
 
-void Stage::set_time(const std::string& path, sim::InodeId id, std::size_t point) const {
+void StateBuilder::set_time(const std::string& path, sim::InodeId id, std::size_t point) const {
   const std::vector<std::size_t>& changes = changes_[id];
   const auto after = std::ranges::lower_bound(changes, point);
   const std::int64_t ns =
