@@ -18,6 +18,7 @@ set(test_headers ${DERAIL_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>)
 derail_sources(support_sources support)
 add_library(test_support STATIC EXCLUDE_FROM_ALL ${support_sources})
 derail_test_options(test_support)
+target_link_libraries(test_support PUBLIC derail_base)
 derail_precompile(test_support ${test_headers})
 set_source_files_properties(support/paths.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS
@@ -61,6 +62,7 @@ function(derail_test folder)
     NO_PRETTY_VALUES PROPERTIES TIMEOUT 1800 LABELS ${label})
 endfunction()
 
+derail_test(model/os LINKS derail_base)
 derail_test(model/text LINKS derail_base)
 derail_test(model/backends LINKS derail_sim_base)
 derail_test(model/backends/c10d TENSORS LINKS derail_sim)

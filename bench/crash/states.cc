@@ -13,7 +13,7 @@ namespace {
 
 namespace crash = props::crash;
 
-crash::Options options_for(const crash::Workspace& home, const std::string& script) {
+crash::Options options_for(const TemporaryDirectory& home, const std::string& script) {
   const std::string directory = home.path() + "/d";
   std::filesystem::create_directory(directory);
   return {.program = {"sh", "-ec", "cd \"$0\"; " + script, directory},
@@ -25,7 +25,7 @@ crash::Options options_for(const crash::Workspace& home, const std::string& scri
 
 void states(benchmark::State& state, const char* script) {
   for ([[maybe_unused]] auto iteration : state) {
-    const crash::Workspace home;
+    const TemporaryDirectory home("bench");
     const crash::Findings findings = crash::test_program(options_for(home, script));
     if (findings.states_tried != findings.states_total) state.SkipWithError("states were left out");
     state.counters["states"] = static_cast<double>(findings.states_tried);
@@ -46,7 +46,7 @@ BENCHMARK_CAPTURE(states, one_gibibyte, kOneGibibyte)->Iterations(1)->Unit(bench
 void recorded_write(benchmark::State& state) {
   constexpr int kWrites = 20'000;
   for ([[maybe_unused]] auto iteration : state) {
-    const crash::Workspace home;
+    const TemporaryDirectory home("bench");
     const crash::Options options =
         options_for(home, "dd if=/dev/zero of=a bs=512 count=" + std::to_string(kWrites));
     state.SetIterationTime(

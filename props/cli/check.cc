@@ -8,6 +8,7 @@
 #include "model/env/error.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
+#include "model/os/interrupts.h"
 #include "model/text/words.h"
 #include "model/zero/config/deepspeed_json.h"
 #include "props/cli/commands.h"
@@ -214,14 +215,14 @@ void write_digests(const std::string& path, const props::SearchResult& found) {
 
 Result check(const CheckFlags& flags) {
   const props::SearchOptions options = search_options(flags);
-  props::catch_interrupts();
+  catch_interrupts();
   const auto started = std::chrono::steady_clock::now();
   props::SearchResult found =
       flags.exhaustive() ? props::search_exhaustively(options, {static_cast<int>(flags.bound),
                                                                 static_cast<int>(flags.length)})
                          : props::search(options);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
-  if (!found.findings.empty() && !props::interrupted()) {
+  if (!found.findings.empty() && !interrupted()) {
     props::show_progress("shrinking " + counted(found.findings.size(), "failure"));
     props::shrink_findings(options, found.findings);
   }
@@ -231,7 +232,7 @@ Result check(const CheckFlags& flags) {
                          {"digest", to_hex(found.tally.digest)},
                          {"seed", flags.seed},
                          {"seconds", took.count()},
-                         {"interrupted", props::interrupted()}}};
+                         {"interrupted", interrupted()}}};
   describe_coverage(options, found, result);
   if (flags.exhaustive()) describe_bounds(flags, found, result);
   std::vector<props::ReportCase> cases;
@@ -247,13 +248,13 @@ Result check(const CheckFlags& flags) {
   if (options.keep_digests) write_digests(flags.digests, found);
 
   result.text += fmt::format(
-      "{}{} in {:.1f} s, {}   seed {}, digest {}\n", props::interrupted() ? "Interrupted: " : "",
+      "{}{} in {:.1f} s, {}   seed {}, digest {}\n", interrupted() ? "Interrupted: " : "",
       counted(found.tally.runs, "run"), took.count(),
       found.findings.empty() ? "no violation" : counted(found.findings.size(), "violation"),
       flags.seed, to_hex(found.tally.digest));
   // A search that did not do what was asked must not turn a CI green.
   const bool cut_short =
-      props::interrupted() || found.tally.runs == 0 || (flags.exhaustive() && !found.complete);
+      interrupted() || found.tally.runs == 0 || (flags.exhaustive() && !found.complete);
   result.status = !found.findings.empty() ? Status::found
                   : cut_short             ? Status::could_not_run
                                           : Status::held;

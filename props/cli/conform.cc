@@ -9,6 +9,7 @@
 
 #include "model/env/error.h"
 #include "model/env/files.h"
+#include "model/os/interrupts.h"
 #include "model/text/words.h"
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
@@ -177,7 +178,7 @@ Result conform(const ConformArguments& arguments) {
                         .time = arguments.time};
   if (!options.runs && !options.time) options.time = kDefaultTime;
 
-  props::catch_interrupts();
+  catch_interrupts();
   const std::unique_ptr<Target> target = start_ranks(ranks);
   const Description& description = target->description();
   for (const std::string& note : description.notes) fmt::print(stderr, "note: {}\n", note);

@@ -1,5 +1,6 @@
 #include <cerrno>
 
+#include "model/os/interrupts.h"
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
 #include "props/harness/terminal.h"
@@ -46,7 +47,7 @@ crash::Options options_of(const Flags& flags) {
 
 Result run_crash(const Flags& flags) {
   const crash::Options options = options_of(flags);
-  props::catch_interrupts();
+  catch_interrupts();
   const crash::Findings findings = crash::test_program(options);
   const std::vector<props::ReportCase> cases = crash::report_cases(options, findings);
   if (!flags.html.empty()) {
@@ -57,10 +58,10 @@ Result run_crash(const Flags& flags) {
   }
   Result result{findings.list.empty() ? Status::held : Status::found,
                 crash::summary_text(options, findings), crash::summary_json(options, findings)};
-  result.json["interrupted"] = props::interrupted();
-  if (props::interrupted()) result.text += "Interrupted.\n";
+  result.json["interrupted"] = interrupted();
+  if (interrupted()) result.text += "Interrupted.\n";
   // A search that did not do what was asked must not turn a CI green.
-  const bool cut_short = props::interrupted() || findings.states_tried == 0;
+  const bool cut_short = interrupted() || findings.states_tried == 0;
   if (cut_short && findings.list.empty()) result.status = Status::could_not_run;
   return result;
 }

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "model/env/error.h"
+#include "model/os/interrupts.h"
 #include "model/text/words.h"
-#include "props/harness/terminal.h"
 #include "props/suites/zero/loop.h"
 #include "props/tools/conform/judge.h"
 
@@ -48,7 +48,7 @@ Result loop_against(const props::Ops& ops, EngineConfig config, std::optional<in
   for (config.stage = 0; config.stage <= 3; ++config.stage) {
     references.push_back(props::run_loop(ops, config, ranks.world));
   }
-  props::catch_interrupts();
+  catch_interrupts();
   const std::unique_ptr<Target> target = start_ranks(ranks);
   const Description& facts = target->description();
   for (const std::string& note : facts.notes) fmt::print(stderr, "note: {}\n", note);

@@ -6,10 +6,10 @@
 
 #include "model/env/error.h"
 #include "model/env/hash.h"
+#include "model/os/interrupts.h"
 #include "model/text/words.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
-#include "props/harness/terminal.h"
 
 namespace derail::cli {
 namespace {
@@ -135,7 +135,7 @@ Result replay(const ReplayFlags& flags) {
   std::vector<Replayed> entries;
   entries.reserve(flags.files.size());
   for (const std::string& file : flags.files) entries.push_back(load(flags, file));
-  props::catch_interrupts();
+  catch_interrupts();
   run_all(flags, entries);
 
   Result result{.json = {{"scenarios", Json::array()}, {"violations", Json::array()}}};

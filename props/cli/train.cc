@@ -11,6 +11,7 @@
 #include "model/backends/tensor/device.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
+#include "model/os/interrupts.h"
 #include "model/text/words.h"
 #include "model/zero/config/deepspeed.h"
 #include "props/cli/command.h"
@@ -100,11 +101,11 @@ Json run_rank(const Flags& flags, Rendezvous rendezvous) {
   const Env env{*collectives, thread_tasks(), stderr_log(),
                 storage_for(options.checkpoints.model_dir)};
 
-  props::catch_interrupts();
+  catch_interrupts();
   Meter meter(options.steps);
   options.keep_going = [&](const props::TrainStatus& status) {
     if (rendezvous.rank == 0) meter.show(status);
-    return !props::interrupted();
+    return !interrupted();
   };
   const props::TrainResult result = props::train(env, *collectives, options);
   return {{"step", result.step},
@@ -155,7 +156,7 @@ Result run_train(Flags flags) {
 
   Json result;
   if (flags.nproc > 1) {
-    props::catch_interrupts();
+    catch_interrupts();
     result = Json::parse(props::run_local_ranks(
         world_size, [&](const Rendezvous& local) { return dump_json(run_rank(flags, local)); }));
   } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/env/files.h"
+#include "model/os/interrupts.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
 #include "props/harness/hunt.h"
@@ -65,11 +66,11 @@ Result zoo(const ZooFlags& flags) {
                                      .run = {.device = flags.workers.device},
                                      .runs = flags.runs,
                                      .workers = flags.workers.plan()};
-  props::catch_interrupts();
+  catch_interrupts();
   const auto started = std::chrono::steady_clock::now();
   std::vector<props::Hunt> hunts = props::hunt(options, bugs);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
-  if (!flags.out.empty() && !props::interrupted()) shrink_catches(options, hunts);
+  if (!flags.out.empty() && !interrupted()) shrink_catches(options, hunts);
 
   Result result{.text =
                     fmt::format("        {:<{}}  {:>6}  invariant\n", "bug", name_width, "runs")};
@@ -89,11 +90,11 @@ Result zoo(const ZooFlags& flags) {
     result.json["bugs"].push_back(json);
   }
   result.text += fmt::format("\n{}{} of {} caught in {:.1f} s   seed {}\n",
-                             props::interrupted() ? "Interrupted: " : "", caught, bugs.size(),
+                             interrupted() ? "Interrupted: " : "", caught, bugs.size(),
                              took.count(), flags.seed);
   result.json.update({{"seed", flags.seed}, {"seconds", took.count()}});
   if (caught < bugs.size()) {
-    result.status = props::interrupted() ? Status::could_not_run : Status::found;
+    result.status = interrupted() ? Status::could_not_run : Status::found;
   }
   return result;
 }

@@ -5,33 +5,18 @@
 
 #include <algorithm>
 #include <cctype>
-#include <csignal>
 #include <filesystem>
 
 #include "model/backends/posix.h"
 #include "model/env/files.h"
 
 namespace derail::props {
-namespace {
-
-volatile std::sig_atomic_t interrupt_seen = 0;
-
-}  // namespace
 
 void show_progress(std::string_view line) {
   static const bool on_terminal = ::isatty(STDERR_FILENO) != 0;
   // A line that wraps could not be rewritten.
   if (on_terminal) fmt::print(stderr, "\r{}\x1b[K", line.substr(0, 79));
 }
-
-void catch_interrupts() {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupt_seen = 1; };
-  ::sigaction(SIGINT, &action, nullptr);
-  ::sigaction(SIGTERM, &action, nullptr);
-}
-
-bool interrupted() { return interrupt_seen != 0; }
 
 void write_output(const std::string& path, std::string_view bytes) {
   // If this fails, creating the file says why.

@@ -1,6 +1,6 @@
 #pragma once
 
-// What long commands share: progress, Ctrl-C, and the files and command lines that they hand over.
+// What long commands share: progress, and the files and command lines that they hand over.
 
 #include <string>
 #include <string_view>
@@ -9,10 +9,6 @@ namespace derail::props {
 
 /// Rewrites one line of stderr, if that is a terminal. An empty `line` clears it.
 void show_progress(std::string_view line);
-
-/// From now on SIGINT and SIGTERM only set interrupted(), and break off waiting system calls.
-void catch_interrupts();
-bool interrupted();
 
 /// Writes a local file, and makes its folders first. Throws Error.
 void write_output(const std::string& path, std::string_view bytes);

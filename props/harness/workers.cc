@@ -6,7 +6,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,7 +17,8 @@
 #include "model/env/error.h"
 #include "model/os/descriptor.h"
 #include "model/os/exec.h"
-#include "props/harness/terminal.h"
+#include "model/os/interrupts.h"
+#include "model/os/process.h"
 
 namespace derail::props {
 namespace {
@@ -166,27 +166,18 @@ class Supervisor {
   };
 
   void start(std::size_t slot) {
-    int ends[2];
-    if (::pipe2(ends, O_CLOEXEC) != 0) fail("make a pipe");
-    Descriptor reading(ends[0]);
-    const Descriptor writing(ends[1]);
+    Pipe pipe;
     shared_->slots[slot].item = kNoItem;
     shared_->slots[slot].last_sign_of_life = Clock::now();
-    std::fflush(nullptr);
-    const pid_t parent = ::getpid();
-    const pid_t pid = ::fork();
-    if (pid < 0) fail("start a worker");
-    if (pid == 0) {
-      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-      if (::getppid() != parent) ::_exit(1);
+    const pid_t pid = fork_child("a worker", [&]() -> int {
       // The parent decides what these mean, and stdout is its alone.
       std::signal(SIGINT, SIG_IGN);
       std::signal(SIGTERM, SIG_IGN);
       ::dup2(STDERR_FILENO, STDOUT_FILENO);
       pin_to_core(first_core_, static_cast<int>(slot));
-      ChildWorker(plan_, *shared_, static_cast<int>(slot), writing.get()).serve();
-    }
-    children_[slot] = {pid, std::move(reading)};
+      ChildWorker(plan_, *shared_, static_cast<int>(slot), pipe.write.get()).serve();
+    });
+    children_[slot] = {pid, std::move(pipe.read)};
   }
 
   void read_pipes() {

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <stdexcept>
 
+#include "model/os/process.h"
 #include "tests/support/paths.h"
 
 namespace derail::testing {
@@ -49,8 +50,7 @@ Finished Program::wait() {
   int status = 0;
   ::waitpid(pid_, &status, 0);
   waited_ = true;
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), out_so_far(),
-          err_so_far()};
+  return {exit_code_of(status), out_so_far(), err_so_far()};
 }
 
 Finished run_derail(std::vector<std::string> arguments,

@@ -10,8 +10,10 @@
 
 #include "model/env/error.h"
 #include "model/os/exec.h"
+#include "model/os/interrupts.h"
+#include "model/os/subprocess.h"
+#include "model/os/temporary_directory.h"
 #include "model/text/words.h"
-#include "props/harness/subprocess.h"
 #include "props/harness/terminal.h"
 #include "props/tools/conform/embedded.h"
 
@@ -25,26 +27,6 @@ namespace fs = std::filesystem;
 constexpr auto kLongestStart = 10min;
 /// The first run imports, and may compile, what the others then find ready.
 constexpr int kFirstRunFactor = 4;
-
-class WorkFolder {
- public:
-  WorkFolder()
-      : path_((fs::absolute(fs::temp_directory_path()) / "derail-conform-XXXXXX").string()) {
-    if (::mkdtemp(path_.data()) == nullptr) {
-      throw Error(fmt::format("cannot make {}: {}", path_, error_text(errno)));
-    }
-  }
-  WorkFolder(const WorkFolder&) = delete;
-  ~WorkFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  std::string operator/(std::string_view name) const { return fmt::format("{}/{}", path_, name); }
-
- private:
-  std::string path_;
-};
 
 std::string last_line(std::string_view output) {
   output = output.substr(0, output.find_last_not_of(" \r\n") + 1);
@@ -233,7 +215,7 @@ class Ranks : public Target {
   }
 
   RankOptions options_;
-  WorkFolder folder_;
+  TemporaryDirectory folder_{"conform"};
   std::string driver_;
   Json config_;
   Description description_;

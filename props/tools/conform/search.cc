@@ -6,8 +6,8 @@
 #include <cctype>
 #include <functional>
 
+#include "model/os/subprocess.h"
 #include "model/text/words.h"
-#include "props/harness/subprocess.h"
 #include "props/harness/terminal.h"
 #include "props/suites/window/sequences.h"
 #include "props/tools/conform/judge.h"

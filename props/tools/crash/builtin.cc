@@ -9,6 +9,7 @@
 #include "model/backends/storage_for.h"
 #include "model/checkpoint/foreign/layouts.h"
 #include "model/checkpoint/foreign/verify.h"
+#include "model/os/interrupts.h"
 #include "props/harness/terminal.h"
 #include "props/tools/crash/state_builder.h"
 

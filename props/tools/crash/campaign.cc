@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "model/os/interrupts.h"
 #include "props/harness/terminal.h"
 #include "props/tools/crash/builtin.h"
 #include "props/tools/crash/inject.h"
@@ -100,8 +101,8 @@ Findings test_program(const Options& options) {
   if (options.directory.empty()) throw UsageError("--dir is empty");
   if (options.out.empty()) throw UsageError("--out is empty");
   require_outside(options.directory, options.out, "--out");
-  require_outside(options.directory, Workspace::parent(), "TMPDIR");
-  const Workspace workspace;
+  require_outside(options.directory, TemporaryDirectory::usual_parent(), "TMPDIR");
+  const TemporaryDirectory workspace("crash");
   Findings findings = options.injection ? test_failed_calls(options, workspace.path())
                                         : test_crashes(options, workspace.path());
   const CheckCommand& check = options.check;

@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include "model/env/error.h"
+#include "model/os/interrupts.h"
+#include "model/os/subprocess.h"
 #include "model/text/words.h"
-#include "props/harness/subprocess.h"
 #include "props/harness/terminal.h"
 
 namespace derail::props::crash {

@@ -52,34 +52,7 @@ bool is_open_for_writing(const std::string& path) {
 #endif
 }
 
-void open_up(const fs::path& path) {
-  std::error_code error;
-  if (!fs::is_directory(fs::symlink_status(path, error))) return;
-  fs::permissions(path, fs::perms::owner_all, error);
-  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
-       entry.increment(error)) {
-    open_up(entry->path());
-  }
-}
-
 }  // namespace
-
-void remove_tree(const std::string& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  if (!error) return;
-  open_up(path);
-  fs::remove_all(path, error);
-}
-
-std::string Workspace::parent() {
-  const char* given = std::getenv("TMPDIR");
-  return fs::weakly_canonical(fs::absolute(given != nullptr && *given != 0 ? given : "/tmp"));
-}
-
-Workspace::Workspace() : path_(join_path(parent(), "derail-crash-XXXXXX")) {
-  check(::mkdtemp(path_.data()) != nullptr, "a directory in " + parent());
-}
 
 StateBuilder::StateBuilder(const sim::RecordedRun& run, const std::string& workspace)
     : run_(run), home_(fresh_name(workspace, "stage")), changes_(run.modified_ns.size()) {

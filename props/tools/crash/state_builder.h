@@ -8,28 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "model/os/temporary_directory.h"
 #include "sim/record/real_file.h"
 #include "sim/record/recording.h"
 
 namespace derail::props::crash {
-
-/// Removes a tree if it is there, also one whose permissions a check has taken away.
-void remove_tree(const std::string& path);
-
-/// A private directory under $TMPDIR, removed at the end.
-class Workspace {
- public:
-  Workspace();
-  Workspace(const Workspace&) = delete;
-  ~Workspace() { remove_tree(path_); }
-
-  /// The directory in which it is made.
-  static std::string parent();
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 /// Builds one state at a time. Small files are written afresh. A large one has a single working
 /// copy, which is cut or extended to fit and then hard-linked into the state; if a check changes

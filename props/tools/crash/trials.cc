@@ -1,6 +1,6 @@
 #include "props/tools/crash/trials.h"
 
-#include "props/harness/terminal.h"
+#include "model/os/interrupts.h"
 
 namespace derail::props::crash {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "props/harness/subprocess.h"
+#include "model/os/subprocess.h"
 #include "props/tools/crash/checker.h"
 #include "props/tools/crash/state.h"
 #include "props/tools/crash/state_builder.h"

@@ -1,9 +1,7 @@
 #include "props/tools/trainer/launch.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,9 +15,9 @@
 
 #include "model/env/collectives.h"
 #include "model/os/descriptor.h"
-#include "model/os/exec.h"
-#include "props/harness/subprocess.h"
-#include "props/harness/terminal.h"
+#include "model/os/interrupts.h"
+#include "model/os/process.h"
+#include "model/os/subprocess.h"
 
 namespace derail::props {
 namespace {
@@ -36,17 +34,12 @@ enum Outcome : std::uint8_t { kReturned, kGivenUp, kLostPeer, kFailed };
 class LocalRank {
  public:
   LocalRank(int rank, const std::function<std::string()>& body) : rank_(rank) {
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_to_start();
-    pipe_ = Descriptor(ends[0]);
-    const Descriptor writing(ends[1]);
-    const pid_t parent = ::getpid();
-    pid_ = ::fork();
-    if (pid_ < 0) fail_to_start();
-    if (pid_ > 0) return;
-    if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) ::_exit(kGivenUp);
-    silence_gloo();
-    ::_exit(run(body, writing));
+    Pipe pipe;
+    pid_ = fork_child(fmt::format("rank {}", rank), [&] {
+      silence_gloo();
+      return run(body, pipe.write);
+    });
+    pipe_ = std::move(pipe.read);
   }
   LocalRank(const LocalRank&) = delete;
   ~LocalRank() { give_up(); }
@@ -86,10 +79,6 @@ class LocalRank {
   }
 
  private:
-  [[noreturn]] void fail_to_start() const {
-    throw Error(fmt::format("cannot start rank {}: {}", rank_, error_text(errno)));
-  }
-
   static Outcome run(const std::function<std::string()>& body, const Descriptor& pipe) noexcept {
     const auto report = [&](Outcome outcome, const char* text) {
       return ::dprintf(pipe.get(), "%s", text) < 0 ? kFailed : outcome;

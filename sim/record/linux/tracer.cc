@@ -16,6 +16,7 @@
 
 #include "model/env/error.h"
 #include "model/os/descriptor.h"
+#include "model/os/process.h"
 
 namespace derail::sim {
 namespace {
@@ -112,16 +113,14 @@ int Tracer::run(const Executable& program, const std::string& name, std::vector<
   const Descriptor channel(ends[0]);
   const Descriptor childs_end(ends[1]);
   const sock_fprog compiled{static_cast<unsigned short>(filter.size()), filter.data()};
-  const pid_t first = ::fork();
-  if (first < 0) throw cannot_run(errno);
-  if (first == 0) {
+  const pid_t first = fork_child(name, [&]() -> int {
     ::close(channel.get());
     become(program, compiled, output, childs_end.get());
-  }
+  });
   if (::ptrace(PTRACE_SEIZE, first, nullptr, kOptions) != 0) {
     const int error = errno;
     ::kill(first, SIGKILL);
-    ::waitpid(first, nullptr, 0);
+    reap_child(first);
     throw Error(fmt::format(
         "ptrace is not allowed here ({}), so {} was not run. In a container, allow it with "
         "--cap-add=SYS_PTRACE; kernel.yama.ptrace_scope must be 0 or 1; and derail cannot itself "
@@ -145,7 +144,7 @@ int Tracer::run(const Executable& program, const std::string& name, std::vector<
     } else {
       on_gone(thread);
       if (thread == first && !first_ended_.exchange(true)) {
-        first_status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+        first_status = exit_code_of(status);
       }
     }
     admit_waiting();

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "props/harness/subprocess.h"
+#include "model/os/subprocess.h"
 #include "props/tools/crash/summary.h"
 #include "tests/support/scratch.h"
 

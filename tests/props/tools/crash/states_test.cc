@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "props/harness/subprocess.h"
+#include "model/os/subprocess.h"
 #include "props/tools/crash/losses.h"
 #include "props/tools/crash/plan.h"
 #include "props/tools/crash/state_builder.h"

@@ -1,4 +1,4 @@
-#include "props/harness/subprocess.h"
+#include "model/os/subprocess.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -10,7 +10,7 @@
 #include "model/env/error.h"
 #include "tests/support/scratch.h"
 
-namespace derail::props {
+namespace derail {
 namespace {
 
 using namespace std::chrono_literals;
@@ -72,4 +72,4 @@ TEST(Subprocess, KillsTheWholeGroup) {
 }
 
 }  // namespace
-}  // namespace derail::props
+}  // namespace derail

@@ -1,9 +1,8 @@
-#include "props/harness/subprocess.h"
+#include "model/os/subprocess.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -14,64 +13,15 @@
 
 #include "model/env/error.h"
 #include "model/os/exec.h"
-#include "props/harness/terminal.h"
+#include "model/os/interrupts.h"
+#include "model/os/process.h"
 
-namespace derail::props {
+namespace derail {
 namespace {
-
-struct Pipe {
-  Pipe() {
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
-      throw Error(fmt::format("cannot make a pipe: {}", error_text(errno)));
-    }
-    read = Descriptor(ends[0]);
-    write = Descriptor(ends[1]);
-  }
-  Descriptor read;
-  Descriptor write;
-};
 
 Descriptor nonblocking(Descriptor end) {
   ::fcntl(end.get(), F_SETFL, O_NONBLOCK);
   return end;
-}
-
-struct Launch {
-  const Executable& program;
-  const std::string& directory;
-  std::array<int, 3> standard;
-  pid_t parent = ::getpid();
-  /// Set by the child, which shares this memory until it has started the program.
-  volatile int error = 0;
-};
-
-[[noreturn]] void become(Launch& launch) {
-  ::setpgid(0, 0);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() != launch.parent) ::_exit(127);
-  // This process's handlers must not run on the memory that it shares.
-  for (const int number : {SIGINT, SIGTERM, SIGPIPE}) ::signal(number, SIG_DFL);
-  sigset_t none;
-  sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  for (int number = 0; number < 3; ++number) ::dup2(launch.standard[number], number);
-  const bool moved = launch.directory.empty() || ::chdir(launch.directory.c_str()) == 0;
-  launch.error = moved ? launch.program.exec() : errno;
-  ::_exit(127);
-}
-
-/// vfork, because copying the page tables of a process that holds LibTorch takes milliseconds.
-[[gnu::noinline]] pid_t start(Launch& launch) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);
-  const pid_t pid = ::vfork();  // NOLINT(bugprone-unsafe-functions)
-  if (pid == 0) become(launch);
-  if (pid < 0) launch.error = errno;
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return pid;
 }
 
 /// write(2) that reports a closed pipe by EPIPE alone.
@@ -112,14 +62,9 @@ Subprocess::Subprocess(const SubprocessOptions& options) {
   Pipe lines;
   Pipe errors;
   const int out = (options.merge_output ? errors : lines).write.get();
-  Launch launch{program, options.directory, {input.read.get(), out, errors.write.get()}};
-  pid_ = start(launch);
-  if (launch.error != 0) {
-    if (pid_ > 0) kill();
-    const std::string place = options.directory.empty() ? "" : " in " + options.directory;
-    throw Error(
-        fmt::format("cannot run {}{}: {}", options.arguments[0], place, error_text(launch.error)));
-  }
+  const std::string place = options.directory.empty() ? "" : " in " + options.directory;
+  pid_ = spawn_child(options.arguments[0] + place, program, options.directory,
+                     {input.read.get(), out, errors.write.get()});
   input_ = nonblocking(std::move(input.write));
   lines_ = nonblocking(std::move(lines.read));
   errors_ = nonblocking(std::move(errors.read));
@@ -169,11 +114,9 @@ void Subprocess::kill() {
   if (reaped_) return;
   ::kill(-pid_, SIGKILL);
   ::kill(pid_, SIGKILL);
-  int status = 0;
-  while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
-  }
+  const int status = reap_child(pid_);
   reaped_ = true;
-  if (!status_) status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  if (!status_) status_ = exit_code_of(status);
 }
 
 bool Subprocess::pump(Deadline deadline, bool writing) {
@@ -211,4 +154,4 @@ void Subprocess::note_exit() {
   status_ = info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 
-}  // namespace derail::props
+}  // namespace derail

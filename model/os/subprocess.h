@@ -11,7 +11,7 @@
 
 #include "model/os/descriptor.h"
 
-namespace derail::props {
+namespace derail {
 
 using Deadline = std::chrono::steady_clock::time_point;
 inline constexpr Deadline kNoDeadline = Deadline::max();
@@ -83,4 +83,4 @@ class Subprocess {
   bool reaped_ = false;
 };
 
-}  // namespace derail::props
+}  // namespace derail
