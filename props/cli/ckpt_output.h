@@ -4,7 +4,7 @@
 
 #include "model/checkpoint/foreign/prune.h"
 #include "model/checkpoint/foreign/verify.h"
-#include "model/checkpoint/tensor/export.h"
+#include "model/checkpoint/foreign/export.h"
 #include "props/cli/command.h"
 
 namespace derail::cli {

@@ -8,7 +8,7 @@
 #include "model/zero/config/deepspeed.h"
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
-#include "props/cli/loop_against.h"
+#include "props/cli/tensor/loop_against.h"
 
 namespace derail::cli {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "model/checkpoint/tensor/reshard.h"
 #include "model/checkpoint/tensor/shard.h"
-#include "model/checkpoint/tensor/summary.h"
+#include "model/checkpoint/format/summary.h"
 #include "model/text/words.h"
 
 namespace derail {

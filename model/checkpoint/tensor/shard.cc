@@ -9,7 +9,7 @@
 #include <charconv>
 #include <unordered_map>
 
-#include "model/checkpoint/tensor/summary.h"
+#include "model/checkpoint/format/summary.h"
 #include "model/text/words.h"
 
 namespace derail {

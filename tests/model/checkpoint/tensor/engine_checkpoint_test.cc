@@ -6,7 +6,7 @@
 #include <torch/nn/module.h>
 
 #include "model/backends/storage_for.h"
-#include "model/checkpoint/tensor/export.h"
+#include "model/checkpoint/foreign/export.h"
 #include "model/checkpoint/tensor/shard.h"
 #include "model/env/files.h"
 #include "model/env/tensor/bytes.h"

@@ -1,4 +1,4 @@
-#include "model/checkpoint/tensor/export.h"
+#include "model/checkpoint/foreign/export.h"
 
 #include <c10/util/accumulate.h>
 #include <fmt/format.h>
@@ -8,7 +8,7 @@
 
 #include "model/checkpoint/foreign/consolidate.h"
 #include "model/checkpoint/tensor/shard.h"
-#include "model/checkpoint/tensor/summary.h"
+#include "model/checkpoint/format/summary.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
 #include "model/text/words.h"

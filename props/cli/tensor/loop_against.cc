@@ -1,4 +1,4 @@
-#include "props/cli/loop_against.h"
+#include "props/cli/tensor/loop_against.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,4 +1,4 @@
-#include "model/checkpoint/tensor/summary.h"
+#include "model/checkpoint/format/summary.h"
 
 #include <fmt/format.h>
 
