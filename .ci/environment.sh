@@ -10,23 +10,32 @@ die() {
   exit 2
 }
 
-# Sets $created to the environment that the file $1 describes, and creates it if need be.
+# Sets $created to the environment that the file $1 describes, and creates it if need be. With
+# "light" as $2, the packages above the file's line "From here on" are enough. The rest are added to
+# the same folder later, so that nothing has to be compiled again.
 create_environment() {
   [[ $cache != *" "* ]] || die "'$cache' has a space in it; set DERAIL_CACHE to a path without one"
   created=$cache/env-$(grep -v '^ *#' "$1" | cksum | cut -d' ' -f1)
-  [[ -f $created/.complete ]] && return
-  local tool
+  local file=$1 marker=$created/.${2:-complete} tool
+  [[ -f $marker ]] && return
   tool=$(command -v micromamba || command -v mamba || command -v conda) ||
     die "found no micromamba, mamba or conda. Install one of them (micromamba is a single file)," \
       "or bring your own packages as docs/building.md describes."
   mkdir -p "$cache"
   (
     flock 9
-    [[ -f $created/.complete ]] && exit
+    [[ -f $marker ]] && exit
     echo "dev: installing packages into $created" >&2
-    rm -rf "$created"
-    "$tool" env create --quiet --yes --prefix "$created" --file "$1" >&2 &&
-      touch "$created/.complete"
+    if [[ ${2-} == light ]]; then
+      file=$created-light.yml
+      sed '/# From here on/,$d' "$1" >"$file"
+    fi
+    if [[ -f $created/.light ]]; then
+      MAMBA_ALWAYS_YES=true "$tool" env update --quiet --prefix "$created" --file "$file" >&2
+    else
+      rm -rf "$created"
+      "$tool" env create --quiet --yes --prefix "$created" --file "$file" >&2
+    fi && touch "$created/.light" "$marker"
   ) 9>"$created.lock" || die "could not install the packages of $1"
 }
 
@@ -44,9 +53,9 @@ use_cuda_packages() {
   export CONDA_OVERRIDE_CUDA=13.0
 }
 
-# Sets $prefix and puts its tools first on PATH.
+# Sets $prefix and puts its tools first on PATH. $1 may be "light", as for create_environment.
 use_environment() {
-  create_environment "$environment_file"
+  create_environment "$environment_file" "${1-}"
   prefix=$created
   export PATH=$prefix/bin:$PATH
   # These let checkouts share compiled objects, precompiled headers included.

@@ -1,17 +1,25 @@
 find_library(DERAIL_XXHASH xxhash REQUIRED)
 find_path(DERAIL_XXHASH_INCLUDE xxhash.h REQUIRED)
+find_library(DERAIL_ZLIB z REQUIRED)
+find_path(DERAIL_ZLIB_INCLUDE zlib.h REQUIRED)
+find_path(DERAIL_RAPIDJSON_INCLUDE rapidjson/reader.h REQUIRED)
 
 # Everything that needs no tensor.
 derail_library(base FOLDERS env os text backends zero/config
   checkpoint checkpoint/format checkpoint/store checkpoint/prune checkpoint/foreign
   LINKS Threads::Threads)
-target_include_directories(derail_base SYSTEM PRIVATE "${DERAIL_XXHASH_INCLUDE}")
-target_link_libraries(derail_base PRIVATE "${DERAIL_XXHASH}")
+target_include_directories(derail_base SYSTEM PRIVATE
+  "${DERAIL_XXHASH_INCLUDE}" "${DERAIL_ZLIB_INCLUDE}" "${DERAIL_RAPIDJSON_INCLUDE}")
+target_link_libraries(derail_base PRIVATE "${DERAIL_XXHASH}" "${DERAIL_ZLIB}")
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_source_files_properties(env/hash_avx2.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
     COMPILE_OPTIONS "-mavx2;-O3")
 endif()
 include(backends/s3/s3.cmake)
+
+if(NOT TARGET derail::torch)
+  return()
+endif()
 
 derail_library(model TENSORS FOLDERS env/tensor zero zero/kernels checkpoint/tensor
   backends/tensor backends/c10d

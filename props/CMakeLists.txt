@@ -6,15 +6,39 @@ derail_library(props_base FOLDERS harness suites/checkpoint suites/window tools/
   LINKS derail_sim_base rapidcheck)
 file(GLOB drivers CONFIGURE_DEPENDS tools/conform/python/*.py)
 derail_embed(derail_props_base ${drivers})
-derail_library(props TENSORS FOLDERS suites/zero suites/train tools/trainer zoo zoo/gradient
-  LINKS derail_props_base derail_sim)
 derail_library(crash FOLDERS tools/crash LINKS derail_props_base derail_record)
-derail_library(commands QUICK FOLDERS cli report LINKS derail_props derail_crash)
+derail_library(commands QUICK FOLDERS cli report zoo LINKS derail_props_base derail_crash)
 target_link_libraries(derail_commands PRIVATE CLI11::CLI11)
 derail_embed(derail_commands report/page.html report/page.js)
 target_compile_definitions(derail_commands PRIVATE DERAIL_VERSION="${PROJECT_VERSION}")
 
-add_executable(derail main.cc)
-derail_compile_options(derail)
-target_link_libraries(derail PRIVATE derail_commands)
-set_target_properties(derail PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+# Both programs, or the one that this build can make. props/cli/tensors.h tells them apart.
+add_custom_target(derail_programs)
+
+# derail_program(TARGET FOLDER LINKS...)
+function(derail_program target folder)
+  derail_sources(sources ${folder})
+  add_executable(${target} main.cc ${sources})
+  derail_compile_options(${target})
+  target_link_libraries(${target} PRIVATE derail_commands ${ARGN} fmt::fmt
+    nlohmann_json::nlohmann_json)
+  derail_unite(${target} ${folder})
+  if(DERAIL_QUICK_BUILD)
+    target_compile_options(${target} PRIVATE -O0)
+  endif()
+  string(REPLACE "_" "-" name ${target})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
+    RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}" BUILD_RPATH "$ORIGIN")
+  if(TARGET derail_s3)
+    target_link_libraries(${target} PRIVATE derail_s3_loader)
+    add_dependencies(${target} derail_s3)
+  endif()
+  add_dependencies(derail_programs ${target})
+endfunction()
+
+derail_program(derail cli/light)
+if(TARGET derail::torch)
+  derail_library(props TENSORS FOLDERS suites/zero suites/train tools/trainer zoo/gradient
+    LINKS derail_props_base derail_sim)
+  derail_program(derail_tensors cli/tensor derail_props)
+endif()

@@ -1,5 +1,7 @@
 derail_library(sim_base HOT FOLDERS . strategy storage LINKS derail_base)
-derail_library(sim TENSORS FOLDERS tensor LINKS derail_sim_base derail_model)
+if(TARGET derail::torch)
+  derail_library(sim TENSORS FOLDERS tensor LINKS derail_sim_base derail_model)
+endif()
 if(DERAIL_PROGRAM OR DERAIL_TESTS)
   include(record/record.cmake)
 endif()

@@ -18,6 +18,7 @@
 #include "bench/support/timing.h"
 #include "model/backends/posix.h"
 #include "model/os/descriptor.h"
+#include "model/os/temporary_directory.h"
 
 namespace derail::bench {
 namespace {
@@ -29,26 +30,21 @@ enum class Place : std::uint8_t { memory, disk };
 class SampleDirectory {
  public:
   explicit SampleDirectory(Place place)
-      : path_((place == Place::memory ? fs::path("/dev/shm") : fs::temp_directory_path()) /
-              "derail-bench-XXXXXX") {
-    if (::mkdtemp(path_.data()) == nullptr) throw Error("cannot make " + path_);
-    make_sample(path_, /*on_objects=*/false, [](const std::string& path, std::string_view bytes) {
-      fs::create_directories(fs::path(path).parent_path());
-      std::ofstream(path) << bytes;
-    });
-    ::syncfs(Descriptor(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)).get());
-  }
-  SampleDirectory(const SampleDirectory&) = delete;
-  ~SampleDirectory() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
+      : directory_("bench",
+                   place == Place::memory ? "/dev/shm" : TemporaryDirectory::usual_parent()) {
+    make_sample(directory_.path(), /*on_objects=*/false,
+                [](const std::string& path, std::string_view bytes) {
+                  fs::create_directories(fs::path(path).parent_path());
+                  std::ofstream(path) << bytes;
+                });
+    ::syncfs(Descriptor(::open(directory_.path().c_str(), O_RDONLY | O_CLOEXEC)).get());
   }
 
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return directory_.path(); }
 
   /// With a bare readdir, which is the floor for any pass.
   int count_entries() const {
-    DIR* directory = ::opendir(path_.c_str());
+    DIR* directory = ::opendir(directory_.path().c_str());
     int count = -2;  // For "." and "..".
     while (::readdir(directory) != nullptr) ++count;
     ::closedir(directory);
@@ -57,14 +53,15 @@ class SampleDirectory {
 
   /// Whether it holds the eval file, the last `count` checkpoints, and nothing else.
   bool holds_last(int count) const {
-    const auto complete = survey_directory(local_env(open_posix_storage), path_).complete();
+    const auto complete =
+        survey_directory(local_env(open_posix_storage), directory_.path()).complete();
     return count_entries() == count + 1 && std::ssize(complete) == count &&
            complete.front().step == kCheckpoints - count + 1;
   }
 
   std::string label() const {
     struct statfs status{};
-    ::statfs(path_.c_str(), &status);
+    ::statfs(directory_.path().c_str(), &status);
     const std::string kind = status.f_type == TMPFS_MAGIC ? "tmpfs"
                              : status.f_type == EXT4_SUPER_MAGIC
                                  ? "ext4"
@@ -73,7 +70,7 @@ class SampleDirectory {
   }
 
  private:
-  std::string path_;
+  TemporaryDirectory directory_;
 };
 
 void time_idle_passes(benchmark::State& state, Place place, const RetentionPolicy& policy) {

@@ -9,6 +9,7 @@
 
 #include "bench/support/timing.h"
 #include "props/harness/search.h"
+#include "props/zoo/catalog.h"
 
 namespace derail::bench {
 namespace {

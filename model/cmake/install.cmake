@@ -1,4 +1,4 @@
-# `cmake --install`: the program, and derail::model and derail::sim for find_package(derail).
+# `cmake --install`: the programs, and derail::model and derail::sim for find_package(derail).
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -35,12 +35,22 @@ foreach(header IN LISTS public_headers)
   install(FILES ${header} DESTINATION include/derail/${folder})
 endforeach()
 
-install(TARGETS derail_base derail_model derail_sim_base derail_sim EXPORT derail)
-if(TARGET derail)
-  # LibTorch and the other packages stay where the build found them.
-  set_target_properties(derail PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS derail)
+install(TARGETS derail_base derail_sim_base EXPORT derail)
+if(TARGET derail_model)
+  install(TARGETS derail_model derail_sim EXPORT derail)
 endif()
+if(TARGET derail_s3)
+  install(TARGETS derail_s3 DESTINATION ${CMAKE_INSTALL_LIBDIR}/derail)
+endif()
+file(RELATIVE_PATH plugins "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/derail")
+foreach(program derail derail_tensors)
+  if(TARGET ${program})
+    # LibTorch and the other packages stay where the build found them.
+    set_target_properties(${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+      INSTALL_RPATH "$ORIGIN/${plugins}")
+    install(TARGETS ${program})
+  endif()
+endforeach()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/derail)
 install(EXPORT derail NAMESPACE derail:: FILE derail-targets.cmake DESTINATION ${package_dir})

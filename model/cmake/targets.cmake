@@ -38,6 +38,17 @@ function(derail_precompile target)
   target_precompile_headers(${target} PRIVATE ${ARGN})
 endfunction()
 
+# Compiles the files of each folder as one. Most of the time for a file goes in instantiating the
+# same templates of fmt, nlohmann_json and the standard library as for its neighbours.
+function(derail_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${DERAIL_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(folder IN LISTS ARGN)
+    derail_sources(sources ${folder})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # derail_library(NAME [TENSORS] [QUICK|HOT] FOLDERS folder... [LINKS target...])
 # Defines derail_NAME and derail::NAME. Only a TENSORS library may include LibTorch. With
 # DERAIL_QUICK_BUILD it is optimised lightly: not at all if QUICK, and fully if HOT.
@@ -66,6 +77,7 @@ function(derail_library name)
     target_compile_options(${target} PRIVATE -O1)
   endif()
   derail_precompile(${target} ${headers})
+  derail_unite(${target} ${arg_FOLDERS})
 endfunction()
 
 # derail_embed(TARGET FILE...)

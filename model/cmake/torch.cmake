@@ -1,6 +1,7 @@
-# Defines derail::torch from the LibTorch on CMAKE_PREFIX_PATH: a conda environment, an unpacked
-# LibTorch, or the `torch` folder of a pip installation. TorchConfig.cmake is not used, since for a
-# CUDA build it demands a whole toolkit of the matching version even from code with no kernel.
+# Defines derail::torch if there is a LibTorch on CMAKE_PREFIX_PATH: a conda environment, an
+# unpacked LibTorch, or the `torch` folder of a pip installation. TorchConfig.cmake is not used,
+# since for a CUDA build it demands a whole toolkit of the matching version even from code with no
+# kernel.
 
 if(TARGET derail::torch)
   return()
@@ -8,7 +9,7 @@ endif()
 
 find_library(DERAIL_TORCH_CPU torch_cpu)
 if(NOT DERAIL_TORCH_CPU)
-  message(FATAL_ERROR "LibTorch was not found. Add its folder to CMAKE_PREFIX_PATH.")
+  return()
 endif()
 get_filename_component(DERAIL_TORCH_LIB_DIR "${DERAIL_TORCH_CPU}" DIRECTORY)
 get_filename_component(DERAIL_TORCH_ROOT "${DERAIL_TORCH_LIB_DIR}" DIRECTORY)

@@ -13,6 +13,7 @@
 #include "model/zero/config/deepspeed_json.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
+#include "props/cli/tensors.h"
 #include "props/harness/terminal.h"
 #include "sim/fault_plan.h"
 
@@ -21,7 +22,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kDefaultTime = 30s;
+constexpr auto kDefaultSearchTime = 30s;
 /// In the order of props::SearchStrategy, and then the one that is not drawn at random.
 const std::vector<std::string> kStrategies = {"mixed", "random", "pct", "swarm", "exhaustive"};
 
@@ -59,6 +60,10 @@ props::SearchOptions search_options(const CheckFlags& flags) {
         "--strategy exhaustive has its own scenarios: leave out --runs, --config and "
         "--digests");
   }
+  if (flags.suite.empty()) {
+    prefer_tensors();
+    if (!flags.config.empty()) require_tensors("--config");
+  }
   props::SearchOptions options{.suites = props::all_suites(),
                                .seed = static_cast<std::uint64_t>(flags.seed),
                                .run = {.device = flags.workers.device},
@@ -83,7 +88,7 @@ props::SearchOptions search_options(const CheckFlags& flags) {
   }
   options.strategy = static_cast<props::SearchStrategy>(
       std::ranges::find(kStrategies, flags.strategy) - kStrategies.begin());
-  if (!flags.runs && !flags.time) options.workers.time_limit = kDefaultTime;
+  if (!flags.runs && !flags.time) options.workers.time_limit = kDefaultSearchTime;
   return options;
 }
 
@@ -160,6 +165,19 @@ void describe_coverage(const props::SearchOptions& options, const props::SearchR
                       {"probes_not_reached", unreached}});
 }
 
+/// Without --suite, all suites are meant, and a program without LibTorch lacks some.
+void describe_absent_suites(const CheckFlags& flags, Result& result) {
+  std::vector<std::string> absent;
+  if (flags.suite.empty()) absent = props::suite_names();
+  for (const props::ListedSuite& listed : props::all_suites()) {
+    std::erase(absent, listed.suite->name());
+  }
+  result.json["suites_needing_tensors"] = absent;
+  if (absent.empty()) return;
+  result.text += fmt::format("Not run: the {} suites need tensors. {}\n\n",
+                             fmt::join(absent, " and "), kHowToGetTensors);
+}
+
 void describe_bounds(const CheckFlags& flags, const props::SearchResult& found, Result& result) {
   for (const auto& [suite, scenarios] : found.covered) {
     const std::uint64_t runs =
@@ -234,6 +252,7 @@ Result check(const CheckFlags& flags) {
                          {"seconds", took.count()},
                          {"interrupted", interrupted()}}};
   describe_coverage(options, found, result);
+  describe_absent_suites(flags, result);
   if (flags.exhaustive()) describe_bounds(flags, found, result);
   std::vector<props::ReportCase> cases;
   for (const props::Finding& finding : found.findings) {
@@ -270,7 +289,7 @@ void add_check_command(Command& derail) {
        "derail check --config ds_config.json --runs 2000 --junit derail.xml",
        "derail check --suite zero --strategy exhaustive --length 2"});
   const auto flags = std::make_shared<CheckFlags>();
-  command.choice("--suite", flags->suite, {"zero", "checkpoint", "train"}, "Only this suite");
+  command.choice("--suite", flags->suite, props::suite_names(), "Only this suite");
   command.integer("--runs", flags->runs, 1, 1'000'000'000'000, "Make exactly this many runs");
   command.duration("--time", flags->time, "Search until a violation, or this long (default 30s)");
   command.integer("--seed", flags->seed, 0, INT64_MAX, "The same seed gives the same runs");

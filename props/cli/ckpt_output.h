@@ -2,9 +2,9 @@
 
 // What `derail ckpt` prints.
 
+#include "model/checkpoint/foreign/export.h"
 #include "model/checkpoint/foreign/prune.h"
 #include "model/checkpoint/foreign/verify.h"
-#include "model/checkpoint/foreign/export.h"
 #include "props/cli/command.h"
 
 namespace derail::cli {

@@ -9,7 +9,9 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
+#include "props/cli/tensors.h"
 #include "props/harness/terminal.h"
+#include "props/zoo/catalog.h"
 
 namespace derail::cli {
 namespace {
@@ -196,6 +198,8 @@ int Command::run_program(int argc, char** argv, const std::function<void(Command
   } catch (const CLI::ParseError& error) {
     if (words.empty()) fmt::print(stderr, "{}\n", app.help());
     return print_error(explain(app, error), as_json);
+  } catch (const props::NeedsTensors& error) {
+    return print_error(fmt::format("{} {}", error.what(), hand_over(words)), as_json);
   } catch (const std::exception& error) {
     return print_error(error.what(), as_json);
   }

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <sched.h>
 
-#include "model/backends/tensor/device.h"
+#include "props/cli/tensors.h"
 #include "props/harness/terminal.h"
 
 namespace derail::cli {
@@ -14,8 +14,6 @@ int usable_cores() {
   return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
-void prepare_device(const std::string& name) { use_deterministic_algorithms(open_device(name)); }
-
 }  // namespace
 
 void WorkerFlags::declare(Command& command) {
@@ -25,6 +23,7 @@ void WorkerFlags::declare(Command& command) {
 }
 
 props::WorkPlan WorkerFlags::plan() const {
+  if (device != "cpu") require_tensors("--device " + device);
   props::WorkPlan plan;
   plan.jobs = static_cast<int>(jobs.value_or(device == "cpu" ? usable_cores() : 1));
   plan.hang_after = hang_after.value_or(plan.hang_after);

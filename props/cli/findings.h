@@ -10,6 +10,7 @@
 #include "props/cli/command.h"
 #include "props/harness/search.h"
 #include "props/report/report.h"
+#include "props/zoo/catalog.h"
 
 namespace derail::cli {
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "model/env/error.h"
 #include "model/env/hash.h"
@@ -10,6 +11,7 @@
 #include "model/text/words.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
+#include "props/cli/tensors.h"
 
 namespace derail::cli {
 namespace {
@@ -132,6 +134,12 @@ props::ReportCase describe(const Replayed& entry, Result& result) {
 
 Result replay(const ReplayFlags& flags) {
   if (flags.no_bug && !flags.bug.empty()) throw UsageError("give --bug or --no-bug, not both");
+  if (flags.workers.device != "cpu") require_tensors("--device " + flags.workers.device);
+  for (const std::string& file : flags.files) {
+    // A pipe can be read only once, and only its text says whether it needs tensors.
+    std::error_code ignored;
+    if (std::filesystem::is_other(file, ignored)) prefer_tensors();
+  }
   std::vector<Replayed> entries;
   entries.reserve(flags.files.size());
   for (const std::string& file : flags.files) entries.push_back(load(flags, file));

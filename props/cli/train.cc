@@ -1,201 +1,39 @@
-#include <ATen/Parallel.h>
-#include <fmt/format.h>
+#include "props/cli/train.h"
 
-#include <algorithm>
-#include <cstdlib>
-
-#include "model/backends/c10d/connect.h"
-#include "model/backends/local.h"
-#include "model/backends/posix.h"
-#include "model/backends/storage_for.h"
-#include "model/backends/tensor/device.h"
-#include "model/env/files.h"
-#include "model/env/hash.h"
-#include "model/os/interrupts.h"
-#include "model/text/words.h"
-#include "model/zero/config/deepspeed.h"
-#include "props/cli/command.h"
 #include "props/cli/commands.h"
-#include "props/harness/terminal.h"
-#include "props/tools/trainer/launch.h"
-#include "props/tools/trainer/trainer.h"
 
 namespace derail::cli {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr std::uint64_t kMaxTextBytes = std::uint64_t{4} << 30;
 constexpr std::int64_t kMaxSteps = 1'000'000'000'000;
-constexpr std::int64_t kHeadWidth = 16;
-
-struct Flags {
-  std::string data;
-  std::string config;
-  std::string best;
-  std::string device = "cpu";
-  std::optional<std::int64_t> nproc;
-  std::optional<std::chrono::milliseconds> peer_timeout;
-  props::TrainOptions training;
-};
-
-std::string read_text(const std::string& path) {
-  std::string text = read_file(*open_posix_storage(), path, kMaxTextBytes);
-  if (text.size() < props::kMinTextBytes) {
-    throw UsageError(fmt::format("{}: has {}, but training needs at least {}.", path,
-                                 counted(text.size(), "byte"), props::kMinTextBytes));
-  }
-  return text;
-}
-
-EngineConfig engine_config(const Flags& flags, int world_size, bool show_notes) {
-  if (flags.config.empty()) {
-    return {.stage = 2,
-            .train_micro_batch_size_per_gpu = 8,
-            .gradient_clipping = 1,
-            .optimizer = {.lr = 3e-3}};
-  }
-  // A schedule counts updates, and only the file knows how many steps make one.
-  DeepSpeedOptions options{.world_size = world_size};
-  const auto gas = read_deepspeed_file(flags.config, options).engine.gradient_accumulation_steps;
-  options.total_steps = std::max<std::int64_t>(1, flags.training.steps / gas);
-  const DeepSpeedConfig config = read_deepspeed_file(flags.config, options);
-  for (const std::string& note : config.notes) {
-    if (show_notes) stderr_log().info(note);
-  }
-  return config.engine;
-}
-
-/// Rewrites the progress line a few times a second.
-class Meter {
- public:
-  explicit Meter(Step steps) : steps_(steps) {}
-
-  void show(const props::TrainStatus& status) {
-    const Duration now = thread_tasks().now();
-    const std::chrono::duration<double> elapsed = now - shown_at_;
-    if (shown_ && elapsed < 250ms) return;
-    if (shown_) {
-      props::show_progress(fmt::format("step {}/{}  loss {:.3f}  {:.0f} tokens/s", status.step,
-                                       steps_, status.loss,
-                                       (status.tokens - shown_->tokens) / elapsed.count()));
-    }
-    shown_ = status;
-    shown_at_ = now;
-  }
-
- private:
-  Step steps_;
-  std::optional<props::TrainStatus> shown_;
-  Duration shown_at_{};
-};
-
-Json run_rank(const Flags& flags, Rendezvous rendezvous) {
-  // As torchrun does. The number of threads can change the bits of a matrix product.
-  if (std::getenv("OMP_NUM_THREADS") == nullptr) at::set_num_threads(1);
-  props::TrainOptions options = flags.training;
-  options.device = open_device(flags.device, rendezvous.local_rank);
-  use_deterministic_algorithms(options.device);
-  rendezvous.timeout = flags.peer_timeout.value_or(rendezvous.timeout);
-  const std::unique_ptr<Collectives> collectives = connect(rendezvous, options.device);
-  const Env env{*collectives, thread_tasks(), stderr_log(),
-                storage_for(options.checkpoints.model_dir)};
-
-  catch_interrupts();
-  Meter meter(options.steps);
-  options.keep_going = [&](const props::TrainStatus& status) {
-    if (rendezvous.rank == 0) meter.show(status);
-    return !interrupted();
-  };
-  const props::TrainResult result = props::train(env, *collectives, options);
-  return {{"step", result.step},
-          {"weights_digest", to_hex(result.weights_digest)},
-          {"first_step", result.first_step},
-          {"loss", result.loss},
-          {"world_size", rendezvous.world_size},
-          {"interrupted", result.step < options.steps}};
-}
-
-std::string describe(const Json& result, const std::string& model_dir) {
-  const Step first = result["first_step"];
-  const Step last = result["step"];
-  std::string text = first == last ? fmt::format("{} is already at step {}.\n", model_dir, last)
-                                   : fmt::format("Trained from step {} to {}, and saved in {}.\n",
-                                                 first, last, model_dir);
-  text += fmt::format(
-      "held-out loss {}, weights digest {}\n",
-      result["loss"].is_null() ? "nan" : fmt::format("{:.4f}", result["loss"].get<double>()),
-      result["weights_digest"].get<std::string>());
-  if (result["interrupted"]) text += "Stopped by a signal. The same command goes on from here.\n";
-  return text;
-}
-
-Result run_train(Flags flags) {
-  const Rendezvous launched = rendezvous_from_environment();
-  if (flags.nproc && launched.world_size > 1) {
-    throw UsageError(
-        "--nproc starts ranks, but WORLD_SIZE says that a launcher did. Leave it out.");
-  }
-  if (flags.peer_timeout && *flags.peer_timeout < 1s) {
-    throw UsageError("--peer-timeout must be at least 1s.");
-  }
-  props::TrainOptions& training = flags.training;
-  if (training.shape.width % kHeadWidth != 0) {
-    throw UsageError(fmt::format("--width must be a multiple of {}.", kHeadWidth));
-  }
-  training.shape.heads = training.shape.width / kHeadWidth;
-  if (!flags.best.empty()) {
-    training.checkpoints.retention.exporter_type = ExporterType::best;
-    training.checkpoints.retention.best_exporter_metric = flags.best;
-    training.checkpoints.retention.metric_larger_is_better = false;
-  }
-  const int world_size = static_cast<int>(flags.nproc.value_or(launched.world_size));
-  training.engine = engine_config(flags, world_size, launched.rank == 0);
-  const std::string text = read_text(flags.data);
-  training.text = text;
-
-  Json result;
-  if (flags.nproc > 1) {
-    catch_interrupts();
-    result = Json::parse(props::run_local_ranks(
-        world_size, [&](const Rendezvous& local) { return dump_json(run_rank(flags, local)); }));
-  } else {
-    props::silence_gloo();
-    result = run_rank(flags, launched);
-  }
-  // A launcher joins the output of its ranks, so only one may speak.
-  if (launched.rank != 0) return {.json = nullptr};
-  return {.text = describe(result, training.checkpoints.model_dir), .json = result};
-}
 
 }  // namespace
 
 void add_train_command(Command& derail) {
-  const auto flags = std::make_shared<Flags>();
-  props::TrainOptions& training = flags->training;
+  const auto flags = std::make_shared<TrainFlags>();
   Command command = derail.add_command(
       "train", "Train a small byte-level transformer with the reference, resuming by itself",
       {"derail train --data README.md --model-dir run --nproc 2 --keep 2 --best loss",
        "torchrun --standalone --nproc-per-node 2 --no-python derail train --data README.md "
        "--model-dir run"});
   command.required_text("--data", flags->data, "Any text file; its last tenth is held out");
-  command.required_text("--model-dir", training.checkpoints.model_dir,
+  command.required_text("--model-dir", flags->checkpoints.model_dir,
                         "Where checkpoints and eval results go: a folder, or s3://bucket/prefix");
   command.text("--config", flags->config, "A DeepSpeed config; without one, AdamW at stage 2");
   command.integer("--nproc", flags->nproc, 1, 256, "Start this many ranks on this machine");
-  command.integer("--steps", training.steps, 1, kMaxSteps, "The micro-step at which to end");
-  command.integer("--save-every", training.save_every, 1, kMaxSteps,
+  command.integer("--steps", flags->steps, 1, kMaxSteps, "The micro-step at which to end");
+  command.integer("--save-every", flags->save_every, 1, kMaxSteps,
                   "Micro-steps between checkpoints, each of which is evaluated");
-  command.integer("--keep", training.checkpoints.retention.keep_checkpoint_max, 0, kMaxSteps,
+  command.integer("--keep", flags->checkpoints.retention.keep_checkpoint_max, 0, kMaxSteps,
                   "How many recent checkpoints stay; 0 keeps all");
   command.choice("--best", flags->best, {"loss"}, "Also keep the best checkpoint by this metric");
   command.choice("--device", flags->device, {"cpu", "cuda"}, "With cuda, each rank needs a GPU");
-  command.integer("--layers", training.shape.layers, 1, 128, "The model's depth");
-  command.integer("--width", training.shape.width, kHeadWidth, 8192, "The model's width");
-  command.integer("--context", training.shape.context, 1, 8192, "How many bytes the model sees");
+  command.integer("--layers", flags->shape.layers, 1, 128, "The model's depth");
+  command.integer("--width", flags->shape.width, kHeadWidth, 8192, "The model's width");
+  command.integer("--context", flags->shape.context, 1, 8192, "How many bytes the model sees");
   command.duration("--peer-timeout", flags->peer_timeout,
                    "How long to wait for a silent rank (default 10m)");
-  command.on_run([flags] { return run_train(*flags); });
+  command.on_run([flags] { return run_train_command(*flags); });
 }
 
 }  // namespace derail::cli

@@ -6,6 +6,7 @@
 #include "model/os/interrupts.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
+#include "props/cli/tensors.h"
 #include "props/harness/hunt.h"
 #include "props/harness/terminal.h"
 
@@ -40,11 +41,13 @@ Result list(const std::vector<const props::Bug*>& bugs) {
 
 void shrink_catches(const props::SearchOptions& options, std::vector<props::Hunt>& hunts) {
   std::vector<props::Finding> findings;
+  std::vector<const props::Bug*> bugs;
   for (const props::Hunt& hunt : hunts) {
     if (hunt.finding) findings.push_back(*hunt.finding);
+    bugs.push_back(hunt.bug);
   }
   props::show_progress("shrinking");
-  props::shrink_findings(options, findings);
+  props::shrink_findings(options, findings, bugs);
   auto next = findings.begin();
   for (props::Hunt& hunt : hunts) {
     if (hunt.finding) hunt.finding = *next++;
@@ -52,6 +55,7 @@ void shrink_catches(const props::SearchOptions& options, std::vector<props::Hunt
 }
 
 Result zoo(const ZooFlags& flags) {
+  require_tensors("derail zoo");
   std::vector<const props::Bug*> bugs;
   std::size_t name_width = 0;
   for (const props::Bug& bug : props::all_bugs()) {

@@ -59,7 +59,8 @@ Finding finding_from_json(const Json& json) {
           json["events"].get<std::uint64_t>()};
 }
 
-void shrink_findings(const SearchOptions& options, std::vector<Finding>& findings) {
+void shrink_findings(const SearchOptions& options, std::vector<Finding>& findings,
+                     const std::vector<const Bug*>& bugs) {
   WorkPlan plan = options.workers;
   plan.items = findings.size();
   plan.time_limit.reset();
@@ -70,9 +71,8 @@ void shrink_findings(const SearchOptions& options, std::vector<Finding>& finding
                                           [](const auto& entry) { return entry.suite->name(); });
     const WatchedSuite suite(*listed->suite, worker);
     RunOptions run = options.run;
-    if (run.bug == nullptr && !finding.scenario.bug.empty()) {
-      run.bug = &find_bug(finding.scenario.bug, finding.scenario.source);
-    }
+    const auto named = std::ranges::find(bugs, finding.scenario.bug, &Bug::name);
+    if (named != bugs.end()) run.bug = *named;
     const Scenario small = shrink(suite, finding.scenario, run);
     const Outcome outcome = execute(suite, small, run);
     if (!outcome.violation) return;

@@ -10,7 +10,6 @@
 #include "props/harness/execute.h"
 #include "props/harness/tally.h"
 #include "props/harness/workers.h"
-#include "props/zoo/catalog.h"
 
 namespace derail::props {
 
@@ -72,6 +71,8 @@ SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveB
 
 /// Shrinks each in a worker. One that cannot be shrunk, because the user interrupts or a simpler
 /// scenario takes the worker down, stays as it is.
-void shrink_findings(const SearchOptions& options, std::vector<Finding>& findings);
+/// `bugs` has those that the scenarios name, if `options` plant none.
+void shrink_findings(const SearchOptions& options, std::vector<Finding>& findings,
+                     const std::vector<const Bug*>& bugs = {});
 
 }  // namespace derail::props

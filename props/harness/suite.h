@@ -43,4 +43,15 @@ struct Enumeration {
   std::function<std::optional<Scenario>(std::uint64_t)> at;
 };
 
+/// A suite, and how a search uses it.
+struct ListedSuite {
+  const Suite* suite = nullptr;
+  /// Its runs in each round of a search of all suites. Cheaper ones get more.
+  int share = 1;
+  /// Its scenarios for an exhaustive search, if it has any, given the longest call sequence.
+  std::function<Enumeration(int length)> enumerate;
+  /// Whether such a search also tries every schedule and crash point of each.
+  bool explores = false;
+};
+
 }  // namespace derail::props

@@ -230,10 +230,7 @@ class Supervisor {
   }
 
   static int reap(Child& child) {
-    int status = 0;
-    while (::waitpid(child.pid, &status, 0) < 0 && errno == EINTR) {
-    }
-    child.pid = -1;
+    const int status = reap_child(std::exchange(child.pid, -1));
     child.pipe = Descriptor();
     return status;
   }

@@ -2,44 +2,56 @@
 
 #include <fmt/format.h>
 
-#include "model/env/error.h"
+#include <algorithm>
+
 #include "model/text/words.h"
 #include "props/suites/checkpoint/suite.h"
-#include "props/suites/train/suite.h"
-#include "props/suites/zero/suite.h"
 #include "props/zoo/checkpoint/bugs.h"
-#include "props/zoo/gradient/bugs.h"
 
 namespace derail::props {
 namespace {
 
-template <typename Item, typename NameOf>
-const Item& find_named(const std::vector<Item>& items, const NameOf& name_of, std::string_view kind,
-                       std::string_view name, std::string_view place) {
-  std::vector<std::string_view> names;
-  for (const Item& item : items) {
-    if (names.emplace_back(name_of(item)) == name) return item;
-  }
-  throw UsageError(fmt::format("{}: {}{}", place, unknown_word(kind, name, names),
-                               kind == "bug" ? " (`derail zoo --list` shows them all)" : ""));
+struct Entry {
+  std::string_view name;
+  /// Its suite is null if this program lacks it.
+  ListedSuite listed;
+};
+
+/// A seed's runs depend on this order, so a new suite goes last.
+const std::vector<Entry>& entries() {
+  const TensorCatalog* tensors = tensor_catalog();
+  static const std::vector<Entry> entries = {
+      {"zero", tensors != nullptr ? tensors->zero : ListedSuite()},
+      {"checkpoint",
+       {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true}},
+      {"train", tensors != nullptr ? tensors->train : ListedSuite()},
+  };
+  return entries;
 }
 
 }  // namespace
 
+std::vector<std::string> suite_names() {
+  std::vector<std::string> names;
+  for (const Entry& entry : entries()) names.emplace_back(entry.name);
+  return names;
+}
+
 const std::vector<ListedSuite>& all_suites() {
-  static const std::vector<ListedSuite> suites = {
-      {&zero_suite(), 3, zero_enumeration},
-
-      {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true},
-
-      {&train_suite(), 1},
-  };
+  static const std::vector<ListedSuite> suites = [] {
+    std::vector<ListedSuite> present;
+    for (const Entry& entry : entries()) {
+      if (entry.listed.suite != nullptr) present.push_back(entry.listed);
+    }
+    return present;
+  }();
   return suites;
 }
 
 const std::vector<Bug>& all_bugs() {
   static const std::vector<Bug> bugs = [] {
-    std::vector<Bug> all = gradient_bugs();
+    std::vector<Bug> all;
+    if (const TensorCatalog* tensors = tensor_catalog()) all = tensors->bugs;
     for (Bug& bug : checkpoint_bugs()) all.push_back(std::move(bug));
     return all;
   }();
@@ -47,13 +59,30 @@ const std::vector<Bug>& all_bugs() {
 }
 
 const ListedSuite& find_suite(std::string_view name, std::string_view place) {
-  const auto name_of = [](const ListedSuite& listed) { return listed.suite->name(); };
-  return find_named(all_suites(), name_of, "suite", name, place);
+  const auto found = std::ranges::find(entries(), name, &Entry::name);
+  if (found == entries().end()) {
+    const std::vector<std::string> names = suite_names();
+    throw UsageError(
+        fmt::format("{}: {}", place, unknown_word("suite", name, {names.begin(), names.end()})));
+  }
+  if (found->listed.suite == nullptr) {
+    throw NeedsTensors(fmt::format("{}: the {} suite needs tensors.", place, name));
+  }
+  return found->listed;
 }
 
 const Bug& find_bug(std::string_view name, std::string_view place) {
-  const auto name_of = [](const Bug& bug) -> std::string_view { return bug.name; };
-  return find_named(all_bugs(), name_of, "bug", name, place);
+  std::vector<std::string_view> names;
+  for (const Bug& bug : all_bugs()) {
+    if (names.emplace_back(bug.name) == name) return bug;
+  }
+  if (tensor_catalog() == nullptr) {
+    throw NeedsTensors(
+        fmt::format("{}: {}\nOnly checkpoint bugs are known here: gradient bugs need tensors.",
+                    place, unknown_word("bug", name, names)));
+  }
+  throw UsageError(fmt::format("{}: {} (`derail zoo --list` shows them all)", place,
+                               unknown_word("bug", name, names)));
 }
 
 }  // namespace derail::props

@@ -5,24 +5,36 @@
 #include <string_view>
 #include <vector>
 
+#include "model/env/error.h"
 #include "props/harness/suite.h"
 
 namespace derail::props {
 
-struct ListedSuite {
-  const Suite* suite = nullptr;
-  /// Its runs in each round of a search of all suites. Cheaper ones get more.
-  int share = 1;
-  /// Its scenarios for an exhaustive search, if it has any, given the longest call sequence.
-  std::function<Enumeration(int length)> enumerate;
-  /// Whether such a search also tries every schedule and crash point of each.
-  bool explores = false;
+/// What was asked for needs LibTorch, which this program does not link.
+class NeedsTensors : public UsageError {
+ public:
+  using UsageError::UsageError;
 };
 
+/// The part of the catalog that needs LibTorch.
+struct TensorCatalog {
+  ListedSuite zero;
+  ListedSuite train;
+  std::vector<Bug> bugs;
+};
+
+/// Null in a program without LibTorch. The program's link decides: zoo/gradient has the real one.
+const TensorCatalog* tensor_catalog();
+
+/// The names of all suites, also of those that this program lacks.
+std::vector<std::string> suite_names();
+
+/// Those that this program has.
 const std::vector<ListedSuite>& all_suites();
 const std::vector<Bug>& all_bugs();
 
-/// These throw UsageError, with a suggestion, as "<place>: unknown ...".
+/// These throw NeedsTensors for what only a program with LibTorch has, and otherwise UsageError,
+/// with a suggestion, as "<place>: unknown ...".
 const ListedSuite& find_suite(std::string_view name, std::string_view place);
 const Bug& find_bug(std::string_view name, std::string_view place);
 

@@ -26,3 +26,16 @@ if(DERAIL_HAS_S3)
 else()
   target_sources(derail_base PRIVATE backends/s3/absent.cc)
 endif()
+
+# See plugin.h.
+if(DERAIL_HAS_S3 AND (DERAIL_PROGRAM OR DERAIL_TESTS))
+  add_library(derail_s3 MODULE backends/s3/plugin.cc)
+  derail_compile_options(derail_s3)
+  target_link_libraries(derail_s3 PRIVATE derail_base)
+  set_target_properties(derail_s3 PROPERTIES OUTPUT_NAME derail-s3
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}" INSTALL_RPATH_USE_LINK_PATH ON)
+
+  add_library(derail_s3_loader OBJECT backends/s3/loader.cc)
+  derail_compile_options(derail_s3_loader)
+  target_link_libraries(derail_s3_loader PUBLIC derail_base ${CMAKE_DL_LIBS})
+endif()

@@ -10,7 +10,7 @@
 namespace derail {
 namespace {
 
-constexpr std::uint64_t kChunkBytes = 16 << 20;
+constexpr std::uint64_t kCopyBytes = 16 << 20;
 
 std::string_view converter_of(Origin layout) {
   if (layout == Origin::deepspeed) return "DeepSpeed's zero_to_fp32.py";
@@ -67,7 +67,7 @@ SafetensorsHeader consolidate_weights(Storage& storage, const Item& item, Writer
   for (const auto& [path, tensor] : sources) {
     const auto reader = storage.open(path);
     for (std::uint64_t done = 0; done < tensor.size_bytes; done += buffer.size()) {
-      buffer.resize(std::min(kChunkBytes, tensor.size_bytes - done));
+      buffer.resize(std::min(kCopyBytes, tensor.size_bytes - done));
       if (read_fully(*reader, tensor.offset + done, buffer) != buffer.size()) {
         throw CheckpointGone(fmt::format("{}: it shrank while it was read", path));
       }

@@ -1,13 +1,12 @@
 #include "model/checkpoint/foreign/export.h"
 
-#include <c10/util/accumulate.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "model/checkpoint/foreign/consolidate.h"
-#include "model/checkpoint/tensor/shard.h"
+#include "model/checkpoint/format/shard_index.h"
 #include "model/checkpoint/format/summary.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
@@ -31,17 +30,18 @@ struct Exported {
 Exported assemble(const CheckpointReader& reader, const StateSummary& saved, std::size_t index,
                   std::vector<StoredPiece>& pieces) {
   const ParameterInfo& parameter = saved.parameters[index];
-  require_cover(pieces, {.parameter = index, .count = c10::multiply_integers(parameter.shape)},
+  require_cover(pieces, {.parameter = index, .count = parameter.elements()},
                 /*times=*/1, reader, saved);
-  const at::ScalarType dtype = pieces.empty() ? at::kFloat : pieces.front().dtype;
-  Exported exported{{parameter.name, std::string(stored_dtype(dtype)), parameter.shape}};
+  const std::string dtype = pieces.empty() ? "F32" : pieces.front().dtype;
+  Exported exported{{parameter.name, dtype, parameter.shape}};
   for (const StoredPiece& piece : pieces) {
     if (piece.dtype != dtype) {
       throw CheckpointDamaged(fmt::format("{}: \"{}\" has another dtype here than in other shards",
                                           reader.path_of(shard_file(piece.rank)),
                                           shortened(parameter.name)));
     }
-    exported.stretches.push_back({piece.rank, piece.offset, piece.count * c10::elementSize(dtype)});
+    exported.stretches.push_back(
+        {piece.rank, piece.offset, static_cast<std::uint64_t>(piece.count * element_bytes(dtype))});
   }
   return exported;
 }
@@ -63,7 +63,7 @@ std::vector<Exported> plan_export(CheckpointReader& reader, const StateSummary& 
     plan.push_back(assemble(reader, saved, i, weights[i]));
   }
   std::ranges::stable_sort(plan, std::greater{}, [](const Exported& exported) {
-    return c10::elementSize(scalar_type(exported.tensor.dtype));
+    return element_bytes(exported.tensor.dtype);
   });
   return plan;
 }

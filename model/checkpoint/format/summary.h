@@ -6,7 +6,7 @@
 
 #include "model/checkpoint/checkpoint.h"
 #include "model/env/storage.h"
-#include "model/zero/state.h"
+#include "model/zero/state_summary.h"
 
 namespace derail {
 

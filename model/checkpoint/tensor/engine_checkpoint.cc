@@ -6,9 +6,9 @@
 
 #include <map>
 
+#include "model/checkpoint/format/summary.h"
 #include "model/checkpoint/tensor/reshard.h"
 #include "model/checkpoint/tensor/shard.h"
-#include "model/checkpoint/format/summary.h"
 #include "model/text/words.h"
 
 namespace derail {

@@ -82,14 +82,14 @@ void carry_out(CheckpointReader& reader, std::vector<Transfer>& transfers) {
   std::ranges::sort(transfers, {},
                     [](const Transfer& one) { return std::pair(one.from.rank, one.from.offset); });
   for (const auto& [from, to, adds] : transfers) {
-    if (!adds && to.is_cpu() && to.scalar_type() == from.dtype) {
+    if (!adds && to.is_cpu() && to.scalar_type() == scalar_type(from.dtype)) {
       read_into(reader, from, to);
       continue;
     }
-    const auto step = kStagingBytes / static_cast<std::int64_t>(c10::elementSize(from.dtype));
+    const auto step = kStagingBytes / element_bytes(from.dtype);
     for (std::int64_t first = from.first; first < from.end(); first += step) {
       const StoredPiece part = from.clipped(first, first + step);
-      const at::Tensor staged = host_tensor({part.count}, part.dtype, to);
+      const at::Tensor staged = host_tensor({part.count}, scalar_type(part.dtype), to);
       read_into(reader, part, staged);
       const at::Tensor target = to.narrow(0, first - from.first, part.count);
       adds ? target.add_(staged) : target.copy_(staged);

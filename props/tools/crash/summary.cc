@@ -11,7 +11,7 @@
 namespace derail::props::crash {
 namespace {
 
-constexpr std::size_t kShownPaths = 6;
+constexpr std::size_t kPathsInSummary = 6;
 constexpr int kJsonVersion = 1;
 
 std::string_view unit_of(const Options& options) { return options.injection ? "call" : "state"; }
@@ -25,7 +25,7 @@ std::vector<std::string> lines_of(const Finding& finding) {
   std::vector<std::string> lines = finding.story;
   lines.push_back("check: " + finding.verdict.failure);
   if (finding.paths.size() > 1) {
-    const std::size_t count = std::min(finding.paths.size(), kShownPaths);
+    const std::size_t count = std::min(finding.paths.size(), kPathsInSummary);
     std::string seen = "seen at: " + shown(finding.paths[0]);
     for (std::size_t index = 1; index < count; ++index) seen += ", " + shown(finding.paths[index]);
     if (count < finding.paths.size())

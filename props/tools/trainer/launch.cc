@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <iostream>
@@ -93,10 +92,7 @@ class LocalRank {
   }
 
   int reap() {
-    int status = 0;
-    while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
-    }
-    pid_ = -1;
+    const int status = reap_child(std::exchange(pid_, -1));
     pipe_ = Descriptor();
     return status;
   }
