@@ -41,7 +41,9 @@ endfunction()
 # Compiles the files of each folder as one. Most of the time for a file goes in instantiating the
 # same templates of fmt, nlohmann_json and the standard library as for its neighbours.
 function(derail_unite target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${DERAIL_UNITY} UNITY_BUILD_MODE GROUP)
+  # Relocatable, so that checkouts share what the compiler cache holds.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${DERAIL_UNITY} UNITY_BUILD_MODE GROUP
+    UNITY_BUILD_RELOCATABLE ON)
   foreach(folder IN LISTS ARGN)
     derail_sources(sources ${folder})
     string(MAKE_C_IDENTIFIER ${folder} group)

@@ -36,20 +36,20 @@ std::unique_ptr<torch::optim::Optimizer> make_optimizer(const OptimizerConfig& c
                                  AdamWOptions().betas(betas).eps(config.eps).weight_decay(decay));
 }
 
+}  // namespace
+
 /// Each parameter is a group by itself.
-struct Trained {
+struct TrainedParameter {
   at::Tensor values;
   Hyperparameters group;
   std::unique_ptr<torch::optim::Optimizer> optimizer;
   UpdateError error;
 };
 
-}  // namespace
-
 struct Oracle::Impl {
   const ZeroPlan& plan;
   c10::Device device;
-  std::vector<Trained> parameters;
+  std::vector<TrainedParameter> parameters;
   std::int64_t updates = 0;
 };
 
@@ -105,7 +105,7 @@ std::vector<std::vector<Bounded>> Oracle::update(const Weights& weights,
     for (const float weight : weights[index]) result[index].push_back({weight, 0});
     if (gradient.parameters[index].empty()) continue;
 
-    Trained& trained = impl_->parameters[index];
+    TrainedParameter& trained = impl_->parameters[index];
     std::vector<Bounded> clipped;
     for (const Bounded element : gradient.parameters[index]) {
       clipped.push_back(product(element, coefficient));

@@ -159,9 +159,9 @@ class Rank {
       return loss;
     }));
     observation.constant_buffer = model_.constant().item<float>();
-    observation.own_state =
-        hash_tensor(model_.passes(),
-                    at::empty({}, at::kLong).random_(engine_.generator()).item<std::int64_t>());
+    observation.own_state = derail::hash_tensor(
+        model_.passes(),
+        at::empty({}, at::kLong).random_(engine_.generator()).item<std::int64_t>());
   }
 
   void save_and_die(std::size_t index) {
@@ -188,7 +188,8 @@ class Rank {
       const auto [weight, bias] = plan_.layout.layers[layer];
       for (const std::size_t index : {weight, bias}) {
         // The copy is an operator, which is what makes stage 3 gather.
-        observation.seen.push_back({index, hash_tensor(model_.parameters()[index].clone())});
+        observation.seen.push_back(
+            {index, derail::hash_tensor(model_.parameters()[index].clone())});
       }
     }
   }
@@ -255,7 +256,8 @@ std::optional<Transcript> play(const ZeroPlan& plan, Version version, Run& run) 
     break;
   }
   for (const std::vector<float>& values : shared.weights) {
-    run.world().trace().mix(hash_tensor(make_tensor(values, {std::ssize(values)}, at::kFloat)));
+    run.world().trace().mix(
+        derail::hash_tensor(make_tensor(values, {std::ssize(values)}, at::kFloat)));
   }
   return std::move(shared.transcript);
 }
