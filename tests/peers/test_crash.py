@@ -9,8 +9,9 @@ import pytest
 
 
 @pytest.fixture
-def crash(root, run_derail, tmp_path):
+def crash(root, run_derail, tmp_path, monkeypatch):
     """Crash-tests a program of fixtures/crash, and gives the violations by cause."""
+    monkeypatch.setenv("PYTHONPATH", str(root / "python"))
     fixtures = root / "fixtures/crash"
 
     def run(program, check, *flags, arguments=(), status, runs_before=0):
