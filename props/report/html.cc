@@ -32,6 +32,12 @@ Json counts_json(const std::map<int, double>& counts) {
   return json;
 }
 
+std::string_view verdict_of(const ReportCase& entry) {
+  if (entry.failed) return "failed";
+  if (entry.could_not_run) return "error";
+  return entry.skipped ? "skipped" : "passed";
+}
+
 Json case_json(const ReportCase& entry) {
   const std::size_t omitted = entry.events.size() - std::min(entry.events.size(), kMostEvents);
   Json events = Json::array();
@@ -56,7 +62,7 @@ Json case_json(const ReportCase& entry) {
                        {"expected", counts_json(update.expected)},
                        {"actual", counts_json(update.actual)}});
   }
-  return {{"group", entry.group},       {"name", entry.name},     {"failed", entry.failed},
+  return {{"group", entry.group},       {"name", entry.name},     {"verdict", verdict_of(entry)},
           {"headline", entry.headline}, {"story", entry.story},   {"omitted", omitted},
           {"events", events},           {"snapshots", snapshots}, {"updates", updates}};
 }

@@ -113,8 +113,8 @@ function showUpdates() {
 
 function showCase(index) {
   shown = report.cases[index];
-  byId("verdict").textContent = shown.failed ? "FAILED" : "PASSED";
-  byId("verdict").classList.toggle("failed", shown.failed);
+  byId("verdict").textContent = shown.verdict.toUpperCase();
+  byId("verdict").className = shown.verdict;
   byId("name").textContent = shown.name;
   byId("story").textContent = shown.story.join("\n") || shown.headline;
   showUpdates();
@@ -123,7 +123,7 @@ function showCase(index) {
 
 document.title = report.title;
 report.cases.forEach((entry, index) => {
-  const label = `${entry.failed ? "failed" : "passed"}: ${entry.group}, ${entry.name}`;
+  const label = `${entry.verdict}: ${entry.group}, ${entry.name}`;
   byId("case").add(new Option(label, index));
 });
 byId("case").hidden = report.cases.length < 2;
@@ -138,7 +138,8 @@ byId("timeline").addEventListener("keydown", (key) => {
 });
 
 if (report.cases.length > 0) {
-  byId("case").value = Math.max(0, report.cases.findIndex((entry) => entry.failed));
+  const first = report.cases.findIndex((entry) => ["failed", "error"].includes(entry.verdict));
+  byId("case").value = Math.max(0, first);
   showCase(Number(byId("case").value));
 } else {
   byId("name").textContent = `${report.title}: nothing failed`;

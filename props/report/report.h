@@ -21,7 +21,14 @@ struct ReportCase {
   /// The rest is for the HTML page only.
   std::vector<sim::Event> events;
   std::vector<UpdateCounts> updates;
+  /// It was not tried, or not to the end, so it neither passed nor failed. JUnit calls it an error.
+  bool could_not_run = false;
+  /// It was left out, and the verdict on the rest stands.
+  bool skipped = false;
 };
+
+/// The case that says why a command has no verdict.
+ReportCase could_not_run_case(const std::string& group, const std::string& cause);
 
 /// One self-contained page.
 std::string html_report(const std::string& title, const std::vector<ReportCase>& cases);
