@@ -115,6 +115,12 @@ void Command::text(const std::string& name, std::string& value, const std::strin
   add_text(*app_, name, value, help)->default_str(value);
 }
 
+void Command::text(const std::string& name, std::optional<std::string>& value,
+                   const std::string& help) {
+  const auto store = [&value](const std::string& word) { value = unmarked(word); };
+  app_->add_option_function<std::string>(name, store, help);
+}
+
 void Command::required_text(const std::string& name, std::string& value, const std::string& help) {
   add_text(*app_, name, value, help)->required();
 }

@@ -41,6 +41,7 @@ class Command {
 
   void flag(const std::string& name, bool& value, const std::string& help);
   void text(const std::string& name, std::string& value, const std::string& help);
+  void text(const std::string& name, std::optional<std::string>& value, const std::string& help);
   void required_text(const std::string& name, std::string& value, const std::string& help);
   /// One or more positional arguments, also after "--".
   void required_texts(const std::string& name, std::vector<std::string>& values,
