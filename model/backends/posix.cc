@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 #include <system_error>
 #include <utility>
 
@@ -187,6 +188,12 @@ class PosixStorage final : public FileSystem {
   void sync(const std::string& path) override {
     const Descriptor file = open_path("fsync", path, O_RDONLY | O_NONBLOCK);
     checked("fsync", path, [&] { return ::fsync(file.get()); });
+  }
+  std::string read_link(const std::string& path) override {
+    std::string target(PATH_MAX, '\0');
+    target.resize(checked("readlink", path,
+                          [&] { return ::readlink(path.c_str(), target.data(), target.size()); }));
+    return target;
   }
 
   // After any failure these go on by whole paths, so that errors are those of the single calls.

@@ -47,6 +47,10 @@ bool StorageError::transient() const {
          code_ == StorageCode::timed_out;
 }
 
+std::string FileSystem::read_link(const std::string& path) {
+  throw StorageError(StorageCode::io, "readlink", path, "this storage cannot read symlinks");
+}
+
 std::vector<std::optional<FileStatus>> FileSystem::stat_each(const std::string& directory,
                                                              std::span<const std::string> names) {
   std::vector<std::optional<FileStatus>> statuses;

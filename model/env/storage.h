@@ -113,6 +113,8 @@ class FileSystem : public Storage {
   virtual void remove_directory(const std::string& path) = 0;
   /// fsync of an existing file or directory.
   virtual void sync(const std::string& path) = 0;
+  /// The target of a symlink, as it is written. A back end that lists symlinks must have this.
+  virtual std::string read_link(const std::string& path);
 
   // As stat and remove_file for each of `names`, in order, which is all that they do unless a back
   // end can save the work of finding `directory` each time.

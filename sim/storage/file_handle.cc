@@ -153,6 +153,14 @@ class FileHandle final : public FileSystem {
     return status;
   }
 
+  std::string read_link(const std::string& path) override {
+    const Request request = begin("stat", path);
+    const Resolved found = mount_.resolve(path, false);
+    if (!found.inode) request.fail(found.error.value_or(StorageCode::not_found));
+    request.done();
+    return mount_.inode(*found.inode).target;
+  }
+
   std::vector<Entry> list(const std::string& directory) override {
     const Request request = begin("list", directory);
     const InodeId id = find(request, directory);
