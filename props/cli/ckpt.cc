@@ -3,6 +3,8 @@
 #include <limits>
 
 #include "model/backends/storage_for.h"
+#include "model/checkpoint/foreign/results.h"
+#include "model/text/words.h"
 #include "props/cli/ckpt_output.h"
 #include "props/cli/commands.h"
 
@@ -16,27 +18,49 @@ struct Arguments {
   std::optional<std::int64_t> keep;
   std::optional<std::int64_t> keep_best;
   RetentionPolicy retention;
+  std::optional<std::string> best;
   bool smaller_is_better = false;
+  bool larger_is_better = false;
+  bool skip_data = false;
   std::string layout = "auto";
   bool dry_run = false;
   std::optional<std::int64_t> step;
   std::string out;
 
   Env env() const { return standalone_env(directory); }
-  Trust trust() const { return layout == "names" ? Trust::names : Trust::contents; }
+  Trust trust() const {
+    if (layout == "names") return Trust::names;
+    return skip_data ? Trust::structure : Trust::contents;
+  }
 
   RetentionPolicy policy() const {
     RetentionPolicy policy = retention;
     policy.keep_checkpoint_max = keep.value_or(0);
     policy.keep_best = keep_best.value_or(1);
     policy.metric_larger_is_better = !smaller_is_better;
-    if (!policy.best_exporter_metric.empty()) {
+    if (best) {
+      require_clear_best();
       policy.exporter_type = ExporterType::best;
-    } else if (smaller_is_better || keep_best) {
+      policy.best_exporter_metric = *best;
+    } else if (smaller_is_better || larger_is_better || keep_best) {
+      const char* direction = smaller_is_better ? "--smaller-is-better" : "--larger-is-better";
       throw UsageError(
-          fmt::format("{} needs --best METRIC", keep_best ? "--keep-best" : "--smaller-is-better"));
+          fmt::format("{} needs --best METRIC", keep_best ? "--keep-best" : direction));
     }
     return policy;
+  }
+
+  void require_clear_best() const {
+    if (best->empty()) throw UsageError("--best is empty. Give it the name of a metric.");
+    if (smaller_is_better && larger_is_better) {
+      throw UsageError("give --smaller-is-better or --larger-is-better, not both");
+    }
+    if (!smaller_is_better && !larger_is_better && is_named_like_a_loss(*best)) {
+      throw UsageError(fmt::format(
+          "--best {}: the largest would be kept, which is the worst of a loss, an error or a "
+          "perplexity. Add --smaller-is-better or --larger-is-better.",
+          shortened(*best)));
+    }
   }
 };
 
@@ -51,8 +75,10 @@ void declare_retention(Command& command, Arguments& arguments) {
   RetentionPolicy& policy = arguments.retention;
   command.integer("--keep", arguments.keep, 0, kMost,
                   "Keep this many of the most recent; 0 keeps all");
-  command.text("--best", policy.best_exporter_metric, "Also keep the best by this metric");
+  command.text("--best", arguments.best, "Also keep the best by this metric");
   command.flag("--smaller-is-better", arguments.smaller_is_better, "For a metric such as a loss");
+  command.flag("--larger-is-better", arguments.larger_is_better,
+               "The default, unless the metric is named like a loss");
   command.integer("--keep-best", arguments.keep_best, 1, kMost,
                   "Keep this many of the best, not one");
   command.integer("--keep-every", policy.keep_every_steps, 0, kMost,
@@ -69,6 +95,7 @@ void add_list(Command& ckpt) {
                        {"derail ckpt list out", "derail ckpt list out --keep 3 --best auc"});
   const auto arguments = declare_directory(list);
   declare_retention(list, *arguments);
+  arguments->skip_data = true;
   list.on_run([arguments] {
     return list_result(plan_retention(arguments->env(), arguments->directory, arguments->policy(),
                                       arguments->trust()));
@@ -86,8 +113,9 @@ void add_verify(Command& ckpt) {
         verify_directory(arguments->env(), arguments->directory, arguments->step);
     if (found.checkpoints.empty() && found.problems.empty()) {
       throw UsageError(
-          fmt::format("{}: it has no checkpoint{} to verify", arguments->directory,
-                      arguments->step ? fmt::format(" of step {}", *arguments->step) : ""));
+          fmt::format("{}: it has no checkpoint{} to verify{}", arguments->directory,
+                      arguments->step ? fmt::format(" of step {}", *arguments->step) : "",
+                      passed_over_text(found)));
     }
     return verify_result(found);
   });
@@ -100,6 +128,8 @@ void add_prune(Command& ckpt) {
                         "derail ckpt prune out --keep 2 --best loss --smaller-is-better"});
   const auto arguments = declare_directory(prune);
   declare_retention(prune, *arguments);
+  prune.flag("--skip-data", arguments->skip_data,
+             "Check the structure of what stays, but not its checksums");
   prune.flag("--dry-run", arguments->dry_run, "Only say what would be removed");
   prune.on_run([arguments] {
     if (!arguments->keep)

@@ -42,6 +42,15 @@ std::string size_text(std::uint64_t bytes) {
 /// Names and causes come from the directory, and may hold anything.
 std::string one_line(std::string_view text) { return shortened(text, 1000); }
 
+std::string other_entries_line(const std::vector<std::string>& names) {
+  constexpr std::size_t kMostNamed = 20;
+  const std::size_t named = std::min(names.size(), kMostNamed);
+  return one_line(
+      fmt::format("passed over, as no checkpoint of a known layout: {}{}",
+                  fmt::join(std::span(names).first(named), ", "),
+                  named < names.size() ? fmt::format(" and {} more", names.size() - named) : ""));
+}
+
 Json to_json(const Item& item) {
   return {{"name", item.name},
           {"step", item.info.step < 0 ? Json() : Json(item.info.step)},
@@ -85,6 +94,8 @@ Result plan_result(const Plan& plan, std::string_view removal) {
     notes += fmt::format("passed over {}: {} ({})\n", one_line(item.name), one_line(item.problem),
                          way_out(item));
   }
+  const std::vector<std::string>& others = plan.inventory.other_entries;
+  if (!others.empty()) notes += other_entries_line(others) + '\n';
   for (const std::string& warning : plan.warnings)
     notes += fmt::format("warning: {}\n", one_line(warning));
   const std::string& directory = plan.inventory.directory;
@@ -92,6 +103,7 @@ Result plan_result(const Plan& plan, std::string_view removal) {
           .json = {{"directory", directory},
                    {"metric", plan.metric.empty() ? Json() : Json(plan.metric)},
                    {"checkpoints", std::move(checkpoints)},
+                   {"other_entries", others},
                    {"warnings", plan.warnings}}};
 }
 
@@ -138,9 +150,19 @@ Result prune_result(const Plan& plan, PruneMode mode) {
   return result;
 }
 
+std::string passed_over_text(const Verification& verification) {
+  std::string text;
+  for (const Item& item : verification.passed_over) {
+    text += fmt::format("\npassed over {}: {}", one_line(item.name), one_line(item.problem));
+  }
+  if (verification.other_entries.empty()) return text;
+  return text + '\n' + other_entries_line(verification.other_entries);
+}
+
 Result verify_result(const Verification& verification) {
   Result result{.json = {{"checkpoints", Json::array()},
                          {"passed_over", Json::array()},
+                         {"other_entries", verification.other_entries},
                          {"problems", verification.problems}}};
   std::map<Soundness, std::uint64_t> counts;
   for (const Verified& verified : verification.checkpoints) {
@@ -152,9 +174,10 @@ Result verify_result(const Verification& verification) {
     entry["problems"] = verified.checks.problems;
     entry["without_checksum"] = verified.checks.without_checksum;
   }
-  for (const Item& item : verification.passed_over) {
-    result.text += fmt::format("passed over {}: {}\n", one_line(item.name), one_line(item.problem));
+  for (const Item& item : verification.passed_over)
     result.json["passed_over"].push_back(to_json(item));
+  if (const std::string text = passed_over_text(verification); !text.empty()) {
+    result.text += text.substr(1) + '\n';
   }
   for (const std::string& problem : verification.problems) {
     result.text += fmt::format("{:10}  {}\n", "damaged", one_line(problem));

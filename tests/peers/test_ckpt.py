@@ -13,6 +13,20 @@ TORCHTITAN = [
     "docstring_parser==0.18.0",
     "typeguard==4.7.0",
 ]
+LIGHTNING = ["pytorch-lightning==2.6.6", "torchmetrics==1.9.0", "lightning-utilities==0.15.3"]
+MORE_PACKAGES = {"torchtitan": TORCHTITAN, "lightning": LIGHTNING}
+WRITERS = [
+    "tzrec",
+    "torchtitan",
+    "torchtitan-last-save",
+    "huggingface",
+    "huggingface-eval",
+    "accelerate",
+    "lightning",
+    "deepspeed",
+    "deepspeed-tags",
+    "deepspeed-pipeline",
+]
 
 
 @pytest.mark.short
@@ -55,12 +69,18 @@ def test_sharded_safetensors_are_joined(run_derail, tmp_path):
     torch.testing.assert_close(load_file(tmp_path / "joined.safetensors"), weights, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("tool", ["tzrec", "torchtitan", "huggingface", "deepspeed"])
-def test_what_the_tool_writes_today_is_whole(tool, run_derail, python_with, root, tmp_path):
-    python = python_with(*TORCHTITAN) if tool == "torchtitan" else sys.executable
-    subprocess.run([python, root / "tests/peers/write_layout.py", tool, tmp_path], check=True)
+@pytest.mark.parametrize("writer", WRITERS)
+def test_what_the_tool_writes_today_is_whole_and_is_pruned(
+    writer, run_derail, python_with, root, tmp_path
+):
+    tool = writer.split("-")[0]
+    python = python_with(*MORE_PACKAGES[tool]) if tool in MORE_PACKAGES else sys.executable
+    subprocess.run([python, root / "tests/peers/write_layout.py", writer, tmp_path], check=True)
 
     found = json.loads(run_derail("ckpt", "verify", tmp_path, "--json").stdout)["checkpoints"]
     assert [(each["step"], each["layout"], each["result"]) for each in found] == [
         (step, tool, "ok") for step in (1, 2, 10)
     ]
+    pruned = json.loads(run_derail("ckpt", "prune", tmp_path, "--keep", 1, "--json").stdout)
+    surplus = found[:1] if writer == "torchtitan-last-save" else found[:2]
+    assert pruned["removed"] == [each["name"] for each in surplus]

@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,29 @@ def write_tzrec() -> None:
             print(json.dumps({"global_step": step, "auc": auc}), file=results)
 
 
-def write_torchtitan() -> None:
+def on_two_ranks() -> int:
+    """Runs this script again as two ranks. Returns the rank in each, and exits in the parent."""
+    if "RANK" not in os.environ:
+        with tempfile.TemporaryDirectory() as meeting:
+            shared = {"WORLD_SIZE": "2", "LOCAL_SIZE": "2", "MEETING": meeting}
+            shared |= {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
+            shared |= {"MASTER_ADDR": "127.0.0.1", "LOCAL_WORLD_SIZE": "2"}
+            command = [sys.executable, __file__, sys.argv[1], "."]
+            ranks = [
+                subprocess.Popen(command, env=os.environ | shared | {"RANK": r, "LOCAL_RANK": r})
+                for r in "01"
+            ]
+            sys.exit(max(abs(rank.wait()) for rank in ranks))
+
+    import torch.distributed as dist
+
+    rank = int(os.environ["RANK"])
+    dist.init_process_group("gloo", f"file://{os.environ['MEETING']}/store", rank=rank, world_size=2)
+    return rank
+
+
+def write_torchtitan(with_last_save: bool = False) -> None:
+    import torch
     import torch.distributed as dist
     from torchtitan.components.checkpoint import CheckpointManager
     from torchtitan.config import Checkpoint
@@ -46,14 +69,18 @@ def write_torchtitan() -> None:
     with tempfile.TemporaryDirectory() as meeting:
         dist.init_process_group("gloo", f"file://{meeting}/store", rank=0, world_size=1)
         config = Checkpoint(enable=True, folder="", interval=1, keep_latest_k=0)
-        manager = CheckpointManager(None, [linear()], {}, {}, {}, config, None)
+        optimizer = {"state": {"weight": {"exp_avg": torch.ones(2, 2)}}} if with_last_save else {}
+        manager = CheckpointManager(None, [linear()], optimizer, {}, {}, config, None)
         for step in STEPS:
-            manager.save(step)
+            manager.save(step, last_step=with_last_save and step == STEPS[-1])
         manager.close()
         dist.destroy_process_group()
 
 
-def write_huggingface() -> None:
+def write_huggingface(with_eval: bool = False) -> None:
+    """With eval there are two ranks, and step 1 has the best eval loss and the worst other one."""
+    if with_eval:
+        on_two_ranks()
     import torch
     from transformers import Trainer, TrainerCallback, TrainingArguments
 
@@ -62,12 +89,14 @@ def write_huggingface() -> None:
             super().__init__()
             self.layer = linear()
 
-        def forward(self, x: Any) -> dict[str, Any]:
-            return {"loss": self.layer(x).square().mean()}
+        def forward(self, x: Any, return_loss: bool = True) -> dict[str, Any]:
+            loss = self.layer(x).square().mean()
+            return {"loss": loss if self.training else 1 - loss}
 
     class Saves(TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
             control.should_save = state.global_step in STEPS
+            control.should_log = control.should_evaluate = with_eval and control.should_save
             if state.global_step == STEPS[1]:
                 # As a diverged run logs it: Python writes NaN bare, which JSON does not allow.
                 state.log_history.append({"grad_norm": float("nan"), "step": STEPS[1]})
@@ -75,45 +104,131 @@ def write_huggingface() -> None:
     arguments = TrainingArguments(
         ".", max_steps=STEPS[-1], use_cpu=True, report_to=[], disable_tqdm=True, optim="sgd"
     )
+    if with_eval:
+        arguments.learning_rate = 0.1
     data = [{"x": torch.ones(2)}] * 8
-    Trainer(Model(), arguments, train_dataset=data, callbacks=[Saves()]).train()
+    Trainer(Model(), arguments, train_dataset=data, eval_dataset=data, callbacks=[Saves()]).train()
 
 
-def write_deepspeed() -> None:
-    if "RANK" not in os.environ:
-        with tempfile.TemporaryDirectory() as meeting:
-            shared = {"WORLD_SIZE": "2", "LOCAL_SIZE": "2", "MEETING": meeting}
-            shared |= {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
-            command = [sys.executable, __file__, "deepspeed", "."]
-            ranks = [
-                subprocess.Popen(command, env=os.environ | shared | {"RANK": r, "LOCAL_RANK": r})
-                for r in "01"
-            ]
-            sys.exit(max(abs(rank.wait()) for rank in ranks))
+def write_accelerate() -> None:
+    """Accelerate numbers its saves by itself; here it is told to go on from each step."""
+    on_two_ranks()
+    import torch
+    from accelerate import Accelerator
+    from accelerate.utils import ProjectConfiguration
 
+    project = ProjectConfiguration(".", automatic_checkpoint_naming=True)
+    accelerator = Accelerator(cpu=True, project_config=project)
+    model = linear()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    accelerator.prepare(model, optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 1))
+    for step in STEPS:
+        project.iteration = step
+        accelerator.save_state()
+        accelerator.wait_for_everyone()
+
+
+def write_lightning() -> None:
+    import pytorch_lightning as lightning
+    import torch
+
+    class Model(lightning.LightningModule):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.layer = linear()
+
+        def training_step(self, x: Any) -> Any:
+            return self.layer(x).square().mean()
+
+        def configure_optimizers(self) -> Any:
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    class AtSteps(lightning.callbacks.ModelCheckpoint):  # type: ignore[misc]
+        def on_train_batch_end(self, trainer: Any, *others: Any) -> None:
+            if trainer.global_step in STEPS:
+                super().on_train_batch_end(trainer, *others)
+
+    saves = AtSteps(".", every_n_train_steps=1, save_top_k=-1)
+    saves.dirpath = "."
+    trainer = lightning.Trainer(
+        accelerator="cpu", max_steps=STEPS[-1], logger=False, callbacks=[saves]
+    )
+    trainer.fit(Model(), torch.utils.data.DataLoader([torch.ones(2)] * 4))
+
+
+def deepspeed_engine(model: Any, stage: int) -> Any:
+    import deepspeed
+    import torch
+
+    config = {"train_micro_batch_size_per_gpu": 1, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(
+        model=model,
+        optimizer=torch.optim.SGD(model.parameters(), lr=0.1),
+        config=config | {"zero_optimization": {"stage": stage, "reduce_bucket_size": 64}},
+    )[0]
+
+
+def write_deepspeed(kind: str = "stages") -> None:
+    rank = on_two_ranks()
     import deepspeed
     import torch
 
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    meeting = f"file://{os.environ['MEETING']}/store"
-    rank = int(os.environ["RANK"])
-    torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=2)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    x = torch.ones(1, 2)
     # Each stage lays its files out differently.
     for step, stage in zip(STEPS, (0, 2, 3)):
-        model = linear()
-        config = {"train_micro_batch_size_per_gpu": 1, "zero_allow_untested_optimizer": True}
-        buckets = {"stage": stage, "reduce_bucket_size": 64}
-        engine, *_ = deepspeed.initialize(
-            model=model,
-            optimizer=torch.optim.SGD(model.parameters(), lr=0.1),
-            config=config | {"zero_optimization": buckets},
-        )
-        for _ in range(step):
-            engine.backward(engine(torch.ones(1, 2)).sum())
-            engine.step()
-        engine.save_checkpoint(".")
+        if kind == "pipeline":
+            model = deepspeed.pipe.PipelineModule(
+                [linear(), linear()], 2, loss_fn=lambda y, _: y.sum(), partition_method="uniform"
+            )
+            engine = deepspeed_engine(model, 0)
+            for _ in range(step):
+                engine.train_batch(iter([(x, x)]))
+        else:
+            engine = deepspeed_engine(linear(), stage if kind == "stages" else 2)
+            for _ in range(step):
+                engine.backward(engine(x).sum())
+                engine.step()
+        engine.save_checkpoint(".", tag=f"epoch_{step}" if kind == "tags" else None)
     if rank == 0:
-        Path("zero_to_fp32.py").unlink()
+        Path("zero_to_fp32.py").unlink(missing_ok=True)
+
+
+def save_small(path: Path) -> None:
+    import torch
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(linear().state_dict(), path)
+
+
+def write_megatron(distributed: bool = False) -> None:
+    """Megatron needs a GPU. These are the names in its training/checkpointing.py."""
+    import torch.distributed.checkpoint as dcp
+
+    for step in STEPS:
+        folder = Path(f"iter_{step:07}")
+        if distributed:
+            dcp.save(linear().state_dict(), checkpoint_id=folder)
+            save_small(folder / "common.pt")
+            backend = {"sharded_backend": "torch_dist", "sharded_backend_version": 1}
+            (folder / "metadata.json").write_text(json.dumps(backend))
+        else:
+            for rank in ("mp_rank_00", "mp_rank_01"):
+                save_small(folder / rank / "model_optim_rng.pt")
+                save_small(folder / rank / "distrib_optim.pt")
+        Path("latest_checkpointed_iteration.txt").write_text(str(step))
+
+
+def write_verl() -> None:
+    """verl needs a GPU. These are the names in its ray_trainer.py and FSDP checkpoint manager."""
+    for step in STEPS:
+        folder = Path(f"global_step_{step}")
+        for part in ("model", "optim", "extra_state"):
+            for rank in range(2):
+                save_small(folder / f"actor/{part}_world_size_2_rank_{rank}.pt")
+        save_small(folder / "data.pt")
+        Path("latest_checkpointed_iteration.txt").write_text(str(step))
 
 
 def write_orbax() -> None:
@@ -125,11 +240,20 @@ def write_orbax() -> None:
             manager.save(step, args=ocp.args.StandardSave({"w": numpy.full(2, step, "float32")}))
 
 
-WRITERS = {
+WRITERS: dict[str, Callable[[], None]] = {
     "tzrec": write_tzrec,
     "torchtitan": write_torchtitan,
+    "torchtitan-last-save": lambda: write_torchtitan(with_last_save=True),
     "huggingface": write_huggingface,
+    "huggingface-eval": lambda: write_huggingface(with_eval=True),
+    "accelerate": write_accelerate,
+    "lightning": write_lightning,
     "deepspeed": write_deepspeed,
+    "deepspeed-tags": lambda: write_deepspeed("tags"),
+    "deepspeed-pipeline": lambda: write_deepspeed("pipeline"),
+    "megatron": write_megatron,
+    "megatron-dist": lambda: write_megatron(distributed=True),
+    "verl": write_verl,
     "orbax": write_orbax,
 }
 

@@ -16,14 +16,27 @@ std::string_view converter_of(Origin layout) {
   if (layout == Origin::deepspeed) return "DeepSpeed's zero_to_fp32.py";
   if (layout == Origin::orbax) return "Orbax itself";
   if (layout == Origin::huggingface) return "the model's save_pretrained";
+  if (layout == Origin::accelerate) return "accelerate merge-weights";
+  if (layout == Origin::lightning) return "the module's load_from_checkpoint";
+  if (layout == Origin::megatron) return "Megatron's tools/checkpoint/convert.py";
+  if (layout == Origin::verl) return "python -m verl.model_merger";
   return "python -m torch.distributed.checkpoint.format_utils";
 }
 
 std::set<std::string> weight_files(Storage& storage, const Item& item) {
   const std::string index = "model.safetensors.index.json";
-  if (item.folder.has_file(index)) return read_weight_index(storage, item.folder, index);
+  if (item.folder.has_file(index)) {
+    std::set<std::string> shards;
+    const std::string problem =
+        problem_of([&] { shards = read_weight_index(storage, item.folder, index); });
+    if (!problem.empty()) throw CheckpointDamaged(problem);
+    return shards;
+  }
   for (const char* name : {"model.safetensors", "adapter_model.safetensors"}) {
     if (item.folder.has_file(name)) return {name};
+  }
+  if (!item.problem.empty() && !item.folder.find("pytorch_model* *.distcp")) {
+    throw CheckpointDamaged(item.problem);
   }
   throw UsageError(
       fmt::format("{}: its weights are not in safetensors files, and derail unpickles nothing. "

@@ -73,12 +73,15 @@ const Item& choose_item(const Inventory& inventory, std::optional<Step> step) {
   const Item* damaged = nullptr;
   std::vector<Step> steps;
   for (const Item& item : inventory.items) {
-    if (item.is_complete()) steps.push_back(item.info.step);
+    // Another tool's weights can be exported whatever became of its other files.
+    const bool is_usable = item.is_complete() ||
+                           (item.layout != Origin::derail && item.condition == Condition::damaged);
+    if (is_usable) steps.push_back(item.info.step);
     if (!item.is_well_named() || (step && item.info.step != *step)) continue;
     // Another tool's unfinished save may be in progress, and is not yet the latest.
-    if (!item.is_complete() && !step && item.condition == Condition::incomplete) continue;
-    if (!item.is_complete()) damaged = &item;
-    if (item.is_complete() && (chosen == nullptr || item.info.sequence >= chosen->info.sequence)) {
+    if (!step && item.condition == Condition::incomplete) continue;
+    if (!is_usable) damaged = &item;
+    if (is_usable && (chosen == nullptr || item.info.sequence >= chosen->info.sequence)) {
       chosen = &item;
     }
   }

@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
+#include <map>
 
-#include "model/checkpoint/foreign/layouts.h"
+#include "model/checkpoint/foreign/pickle.h"
+#include "model/checkpoint/foreign/python_json.h"
 #include "model/checkpoint/foreign/zip.h"
 #include "model/checkpoint/format/safetensors.h"
 #include "model/env/files.h"
@@ -14,7 +15,10 @@
 namespace derail {
 namespace {
 
-constexpr std::uint64_t kMaxMetadataBytes = 1 << 30;
+/// Others with these endings may be in any format.
+constexpr std::string_view kTorchFiles =
+    "*.pt *.pth *.ckpt *.distcp *model*.bin optimizer*.bin scheduler*.bin sampler*.bin "
+    "dl_state_dict*.bin training_args.bin random_states_*.pkl custom_checkpoint_*.pkl";
 
 /// The path from the folder of `listed`, which lies beside `lister`. Throws if it is not there.
 std::string listed_file(const Folder& folder, const std::string& lister, std::string_view listed) {
@@ -26,56 +30,71 @@ std::string listed_file(const Folder& folder, const std::string& lister, std::st
 
 class FileChecker {
  public:
-  FileChecker(Storage& storage, const Folder& folder, const std::string& name, FileChecks& checks)
+  FileChecker(Storage& storage, const Folder& folder, const std::string& name, CheckDepth depth,
+              FileChecks& checks)
       : storage_(storage),
         folder_(folder),
         name_(name),
         path_(folder.path_of(name)),
+        base_(base_name(path_)),
+        depth_(depth),
         checks_(checks) {}
 
   /// Returns whether a checksum covered its data.
   bool check() {
-    const std::string base = base_name(name_);
-    if (base.ends_with(".pt") || base.ends_with(".pth") || base.ends_with(".bin") ||
-        base.ends_with(".distcp")) {
-      return check_torch_file();
-    }
-    if (base == ".metadata") {
-      check_dcp_metadata();
-    } else if (base.ends_with(".safetensors")) {
+    // macOS leaves one of these beside each file that it copies.
+    if (base_.starts_with("._")) return false;
+    if (base_ == "metadata.pkl") {
+      checks_.methods.insert("pickle syntax");
+      scan_pickle(read_file(storage_, path_, kMaxPickleBytes), path_, [](auto, const auto&) {});
+    } else if (base_.ends_with(".safetensors")) {
       checks_.methods.insert("safetensors headers and sizes");
       read_safetensors_header(*storage_.open(path_), path_);
-    } else if (base.ends_with(".index.json")) {
+    } else if (matches_any(kStateFiles, base_)) {
+      return check_torch_file();
+    } else if (matches_any(".metadata __*.metadata", base_)) {
+      check_dcp_metadata();
+    } else if (base_.ends_with(".index.json")) {
       checks_.methods.insert("listed files exist");
       read_weight_index(storage_, folder_, name_);
-    } else if (base.ends_with(".json") || base.ends_with("_METADATA")) {
+    } else if (is_json()) {
       checks_.methods.insert("JSON syntax");
-      read_python_json(storage_, path_);
-    } else if (base == "manifest.ocdbt") {
+      scan_python_json(storage_, path_);
+    } else if (base_ == "manifest.ocdbt") {
       check_ocdbt_manifest();
     }
     return false;
   }
 
  private:
-  template <std::size_t Size>
-  std::array<char, Size> first_bytes(Reader& reader) const {
-    std::array<char, Size> bytes{};
-    read_fully(reader, 0, bytes);
+  static std::string first_bytes(Reader& reader, std::size_t count) {
+    std::string bytes(count, '\0');
+    bytes.resize(read_fully(reader, 0, bytes));
     return bytes;
   }
 
+  bool is_json() const {
+    if (matches_any("*.json *_METADATA _sharding .zarray", base_)) return true;
+    // Orbax gives an item of JSON this name, and others use it for anything.
+    return base_ == "metadata" && first_bytes(*storage_.open(path_), 1) == "{";
+  }
+
   bool check_torch_file() {
+    // It is an archive for each tensor, too many to visit; the metadata gives its size instead.
+    if (base_.ends_with(".distcp") && depth_ == CheckDepth::structure) return false;
     const auto reader = storage_.open(path_);
     // A rank with nothing to save leaves an empty file, which the metadata does not list.
-    if (reader->size() == 0 && name_.ends_with(".distcp")) return true;
-    const auto start = first_bytes<4>(*reader);
-    const std::string_view magic(start.data(), start.size());
+    if (reader->size() == 0 && base_.ends_with(".distcp")) return true;
+    const std::string magic = first_bytes(*reader, 4);
     const bool is_bare_pickle = magic.starts_with('\x80');
     if (is_bare_pickle || magic == "\x28\xb5\x2f\xfd") return false;  // The latter is zstd.
+    const bool starts_as_zip = std::string_view("PK\3\4").starts_with(magic);
+    if (!starts_as_zip && !matches_any(kTorchFiles, base_)) return false;
+    const std::vector<ZipMember> members = read_zip_members(*reader, path_);
+    if (depth_ == CheckDepth::structure) return false;
     checks_.methods.insert("zip structure and CRC-32");
     bool covered = true;
-    for (const ZipMember& member : read_zip_members(*reader, path_)) {
+    for (const ZipMember& member : members) {
       covered &= check_zip_member(*reader, member, path_) || member.stored_bytes == 0;
     }
     return covered;
@@ -83,31 +102,35 @@ class FileChecker {
 
   void check_dcp_metadata() {
     checks_.methods.insert("listed files exist");
-    const std::string pickle = read_file(storage_, path_, kMaxMetadataBytes);
-    if (!pickle.starts_with('\x80') || !pickle.ends_with("b.")) {
-      throw Error(fmt::format("{}: it is not a whole pickle of checkpoint metadata", path_));
-    }
-    // The names of the data files, as "__0_0.distcp", stand in it as plain text.
-    constexpr std::string_view kSuffix = ".distcp";
-    for (auto end = pickle.find(kSuffix); end != std::string::npos;
-         end = pickle.find(kSuffix, end + 1)) {
-      const std::size_t start = pickle.find_last_not_of("0123456789_", end - 1) + 1;
-      if (pickle.compare(start, 2, "__") != 0) continue;
-      const std::string name =
-          listed_file(folder_, name_, pickle.substr(start, end + kSuffix.size() - start));
-      if (folder_.files.at(name) == 0)
-        throw Error(fmt::format("{} is empty", folder_.path_of(name)));
+    std::map<std::string, std::uint64_t, std::less<>> ends;
+    std::uint64_t* end = nullptr;
+    std::uint64_t offset = 0;
+    const auto visit = [&](std::string_view key, const PickledValue& value) {
+      checks_.lists_optimizer |= key == "optimizer" || key.starts_with("optimizer.");
+      if (key == "relative_path" && value.text) end = &ends[std::string(*value.text)];
+      if (end == nullptr || !value.integer) return;
+      if (key == "offset") offset = *value.integer;
+      if (key == "length") *end = std::max<std::uint64_t>(*end, offset + *value.integer);
+    };
+    scan_pickle(read_file(storage_, path_, kMaxPickleBytes), path_, visit);
+    for (const auto& [listed, needed] : ends) {
+      const std::string name = listed_file(folder_, name_, listed);
+      if (folder_.files.at(name).size_bytes >= needed) continue;
+      // The listing has the size of a symlink, and not of what it points to.
+      const std::uint64_t size = storage_.open(folder_.path_of(name))->size();
+      if (size >= needed) continue;
+      throw Error(fmt::format("{} has {}, but {} lists {}", folder_.path_of(name),
+                              counted(size, "byte"), base_, needed));
     }
   }
 
   void check_ocdbt_manifest() {
     checks_.methods.insert("OCDBT manifest lengths");
     const auto reader = storage_.open(path_);
-    const auto start = first_bytes<12>(*reader);
-    std::array<char, 8> length{};
-    std::copy(start.begin() + 4, start.end(), length.begin());
-    if (std::string_view(start.data(), 4) != "\x0c\xdb\x3a\x2a" ||
-        std::bit_cast<std::uint64_t>(length) != reader->size()) {
+    const std::string start = first_bytes(*reader, 12);
+    std::uint64_t length = 0;
+    if (start.size() == 12) start.copy(reinterpret_cast<char*>(&length), sizeof length, 4);
+    if (!start.starts_with("\x0c\xdb\x3a\x2a") || length != reader->size()) {
       throw Error(fmt::format("{}: it is not a whole OCDBT manifest", path_));
     }
   }
@@ -116,17 +139,20 @@ class FileChecker {
   const Folder& folder_;
   const std::string& name_;
   std::string path_;
+  std::string base_;
+  CheckDepth depth_;
   FileChecks& checks_;
 };
 
 }  // namespace
 
-FileChecks check_files(Storage& storage, const Folder& folder) {
+FileChecks check_files(Storage& storage, const Folder& folder, CheckDepth depth) {
   FileChecks checks;
   for (const auto& file : folder.files) {
+    const std::string& name = file.first;
     std::string problem = problem_of([&] {
-      if (FileChecker(storage, folder, file.first, checks).check()) return;
-      checks.without_checksum.push_back(file.first);
+      if (FileChecker(storage, folder, name, depth, checks).check()) return;
+      checks.without_checksum.push_back(name.empty() ? base_name(folder.path) : name);
     });
     if (!problem.empty()) checks.problems.push_back(std::move(problem));
   }
@@ -135,11 +161,14 @@ FileChecks check_files(Storage& storage, const Folder& folder) {
 
 std::set<std::string> read_weight_index(Storage& storage, const Folder& folder,
                                         const std::string& name) {
-  const Json index = read_python_json(storage, folder.path_of(name));
   std::set<std::string> files;
-  for (const auto& [tensor, file] : JsonView(index, folder.path_of(name))["weight_map"].members()) {
-    files.insert(listed_file(folder, name, file.string()));
-  }
+  scan_python_json(storage, folder.path_of(name), [&](auto keys, const JsonLeaf& leaf) {
+    const auto* file = std::get_if<std::string_view>(&leaf);
+    if (file != nullptr && keys.size() == 2 && keys[0] == "weight_map") {
+      files.insert(listed_file(folder, name, *file));
+    }
+  });
+  if (files.empty()) throw Error(folder.path_of(name) + ": its weight_map lists no file");
   return files;
 }
 

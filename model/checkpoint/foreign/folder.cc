@@ -1,69 +1,38 @@
 #include "model/checkpoint/foreign/folder.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
-#include "model/checkpoint/store/file_ops.h"
+#include <algorithm>
+
 #include "model/env/files.h"
-#include "model/env/hash.h"
+#include "model/text/words.h"
 
 namespace derail {
 namespace {
 
-constexpr int kMaxDepth = 64;
-constexpr std::uint64_t kMaxPythonJsonBytes = 64 << 20;
+constexpr std::uint64_t kMaxPointerBytes = 4096;
 
-/// For calls that race with another program's deletions.
-template <typename Call>
-void unless_gone(const Call& call) {
+void list_below(Storage& storage, const std::string& relative, int depth, Folder& folder) {
+  if (depth > kMaxFolderDepth) {
+    throw Error(
+        fmt::format("{}: it is more than {} directories deep", folder.path, kMaxFolderDepth));
+  }
+  std::vector<Entry> entries;
   try {
-    call();
+    entries = storage.list(folder.path_of(relative));
   } catch (const StorageError& error) {
     if (error.code() != StorageCode::not_found) throw;
   }
-}
-
-void list_below(Storage& storage, const std::string& relative, int depth, Folder& folder) {
-  if (depth > kMaxDepth) {
-    throw Error(fmt::format("{}: it is more than {} directories deep", folder.path, kMaxDepth));
-  }
-  std::vector<Entry> entries;
-  unless_gone([&] { entries = storage.list(folder.path_of(relative)); });
   for (const Entry& entry : entries) {
     const std::string name = join_path(relative, entry.name);
     if (entry.kind == EntryKind::directory) {
       folder.directories.push_back(name);
       list_below(storage, name, depth + 1, folder);
     } else if (const auto status = storage.stat(folder.path_of(name))) {
-      folder.files[name] = status->size_bytes;
+      folder.files[name] = {status->size_bytes, status->modified_ns};
     }
   }
-}
-
-void remove_objects(ObjectStore& store, std::span<const std::string> keys) {
-  while (!keys.empty()) {
-    const auto batch = keys.first(std::min(keys.size(), ObjectStore::kMaxKeysPerDelete));
-    const auto failures = store.remove_keys(batch);
-    if (!failures.empty()) throw StorageError(failures[0].code, "delete", failures[0].key);
-    keys = keys.subspan(batch.size());
-  }
-}
-
-std::string with_numbers_nulled(std::string_view text) {
-  std::string result;
-  result.reserve(text.size());
-  for (bool quoted = false; !text.empty();) {
-    std::size_t taken = quoted && text[0] == '\\' ? 2 : 1;
-    std::string_view replacement = text.substr(0, taken);
-    quoted ^= text[0] == '"';
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (quoted || !text.starts_with(word)) continue;
-      replacement = "null";
-      taken = word.size();
-    }
-    result += replacement;
-    text.remove_prefix(std::min(taken, text.size()));
-  }
-  return result;
 }
 
 }  // namespace
@@ -72,10 +41,31 @@ std::string Folder::path_of(const std::string& name) const {
   return name.empty() ? path : join_path(path, name);
 }
 
+bool Folder::has_below(const std::string& prefix) const {
+  const auto next = files.lower_bound(prefix);
+  return next != files.end() && next->first.starts_with(prefix);
+}
+
+std::optional<std::string> Folder::find(std::string_view patterns) const {
+  for (const auto& [name, file] : files) {
+    if (matches_any(patterns, name)) return name;
+  }
+  return std::nullopt;
+}
+
 std::uint64_t Folder::size_bytes() const {
   std::uint64_t total = 0;
-  for (const auto& [name, size] : files) total += size;
+  for (const auto& [name, file] : files) total += file.size_bytes;
   return total;
+}
+
+bool matches_any(std::string_view patterns, const std::string& name) {
+  while (!patterns.empty()) {
+    const std::string pattern(patterns.substr(0, patterns.find(' ')));
+    if (::fnmatch(pattern.c_str(), name.c_str(), 0) == 0) return true;
+    patterns.remove_prefix(std::min(pattern.size() + 1, patterns.size()));
+  }
+  return false;
 }
 
 Folder list_folder(Storage& storage, const std::string& path) {
@@ -83,7 +73,9 @@ Folder list_folder(Storage& storage, const std::string& path) {
   if (ObjectStore* store = storage.object_store()) {
     const std::string prefix = join_path(path, "");
     for (const ObjectInfo& object : store->list_keys(prefix)) {
-      folder.files[object.key.substr(prefix.size())] = object.size_bytes;
+      // Some clients mark a directory with a key that ends in its '/'.
+      const std::string name = object.key.substr(prefix.size());
+      if (!name.empty() && !name.ends_with('/')) folder.files[name] = {object.size_bytes};
     }
   } else {
     list_below(storage, "", 0, folder);
@@ -91,46 +83,29 @@ Folder list_folder(Storage& storage, const std::string& path) {
   return folder;
 }
 
-void sync_folder(Storage& storage, const Folder& folder) {
-  FileSystem* system = storage.file_system();
-  if (system == nullptr) return;
-  for (const auto& [name, size] : folder.files) {
-    const auto status = system->stat(folder.path_of(name));
-    if (!status || status->kind == EntryKind::file) system->sync(folder.path_of(name));
+Folder list_single_file(Storage& storage, const std::string& path) {
+  Folder folder{path};
+  if (const auto status = storage.stat(path)) {
+    folder.files[""] = {status->size_bytes, status->modified_ns};
   }
-  for (const std::string& name : folder.directories) system->sync(folder.path_of(name));
-  system->sync(folder.path);
+  return folder;
 }
 
-std::string hide_folder(Storage& storage, const Folder& folder,
-                        const std::vector<std::string>& marks, std::uint64_t unique_id) {
-  if (ObjectStore* store = storage.object_store()) {
-    std::vector<std::string> keys;
-    for (const std::string& name : marks) keys.push_back(folder.path_of(name));
-    remove_objects(*store, keys);
-    return folder.path;
-  }
-  const std::string hidden =
-      join_path(parent_path(folder.path), std::string(kRemovingPrefix) + to_hex(unique_id));
-  // NFS may also report a rename that happened as not_found.
-  unless_gone([&] { storage.file_system()->rename(folder.path, hidden); });
-  return hidden;
+bool is_unchanged(Storage& storage, const Folder& folder) {
+  const Folder now = folder.is_single_file() ? list_single_file(storage, folder.path)
+                                             : list_folder(storage, folder.path);
+  return std::ranges::all_of(folder.files, [&](const auto& file) {
+    const auto found = now.files.find(file.first);
+    return found != now.files.end() && found->second == file.second;
+  });
 }
 
-void remove_folders(const Env& env, const std::vector<std::string>& paths) {
-  RetryingStorage handle(env, {}, "removal helper");
-  ObjectStore* store = handle.storage().object_store();
-  if (store == nullptr) return remove_trees(handle, paths);
-  std::vector<std::string> keys;
-  for (const std::string& path : paths) {
-    for (const ObjectInfo& object : store->list_keys(join_path(path, "")))
-      keys.push_back(object.key);
-  }
-  handle.retry([&] { remove_objects(*store, keys); });
-}
-
-Json read_python_json(Storage& storage, const std::string& path) {
-  return parse_json(with_numbers_nulled(read_file(storage, path, kMaxPythonJsonBytes)), path);
+std::string read_pointer_file(Storage& storage, const std::string& path) {
+  std::string bytes(kMaxPointerBytes, '\0');
+  bytes.resize(read_fully(*storage.open(path), 0, bytes));
+  std::string_view tag = without_byte_order_mark(bytes);
+  tag.remove_prefix(std::min(tag.find_first_not_of(" \t\r\n"), tag.size()));
+  return std::string(tag.substr(0, tag.find_last_not_of(" \t\r\n/") + 1));
 }
 
 }  // namespace derail

@@ -4,46 +4,58 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "model/env/env.h"
-#include "model/text/json.h"
 
 namespace derail {
 
 /// How the name of a folder starts while it is being removed.
 inline constexpr std::string_view kRemovingPrefix = ".derail-removing-";
+inline constexpr int kMaxFolderDepth = 64;
+
+struct FolderFile {
+  std::uint64_t size_bytes = 0;
+  /// 0 on an object store, whose listings do not say.
+  std::int64_t modified_ns = 0;
+
+  bool operator==(const FolderFile&) const = default;
+};
 
 struct Folder {
   std::string path;
-  /// Sizes, by path from the folder. A symlink counts as a file, and is not followed.
-  std::map<std::string, std::uint64_t> files;
+  /// By path from the folder. A symlink counts as a file, and is not followed. A checkpoint that is
+  /// a single file has just that, under the empty name.
+  std::map<std::string, FolderFile> files;
   /// Each comes before what is in it.
   std::vector<std::string> directories;
 
   std::string path_of(const std::string& name) const;
+  bool is_single_file() const { return files.contains(""); }
   bool has_file(const std::string& name) const { return files.contains(name); }
+  /// Whether the path of some file starts with `prefix`.
+  bool has_below(const std::string& prefix) const;
+  /// The first file that `patterns` match.
+  std::optional<std::string> find(std::string_view patterns) const;
   std::uint64_t size_bytes() const;
 };
 
-/// Leaves out whatever vanishes while it looks. Throws Error past 64 levels.
+/// Whether one of the shell patterns, which spaces separate, matches. `*` matches '/' too.
+bool matches_any(std::string_view patterns, const std::string& name);
+
+/// Leaves out whatever vanishes while it looks. Throws Error past kMaxFolderDepth.
 Folder list_folder(Storage& storage, const std::string& path);
 
-/// Makes all of it durable, since the tool that wrote it may not have.
-void sync_folder(Storage& storage, const Folder& folder);
+/// The file at `path`, as a folder. It is empty if there is none.
+Folder list_single_file(Storage& storage, const std::string& path);
 
-/// Stops it looking like a checkpoint, and returns where it is now. A file system renames it, which
-/// is durable once its parent is synced; an object store deletes `marks`, the files that make it
-/// look complete. A folder that is gone already is no error.
-std::string hide_folder(Storage& storage, const Folder& folder,
-                        const std::vector<std::string>& marks, std::uint64_t unique_id);
+/// Whether each of its files is still there as it was listed.
+bool is_unchanged(Storage& storage, const Folder& folder);
 
-/// Follows no symlink.
-void remove_folders(const Env& env, const std::vector<std::string>& paths);
-
-/// A file from Python's json module, whose NaN and Infinity become null. Throws Error past 64 MiB.
-Json read_python_json(Storage& storage, const std::string& path);
+/// The text of a file that names a checkpoint, without the blanks around it.
+std::string read_pointer_file(Storage& storage, const std::string& path);
 
 }  // namespace derail

@@ -1,24 +1,59 @@
 #include "model/checkpoint/foreign/layouts.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 
-#include "model/checkpoint/foreign/zip.h"
+#include "model/checkpoint/foreign/file_checks.h"
 #include "model/env/files.h"
 
 namespace derail {
 namespace {
 
-constexpr std::array<std::string_view, 6> kLayoutNames{"derail",      "tzrec",     "torchtitan",
-                                                       "huggingface", "deepspeed", "orbax"};
-constexpr const char* kOrbaxCommitFile = "commit_success.txt";
-constexpr std::string_view kOrbaxTemporary = ".orbax-checkpoint-tmp";
-constexpr std::string_view kModelStates = "_model_states.pt";
-constexpr std::string_view kOptimizerStates = "_optim_states.pt";
-constexpr std::uint64_t kMaxPickleBytes = 64 << 20;
+constexpr std::array<std::string_view, 10> kLayoutNames{
+    "derail", "tzrec",      "torchtitan", "huggingface", "deepspeed",
+    "orbax",  "accelerate", "lightning",  "megatron",    "verl"};
+constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kOrbaxFiles =
+    "commit_success.txt _CHECKPOINT_METADATA _METADATA manifest.ocdbt";
+constexpr std::string_view kCompletionMarks =
+    "manifest*.json *.metadata *.index.json *_model_states.pt metadata.pkl metadata.json "
+    "trainer_state.json commit_success.txt _CHECKPOINT_METADATA random_states_*.pkl "
+    "*/model_optim_rng.pt *model_world_size_* data.pt";
+
+std::string_view leading_digits(std::string_view text) {
+  return text.substr(0, text.find_first_not_of(kDigits));
+}
+
+bool ends_in_progress_word(std::string_view text) {
+  if (text.ends_with('-') || text.ends_with('_') || text.ends_with('=')) text.remove_suffix(1);
+  constexpr std::array kWords{"step", "steps", "epoch", "iter", "iteration", "checkpoint", "ckpt"};
+  return std::ranges::any_of(kWords, [&](const char* word) { return text.ends_with(word); });
+}
+
+bool is_nested_checkpoint_file(std::string_view path, Origin outer) {
+  const std::string base = base_name(path);
+  if (base == kOrbaxMetadataFile) return path != base;
+  if (const auto match = match_name(base); match && match->layout == Origin::lightning) return true;
+  const bool is_orbax_file = matches_any(kOrbaxFiles, base);
+  for (auto slash = path.find('/'); slash != std::string_view::npos; slash = path.find('/')) {
+    const auto match = match_name(path.substr(0, slash));
+    path.remove_prefix(slash + 1);
+    if (!match || !match->step) continue;
+    // The Trainer has DeepSpeed save inside its own checkpoint.
+    if (match->layout == Origin::deepspeed && outer == Origin::huggingface) continue;
+    if (is_orbax_file || matches_any(kStateFiles, base) || matches_any(kCompletionMarks, base)) {
+      if (is_orbax_file || match->layout != Origin::orbax) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string_view to_string(Origin layout) {
+  return kLayoutNames.at(static_cast<std::size_t>(layout));
+}
 
 std::optional<Step> parse_step(std::string_view digits) {
   Step step = 0;
@@ -28,119 +63,18 @@ std::optional<Step> parse_step(std::string_view digits) {
   return step;
 }
 
-bool has_below(const Folder& folder, const std::string& part) {
-  const auto next = folder.files.lower_bound(part + '/');
-  return std::ranges::count(folder.directories, part) > 0 ||
-         (next != folder.files.end() && next->first.starts_with(part + '/'));
-}
-
-void require_file(const Folder& folder, const std::string& name) {
-  const auto found = folder.files.find(name);
-  if (found != folder.files.end() && found->second > 0) return;
-  throw Error(fmt::format("{} is {}", folder.path_of(name),
-                          found == folder.files.end() ? "missing" : "empty"));
-}
-
-void check_tzrec(const Folder& folder, const Folder* previous) {
-  require_file(folder, "model/.metadata");
-  // Between two parts of a save, only the save before it shows that more is to come.
-  if (has_below(folder, "optimizer") ||
-      (previous != nullptr && has_below(*previous, "optimizer"))) {
-    require_file(folder, "optimizer/.metadata");
-  }
-  const std::string loader = "dataloader_state.json";
-  if (folder.has_file(loader) || (previous != nullptr && previous->has_file(loader))) {
-    require_file(folder, loader);
-  }
-}
-
-void check_torchtitan(const Folder& folder) {
-  for (const char* mark : {"model.safetensors.index.json", "metadata.pkl"}) {
-    if (folder.has_file(mark)) return require_file(folder, mark);
-  }
-  require_file(folder, ".metadata");
-}
-
-void check_huggingface(Storage& storage, const Folder& folder) {
-  require_file(folder, kTrainerStateFile);
-  read_python_json(storage, folder.path_of(kTrainerStateFile));
-}
-
-/// The opcodes of the value under a text key, in a pickle of protocol 2. Nothing is unpickled.
-std::string_view pickled_value(std::string_view pickle, std::string_view key) {
-  std::string opcode{'X', static_cast<char>(key.size()), 0, 0, 0};
-  opcode += key;
-  const std::size_t at = pickle.rfind(opcode);
-  if (at == std::string_view::npos) return {};
-  const std::string_view rest = pickle.substr(at + opcode.size());
-  const std::size_t memo_bytes = rest.starts_with('q') ? 2 : rest.starts_with('r') ? 5 : 0;
-  return rest.substr(std::min(memo_bytes, rest.size()));
-}
-
-/// 1 if there is none.
-int pickled_count(std::string_view pickle, std::string_view key) {
-  const std::string_view value = pickled_value(pickle, key);
-  if (value.size() < 3 || (value[0] != 'K' && value[0] != 'M')) return 1;
-  const int high = value[0] == 'M' ? static_cast<unsigned char>(value[2]) : 0;
-  return high << 8 | static_cast<unsigned char>(value[1]);
-}
-
-void check_deepspeed(Storage& storage, const Folder& folder) {
-  std::optional<std::string> pickle;
-  bool is_stage_3 = false;
-  for (const auto& [name, size] : folder.files) {
-    if (!name.ends_with(".pt")) continue;
-    const std::string path = folder.path_of(name);
-    const auto reader = storage.open(path);
-    const std::vector<ZipMember> members = read_zip_members(*reader, path);
-    if (pickle || !name.ends_with(kModelStates) || name.find("mp_rank_") == std::string::npos)
-      continue;
-    is_stage_3 = name.starts_with("zero_pp_rank_");
-    const auto data = std::ranges::find_if(
-        members, [](const ZipMember& member) { return member.name.ends_with("data.pkl"); });
-    pickle = data == members.end() ? "" : read_zip_member(*reader, *data, kMaxPickleBytes, path);
-  }
-  if (!pickle) throw Error(fmt::format("{} has no mp_rank_00{}", folder.path, kModelStates));
-
-  // No file lists the others, but the model's state says how many ranks there were.
-  const std::string_view shapes = pickled_value(*pickle, "param_shapes");
-  const bool has_zero_state = !shapes.empty() && !shapes.starts_with('N');
-  const int data_ranks = has_zero_state ? pickled_count(*pickle, "dp_world_size") : 0;
-  const int model_ranks = pickled_count(*pickle, "mp_world_size");
-  for (int model_rank = 0; model_rank < model_ranks; ++model_rank) {
-    if (!is_stage_3) require_file(folder, fmt::format("mp_rank_{:02}{}", model_rank, kModelStates));
-    for (int rank = 0; rank < data_ranks; ++rank) {
-      const std::string stem = fmt::format("zero_pp_rank_{}_mp_rank_{:02}", rank, model_rank);
-      if (is_stage_3) require_file(folder, fmt::format("{}{}", stem, kModelStates));
-      const std::string optimizer = fmt::format("{}{}", stem, kOptimizerStates);
-      if (!folder.has_file("bf16_" + optimizer)) require_file(folder, optimizer);
-    }
-  }
-}
-
-void check_orbax(Storage& storage, const Folder& folder, const Folder* previous) {
-  if (folder.has_file(kOrbaxCommitFile)) return;
-  // Where Orbax cannot rename, or is told not to, it writes under the final name from the start.
-  const bool renames = storage.file_system() != nullptr &&
-                       (previous == nullptr || !previous->has_file(kOrbaxCommitFile));
-  if (!renames) require_file(folder, kOrbaxCommitFile);
-  for (const std::string& name : folder.directories) {
-    if (name.find(kOrbaxTemporary) == std::string::npos) continue;
-    throw Error(fmt::format("{} was never renamed", folder.path_of(name)));
-  }
-}
-
-}  // namespace
-
-std::string_view to_string(Origin layout) {
-  return kLayoutNames.at(static_cast<std::size_t>(layout));
-}
-
 std::optional<NameMatch> match_name(std::string_view name) {
-  constexpr std::pair<std::string_view, Origin> kPrefixes[] = {{"model.ckpt-", Origin::tzrec},
-                                                               {"step-", Origin::torchtitan},
-                                                               {"checkpoint-", Origin::huggingface},
-                                                               {"global_step", Origin::deepspeed}};
+  constexpr std::string_view kLightningStep = "step=";
+  if (const auto at = name.rfind(kLightningStep);
+      name.ends_with(".ckpt") && at != std::string_view::npos) {
+    return NameMatch{Origin::lightning,
+                     parse_step(leading_digits(name.substr(at + kLightningStep.size())))};
+  }
+  constexpr std::pair<std::string_view, Origin> kPrefixes[] = {
+      {"model.ckpt-", Origin::tzrec},       {"step-", Origin::torchtitan},
+      {"checkpoint-", Origin::huggingface}, {"checkpoint_", Origin::accelerate},
+      {"global_step_", Origin::verl},       {"global_step", Origin::deepspeed},
+      {"iter_", Origin::megatron}};
   for (const auto& [prefix, layout] : kPrefixes) {
     if (name.starts_with(prefix)) return NameMatch{layout, parse_step(name.substr(prefix.size()))};
   }
@@ -151,44 +85,64 @@ std::optional<NameMatch> match_name(std::string_view name) {
   return NameMatch{Origin::orbax, step, suffix != std::string_view::npos};
 }
 
+std::optional<Origin> match_structure(const std::vector<std::string>& names) {
+  constexpr std::pair<std::string_view, Origin> kSigns[] = {
+      {"random_states_*.pkl", Origin::accelerate},
+      {"trainer_state.json training_args.bin rng_state*.pth", Origin::huggingface},
+      {"*mp_rank_*_states.pt layer_*model_states.pt", Origin::deepspeed}};
+  for (const auto& [patterns, layout] : kSigns) {
+    for (const std::string& name : names) {
+      if (matches_any(patterns, name)) return layout;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string series_of(std::string_view name, Step step) {
+  std::string series;
+  while (!name.empty()) {
+    std::string_view number = leading_digits(name);
+    if (number.empty()) {
+      series += name.front();
+      name.remove_prefix(1);
+      continue;
+    }
+    const std::string_view after = name.substr(number.size());
+    const std::size_t decimals = after.starts_with('.') && series.ends_with('=')
+                                     ? leading_digits(after.substr(1)).size()
+                                     : 0;
+    if (decimals > 0) number = name.substr(0, number.size() + 1 + decimals);
+    // A setting such as "lr=0.01" looks the same as a metric, but comes before the progress.
+    const bool is_metric = decimals > 0 && series.find('#') != std::string::npos;
+    const bool is_last = name.find_first_of(kDigits, number.size()) == std::string_view::npos;
+    const bool is_step =
+        is_last && series.find('#') == std::string::npos && parse_step(number) == step;
+    series += is_metric || is_step || ends_in_progress_word(series) ? "#" : number;
+    name.remove_prefix(number.size());
+  }
+  return series;
+}
+
 bool looks_like_orbax(const Folder& folder) {
   return std::ranges::any_of(folder.files, [](const auto& file) {
-    const std::string name = base_name(file.first);
-    return name == kOrbaxCommitFile || name == "_CHECKPOINT_METADATA" || name == "_METADATA" ||
-           name == "manifest.ocdbt";
+    return matches_any(kOrbaxFiles, base_name(file.first));
   });
 }
 
-std::string why_incomplete(Storage& storage, Origin layout, const Folder& folder,
-                           const Folder* previous) {
-  return problem_of([&] {
-    switch (layout) {
-      case Origin::derail:
-        throw std::invalid_argument(
-            "the manifest says whether a checkpoint of derail's is complete");
-      case Origin::tzrec:
-        return check_tzrec(folder, previous);
-      case Origin::torchtitan:
-        return check_torchtitan(folder);
-      case Origin::huggingface:
-        return check_huggingface(storage, folder);
-      case Origin::deepspeed:
-        return check_deepspeed(storage, folder);
-      case Origin::orbax:
-        return check_orbax(storage, folder, previous);
-    }
-  });
+std::optional<std::string> nested_checkpoint(const Folder& folder, Origin layout) {
+  const bool is_marked = folder.has_file(kOrbaxMetadataFile) || folder.has_file(kOrbaxCommitFile);
+  for (const auto& [name, file] : folder.files) {
+    if (is_nested_checkpoint_file(name, layout)) return name;
+    // An item's own metadata lies directly in it.
+    if (layout == Origin::orbax && !is_marked && matches_any("*/*/_METADATA", name)) return name;
+  }
+  return std::nullopt;
 }
 
 std::vector<std::string> completion_marks(const Folder& folder) {
   std::vector<std::string> marks;
-  for (const auto& [name, size] : folder.files) {
-    const bool is_manifest = name.starts_with("manifest") && name.ends_with(".json");
-    if (is_manifest || name.ends_with(".metadata") || name.ends_with(".index.json") ||
-        name.ends_with(kModelStates) || name == "metadata.pkl" || name == kTrainerStateFile ||
-        name == kOrbaxCommitFile) {
-      marks.push_back(name);
-    }
+  for (const auto& [name, file] : folder.files) {
+    if (name.empty() || matches_any(kCompletionMarks, name)) marks.push_back(name);
   }
   return marks;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// How each tool names its checkpoints, and when one looks complete. docs/ckpt.md has the table.
+// How each tool's checkpoints are recognised. docs/ckpt.md has the table.
 
 #include <cstdint>
 #include <optional>
@@ -13,12 +13,28 @@
 
 namespace derail {
 
-enum class Origin : std::uint8_t { derail, tzrec, torchtitan, huggingface, deepspeed, orbax };
+enum class Origin : std::uint8_t {
+  derail,
+  tzrec,
+  torchtitan,
+  huggingface,
+  deepspeed,
+  orbax,
+  accelerate,
+  lightning,
+  megatron,
+  verl,
+};
 
 std::string_view to_string(Origin layout);
 
 inline constexpr std::string_view kDeepSpeedLatestFile = "latest";
+/// Megatron's and verl's.
+inline constexpr std::string_view kIterationFile = "latest_checkpointed_iteration.txt";
 inline constexpr const char* kTrainerStateFile = "trainer_state.json";
+inline constexpr const char* kOrbaxCommitFile = "commit_success.txt";
+inline constexpr const char* kOrbaxMetadataFile = "_CHECKPOINT_METADATA";
+inline constexpr std::string_view kOrbaxTemporary = ".orbax-checkpoint-tmp";
 
 struct NameMatch {
   /// Never Origin::derail, which has tzrec's names and is known by its manifest.
@@ -29,32 +45,28 @@ struct NameMatch {
   bool temporary = false;
 };
 
+/// The tool that gives such names by default. What a directory holds may overrule it.
 std::optional<NameMatch> match_name(std::string_view name);
+
+/// The layout that the names directly in a directory show. Only for tools that let the user name
+/// the directory.
+std::optional<Origin> match_structure(const std::vector<std::string>& names);
+
+/// Digits, and nothing else.
+std::optional<Step> parse_step(std::string_view digits);
+
+/// `name` with '#' for each number that changes as a run goes on: one after a word such as "step"
+/// or "epoch", a metric with a decimal point, or `step` itself. Checkpoints take each other's place
+/// only if they agree in this, which "fold1" and "fold2" do not.
+std::string series_of(std::string_view name, Step step);
 
 /// Whether a folder has any of Orbax's files. Its name, a bare number, proves nothing.
 bool looks_like_orbax(const Folder& folder);
 
-/// Why the checkpoint does not look complete, naming the file. Empty if it does. `previous` is the
-/// last complete one before it, if any. Reads little.
-std::string why_incomplete(Storage& storage, Origin layout, const Folder& folder,
-                           const Folder* previous);
+/// A file that shows that the folder has checkpoints inside it, as a run's folder does.
+std::optional<std::string> nested_checkpoint(const Folder& folder, Origin layout);
 
 /// The files without which it does not look complete.
 std::vector<std::string> completion_marks(const Folder& folder);
-
-/// Calls `check`, and returns what it found wrong with a file. Storage that fails is no fault of
-/// the file, so that error passes.
-template <typename Check>
-std::string problem_of(const Check& check) {
-  try {
-    check();
-  } catch (const StorageError& error) {
-    if (error.code() != StorageCode::not_found && error.code() != StorageCode::wrong_kind) throw;
-    return error.what();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return {};
-}
 
 }  // namespace derail

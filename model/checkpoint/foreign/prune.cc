@@ -3,203 +3,207 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
+#include <ranges>
+#include <set>
 
+#include "model/checkpoint/format/names.h"
+#include "model/checkpoint/prune/pass.h"
+#include "model/checkpoint/store/file_ops.h"
 #include "model/env/files.h"
+#include "model/env/hash.h"
 
 namespace derail {
 namespace {
 
-using Series = std::vector<const Item*>;
-
-Series series_of(const Inventory& inventory, Origin layout, Trust trust) {
-  if (trust == Trust::contents) return inventory.series(layout);
-  Series series;
-  for (const Item& item : inventory.items) {
-    const Origin named_as = item.layout == Origin::derail ? Origin::tzrec : item.layout;
-    if (named_as == layout && item.is_well_named()) series.push_back(&item);
-  }
-  return series;
-}
-
-/// The state of Hugging Face's Trainer at its newest complete checkpoint, or null.
-struct TrainerState {
-  std::string path;
-  Json json;
-};
-
-TrainerState read_trainer_state(Storage& storage, const Inventory& inventory) {
-  const Series series = inventory.series(Origin::huggingface);
-  if (series.empty()) return {};
-  const std::string path = series.back()->folder.path_of(kTrainerStateFile);
-  return {path, read_python_json(storage, path)};
-}
-
-/// The Trainer keeps its results in its own state, and writes no eval file.
-EvalLog eval_log_of(const TrainerState& state) {
-  std::string text;
-  const auto history = state.json.find("log_history");
-  if (history == state.json.end()) return {};
-  for (const Json& record : *history) {
-    const auto step = record.find("step");
-    if (step == record.end() || !step->is_number_unsigned()) continue;
-    Metrics metrics;
-    for (const auto& [name, value] : record.items()) {
-      if (name == "step" || name == "epoch" || !(value.is_number() || value.is_null())) continue;
-      metrics.emplace_back(name, value.is_null() ? std::nan("") : value.get<double>());
-    }
-    text += format_eval_line(step->get<Step>(), metrics);
-  }
-  return parse_eval_log(std::move(text), state.path);
-}
-
-class Planner {
- public:
-  Planner(Storage& storage, const RetentionPolicy& policy, Plan& plan)
-      : policy_(policy), plan_(plan), trainer_(read_trainer_state(storage, plan.inventory)) {
-    log_ = read_eval_log(storage, plan.inventory.directory);
-    if (log_.text.empty() && trainer_.json.is_object()) log_ = eval_log_of(trainer_);
-    if (wants_best() && log_.results.empty()) {
-      plan_.warnings.push_back(fmt::format("{} has no eval results, so the best is the latest",
-                                           plan.inventory.directory));
-    }
+/// Throws if a file could not be deleted, which the rename that hides a checkpoint would not show.
+/// Given a file, rmdir checks the permissions, and then fails for the kind.
+void require_deletable(FileSystem& system, const Folder& folder) {
+  std::set<std::string> tried;
+  for (const auto& [name, file] : folder.files) {
+    const std::string path = folder.path_of(name);
+    if (!tried.insert(parent_path(path)).second) continue;
     try {
-      if (!log_.results.empty()) plan_.metric = choose_metric(log_, policy.best_exporter_metric);
-    } catch (const UsageError&) {
-      // Several metrics, and none asked for: there is just none to show.
-      if (wants_best()) throw;
+      system.remove_directory(path);
+    } catch (const StorageError& error) {
+      if (error.code() != StorageCode::denied) continue;
+      throw Error(fmt::format("{} is write-protected, so nothing is removed", parent_path(path)));
     }
   }
+}
 
-  void decide(const Series& series) {
-    std::vector<CheckpointInfo> infos;
-    for (const Item* item : series) infos.push_back(item->info);
-    std::map<Step, double> scores;
-    if (!plan_.metric.empty()) {
-      for (const Score& score : scores_of(infos, log_, plan_.metric))
-        scores[score.step] = score.value;
-    }
-    if (policy_.needs_eval_log() && log_.has_live_tear(infos)) {
-      plan_.error = fmt::format(
-          "{}: its last line is torn, and may be a write in progress, so "
-          "nothing is removed. Finish or delete that line.",
-          log_.path);
-    }
-    const std::vector<Verdict> verdicts = decide_retention(infos, policy_, log_);
-    for (std::size_t i = 0; i < series.size(); ++i) {
-      Decision& decision = plan_.decisions[series[i]->name];
-      for (const KeepReason reason : verdicts[i].reasons) {
-        decision.kept_because.emplace_back(to_string(reason));
-      }
-      if (scores.contains(infos[i].step)) decision.score = scores[infos[i].step];
-    }
+/// Ours go by the manager's pass, which has their protocol. It is held to the plan: it counts only
+/// what that counted, and what that keeps is pinned.
+void prune_ours(const Env& env, const RetentionPolicy& policy, Plan& plan) {
+  std::set<SaveId> counted;
+  std::set<SaveId> relied_on;
+  StepLocks locks(env.tasks);
+  for (const Item& item : plan.inventory.items) {
+    const auto decision = plan.decisions.find(item.name);
+    if (item.layout != Origin::derail || decision == plan.decisions.end()) continue;
+    counted.insert(id_of(item.info));
+    if (decision->second.is_relied_on) relied_on.insert(id_of(item.info));
+    if (!plan.expires(item)) locks.add_pin(item.info.step);
   }
-
-  /// What a tool will look for by name must stay, whatever the policy says.
-  void keep_what_tools_name(Trust trust) {
-    const Inventory& inventory = plan_.inventory;
-    if (inventory.deepspeed_latest) keep(base_name(*inventory.deepspeed_latest), "named by latest");
-    const auto best = trainer_.json.find("best_model_checkpoint");
-    if (best != trainer_.json.end() && best->is_string()) {
-      keep(base_name(best->get<std::string>()), "the Trainer's best");
+  ManagerParts parts;
+  parts.counted = [&](const Survey& survey) {
+    std::vector<CheckpointInfo> complete = survey.complete();
+    std::erase_if(complete, [&](const auto& info) { return !counted.contains(id_of(info)); });
+    const auto is_relied_on = [&](const auto& info) { return relied_on.contains(id_of(info)); };
+    if (std::cmp_less(std::ranges::count_if(complete, is_relied_on), relied_on.size())) {
+      throw Error("a checkpoint that was to stay changed meanwhile, so nothing is removed");
     }
-    const Series ours = inventory.series(Origin::derail);
-    if (trust == Trust::names && !ours.empty()) keep(ours.back()->name, "committed last");
-  }
-
- private:
-  bool wants_best() const { return policy_.exporter_type == ExporterType::best; }
-
-  void keep(const std::string& name, const char* reason) {
-    const auto found = plan_.decisions.find(name);
-    if (found != plan_.decisions.end()) found->second.kept_because.emplace_back(reason);
-  }
-
-  const RetentionPolicy& policy_;
-  Plan& plan_;
-  TrainerState trainer_;
-  EvalLog log_;
-};
-
-/// Our own go through the manager's pass, which looks afresh; what it saw replaces what we did.
-void prune_ours(const Env& env, const RetentionPolicy& policy, PruneMode mode, Plan& plan) {
-  const PruneReport report = prune_directory(env, plan.inventory.directory, policy, mode);
+    return complete;
+  };
+  RetryingStorage handle(env, {}, kPrunerHelperName);
+  const PruneReport report = run_pass({handle, plan.inventory.directory, policy, PassKind::outside,
+                                       env.tasks.unique_id(), locks, parts});
   plan.error = report.error;
-  plan.warnings.insert(plan.warnings.end(), report.warnings.begin(), report.warnings.end());
-  for (const Verdict& verdict : report.verdicts) {
-    const auto found = plan.decisions.find(base_name(verdict.checkpoint.path));
-    if (found == plan.decisions.end()) continue;
-    found->second.kept_because.clear();
-    for (const KeepReason reason : verdict.reasons) {
-      found->second.kept_because.emplace_back(to_string(reason));
-    }
+  for (const std::string& warning : report.warnings) {
+    if (std::ranges::count(plan.warnings, warning) == 0) plan.warnings.push_back(warning);
   }
   for (const Step step : report.removed) plan.removed.push_back(checkpoint_name(step));
 }
 
-void make_durable(Storage& storage, const Inventory& inventory, const std::vector<Folder>& kept) {
-  FileSystem* system = storage.file_system();
-  if (system == nullptr) return;
-  for (const Folder& folder : kept) sync_folder(storage, folder);
-  for (const std::string_view name : {kEvalFileName, kDeepSpeedLatestFile}) {
-    const std::string path = join_path(inventory.directory, name);
-    const auto status = system->stat(path);
-    if (status && status->kind == EntryKind::file) system->sync(path);
-  }
-  system->sync(inventory.directory);
-}
+class ForeignRemoval {
+ public:
+  ForeignRemoval(const Env& env, Plan& plan)
+      : env_(env), handle_(env, {}, "removal helper"), storage_(handle_.storage()), plan_(plan) {}
 
-void prune_others(const Env& env, Trust trust, PruneMode mode, Plan& plan) {
+  void remove(const std::vector<Folder>& expired) {
+    make_kept_durable();
+    // Reading what stays can take minutes, and a trainer may be saving over any of these.
+    for (const Item& item : plan_.inventory.items) {
+      const auto decision = plan_.decisions.find(item.name);
+      if (decision == plan_.decisions.end() || !decision->second.is_relied_on) continue;
+      if (item.layout == Origin::derail || is_unchanged(storage_, item.folder)) continue;
+      throw Error(item.info.path + " changed meanwhile, so nothing is removed");
+    }
+    // Newest first, since links point back: if this stops, none is left without its target.
+    std::vector<std::pair<std::string, std::string>> hidden;
+    try {
+      for (const Folder& folder : expired | std::views::reverse) {
+        if (!is_unchanged(storage_, folder)) {
+          plan_.warnings.push_back(folder.path + " changed meanwhile, and was left");
+        } else {
+          hidden.emplace_back(base_name(folder.path), hide(folder));
+        }
+      }
+    } catch (const StorageError& error) {
+      plan_.error = error.what();
+    }
+    if (storage_.file_system() != nullptr) sync_directory(handle_, plan_.inventory.directory);
+    for (const auto& [name, path] : hidden | std::views::reverse) erase(name, path);
+  }
+
+ private:
+  /// The tool that wrote them may not have.
+  void make_kept_durable() {
+    FileSystem* system = storage_.file_system();
+    if (system == nullptr) return;
+    const auto sync_file = [&](const std::string& path) {
+      const auto status = system->stat(path);
+      if (status && status->kind == EntryKind::file) system->sync(path);
+    };
+    for (const Item& item : plan_.inventory.items) {
+      if (!plan_.decisions.contains(item.name) || plan_.expires(item)) continue;
+      const Folder folder = files_of(storage_, item);
+      for (const auto& [name, file] : folder.files) sync_file(folder.path_of(name));
+      for (const std::string& name : folder.directories) system->sync(folder.path_of(name));
+      if (!folder.is_single_file()) system->sync(folder.path);
+    }
+    for (const std::string_view name : {kEvalFileName, kDeepSpeedLatestFile, kIterationFile}) {
+      sync_file(join_path(plan_.inventory.directory, name));
+    }
+    system->sync(plan_.inventory.directory);
+  }
+
+  /// Stops it looking like a checkpoint, and returns where the rest of it is now, if anywhere.
+  std::string hide(const Folder& folder) {
+    FileSystem* system = storage_.file_system();
+    if (system == nullptr) {
+      std::vector<std::string> keys;
+      for (const std::string& name : completion_marks(folder)) keys.push_back(folder.path_of(name));
+      remove_objects(keys);
+      return folder.is_single_file() ? "" : folder.path;
+    }
+    if (folder.is_single_file()) {
+      handle_.succeeds_unless(StorageCode::not_found, [&] { system->remove_file(folder.path); });
+      return "";
+    }
+    std::string hidden = join_path(parent_path(folder.path),
+                                   std::string(kRemovingPrefix) + to_hex(env_.tasks.unique_id()));
+    move_if_there(handle_, folder.path, hidden);
+    return hidden;
+  }
+
+  void erase(const std::string& name, const std::string& path) {
+    try {
+      if (ObjectStore* store = storage_.object_store(); store != nullptr && !path.empty()) {
+        std::vector<std::string> keys;
+        for (ObjectInfo& object : store->list_keys(join_path(path, ""))) {
+          keys.push_back(std::move(object.key));
+        }
+        remove_objects(keys);
+      } else if (!path.empty()) {
+        remove_trees(handle_, {path});
+      }
+      plan_.removed.push_back(name);
+    } catch (const StorageError& error) {
+      plan_.error = fmt::format("{} could not be deleted in full, and the rest of it is in {}: {}",
+                                name, path, error.what());
+    }
+  }
+
+  void remove_objects(std::span<const std::string> keys) {
+    while (!keys.empty()) {
+      const auto batch = keys.first(std::min(keys.size(), ObjectStore::kMaxKeysPerDelete));
+      handle_.retry([&] {
+        const auto failures = storage_.object_store()->remove_keys(batch);
+        if (!failures.empty()) throw StorageError(failures[0].code, "delete", failures[0].key);
+      });
+      keys = keys.subspan(batch.size());
+    }
+  }
+
+  const Env& env_;
+  RetryingStorage handle_;
+  Storage& storage_;
+  Plan& plan_;
+};
+
+void carry_out(const Env& env, const RetentionPolicy& policy, Trust trust, Plan& plan) {
   const auto storage = env.open_storage();
-  std::vector<Folder> kept;
-  std::vector<Folder> expired;
+  bool has_ours = false;
+  std::vector<Folder> others;
   for (const Item& item : plan.inventory.items) {
-    const auto decision = plan.decisions.find(item.name);
-    const bool ours = item.layout == Origin::derail;
-    if (decision == plan.decisions.end() || (ours && trust == Trust::contents)) continue;
-    (decision->second.kept_because.empty() ? expired : kept)
-        .push_back(ours ? list_folder(*storage, item.info.path) : item.folder);
+    if (!plan.expires(item)) continue;
+    Folder folder = files_of(*storage, item);
+    if (FileSystem* system = storage->file_system()) require_deletable(*system, folder);
+    if (item.layout == Origin::derail && trust != Trust::names) {
+      has_ours = true;
+    } else {
+      others.push_back(std::move(folder));
+    }
   }
-  if (mode == PruneMode::dry_run || expired.empty()) {
-    for (const Folder& folder : expired) plan.removed.push_back(base_name(folder.path));
-    return;
-  }
-  make_durable(*storage, plan.inventory, kept);
-  std::vector<std::string> hidden;
-  for (const Folder& folder : expired) {
-    hidden.push_back(
-        hide_folder(*storage, folder, completion_marks(folder), env.tasks.unique_id()));
-    plan.removed.push_back(base_name(folder.path));
-  }
-  if (FileSystem* system = storage->file_system()) system->sync(plan.inventory.directory);
-  remove_folders(env, hidden);
+  if (has_ours) prune_ours(env, policy, plan);
+  if (plan.error.empty() && !others.empty()) ForeignRemoval(env, plan).remove(others);
 }
 
 }  // namespace
 
-Plan plan_retention(const Env& env, const std::string& directory, const RetentionPolicy& policy,
-                    Trust trust) {
-  policy.validate();
-  Plan plan{take_inventory(env, directory)};
-  Planner planner(*env.open_storage(), policy, plan);
-  for (int layout = 0; layout <= static_cast<int>(Origin::orbax); ++layout) {
-    const Series series = series_of(plan.inventory, static_cast<Origin>(layout), trust);
-    if (!series.empty()) planner.decide(series);
-  }
-  planner.keep_what_tools_name(trust);
-  return plan;
-}
-
 Plan prune_any_layout(const Env& env, const std::string& directory, const RetentionPolicy& policy,
                       Trust trust, PruneMode mode) {
   Plan plan = plan_retention(env, directory, policy, trust);
-  if (plan.error.empty() && trust == Trust::contents &&
-      plan.inventory.series(Origin::derail).size() > 1) {
-    prune_ours(env, policy, mode, plan);
+  if (!plan.error.empty()) return plan;
+  if (mode == PruneMode::dry_run) {
+    for (const Item& item : plan.inventory.items) {
+      if (plan.expires(item)) plan.removed.push_back(item.name);
+    }
+    return plan;
   }
   try {
-    if (plan.error.empty()) prune_others(env, trust, mode, plan);
-  } catch (const StorageError& error) {
+    carry_out(env, policy, trust, plan);
+  } catch (const Error& error) {
     plan.error = error.what();
   }
   return plan;

@@ -15,19 +15,88 @@ FileChecks check_item(const Env& env, const Item& item) {
     return {{"a checksum of every byte"}, verify_checkpoint(*open_checkpoint(env, item.info.path))};
   }
   const auto storage = env.open_storage();
-  FileChecks checks = check_files(*storage, item.folder);
-  if (!checks.problems.empty() && list_folder(*storage, item.info.path).files.empty()) {
-    throw CheckpointGone(item.info.path);
+  FileChecks checks;
+  if (item.condition != Condition::incomplete) {
+    checks = check_files(*storage, item.folder, CheckDepth::data);
   }
+  if (!item.problem.empty() && std::ranges::count(checks.problems, item.problem) == 0) {
+    checks.problems.insert(checks.problems.begin(), item.problem);
+  }
+  if (checks.problems.empty() || item.folder.files.empty()) return checks;
+  const Folder now = item.folder.is_single_file() ? list_single_file(*storage, item.info.path)
+                                                  : list_folder(*storage, item.info.path);
+  if (now.files.empty()) throw CheckpointGone(item.info.path);
   return checks;
 }
+
+const Item* named_by(const Pointer& pointer, const Inventory& inventory) {
+  const auto found = std::ranges::find_if(inventory.items, [&](const Item& item) {
+    return item.is_well_named() && pointer.names(item);
+  });
+  return found == inventory.items.end() ? nullptr : &*found;
+}
+
+std::string problem_with(const Pointer& pointer, const Inventory& inventory) {
+  if (named_by(pointer, inventory) != nullptr) return {};
+  const std::vector<Origin> layouts = inventory.layouts();
+  // Other tools' users keep files of that name too.
+  if (!layouts.empty() &&
+      std::ranges::none_of(layouts, [&](Origin layout) { return pointer.is_read_by(layout); })) {
+    return {};
+  }
+  const std::string path = join_path(inventory.directory, pointer.file);
+  if (pointer.text.empty()) return path + " is empty";
+  const bool is_there = std::ranges::count(inventory.other_entries, pointer.text + '/') > 0;
+  // Megatron's "release" has converted weights, and a symlink is not followed.
+  if ((is_there && pointer.file == kIterationFile) ||
+      std::ranges::count(inventory.items, pointer.text, &Item::name) > 0) {
+    return {};
+  }
+  return fmt::format("{} names \"{}\", which {}", path, shortened(pointer.text),
+                     is_there ? "has none of DeepSpeed's files" : "is not there");
+}
+
+std::vector<std::string> problems_with_pointers(const Inventory& inventory) {
+  std::vector<std::string> problems;
+  for (const Pointer& pointer : inventory.pointers) {
+    std::string problem = problem_with(pointer, inventory);
+    if (!problem.empty()) problems.push_back(std::move(problem));
+  }
+  return problems;
+}
+
+const Item* taken_by_its_tool(const Inventory& inventory, Origin layout) {
+  if (layout == Origin::deepspeed || layout == Origin::megatron || layout == Origin::verl) {
+    for (const Pointer& pointer : inventory.pointers) {
+      if (pointer.is_read_by(layout)) return named_by(pointer, inventory);
+    }
+    return nullptr;
+  }
+  const Item* taken = nullptr;
+  for (const Item& item : inventory.items) {
+    if (item.layout != layout || !item.is_well_named()) continue;
+    // Ours are never partial under their name, so one that is has been harmed.
+    if (layout == Origin::derail && !item.is_complete()) return &item;
+    if (layout == Origin::lightning && item.name == "last.ckpt") return &item;
+    const bool passed_over =
+        (layout == Origin::torchtitan && completion_marks(item.folder).empty()) ||
+        (layout == Origin::orbax && item.condition == Condition::incomplete);
+    if (!passed_over && (taken == nullptr || item.info.sequence >= taken->info.sequence))
+      taken = &item;
+  }
+  return taken;
+}
+
+}  // namespace
 
 Verified verify_item(const Env& env, const Item& item) {
   const auto failed = [&](Soundness soundness, std::string problem) {
     return Verified{item, soundness, {.problems = {std::move(problem)}}};
   };
   if (item.condition == Condition::newer_format) return failed(Soundness::unreadable, item.problem);
-  if (!item.is_complete()) return failed(Soundness::damaged, item.problem);
+  if (item.layout == Origin::derail && !item.is_complete()) {
+    return failed(Soundness::damaged, item.problem);
+  }
   try {
     FileChecks checks = check_item(env, item);
     return {item, checks.problems.empty() ? Soundness::whole : Soundness::damaged,
@@ -41,46 +110,6 @@ Verified verify_item(const Env& env, const Item& item) {
   }
 }
 
-const Item* named_by_latest(const Inventory& inventory) {
-  const auto found = std::ranges::find(inventory.items, *inventory.deepspeed_latest, &Item::name);
-  return found == inventory.items.end() || !found->is_well_named() ? nullptr : &*found;
-}
-
-std::string problem_with_latest(const Env& env, const Inventory& inventory) {
-  if (!inventory.deepspeed_latest || named_by_latest(inventory) != nullptr) return {};
-  const std::vector<Origin> layouts = inventory.layouts();
-  // Other tools' users keep files of that name too.
-  if (!layouts.empty() && std::ranges::count(layouts, Origin::deepspeed) == 0) return {};
-  const std::string path = join_path(inventory.directory, kDeepSpeedLatestFile);
-  const std::string& tag = *inventory.deepspeed_latest;
-  if (tag.empty()) return path + " is empty";
-  // A tag may be any name.
-  const auto storage = env.open_storage();
-  const std::vector<Entry> entries = storage->list(inventory.directory);
-  if (std::ranges::count(entries, tag, &Entry::name) > 0) return {};
-  return fmt::format("{} names \"{}\", which is not there", path, shortened(tag));
-}
-
-const Item* taken_by_its_tool(const Inventory& inventory, Origin layout) {
-  if (layout == Origin::deepspeed) {
-    return inventory.deepspeed_latest ? named_by_latest(inventory) : nullptr;
-  }
-  const Item* taken = nullptr;
-  for (const Item& item : inventory.items) {
-    if (item.layout != layout || !item.is_well_named()) continue;
-    // Ours are never partial under their name, so one that is has been harmed.
-    if (layout == Origin::derail && !item.is_complete()) return &item;
-    const bool passed_over =
-        (layout == Origin::torchtitan && completion_marks(item.folder).empty()) ||
-        (layout == Origin::orbax && !item.is_complete());
-    if (!passed_over && (taken == nullptr || item.info.sequence >= taken->info.sequence))
-      taken = &item;
-  }
-  return taken;
-}
-
-}  // namespace
-
 Verification verify_directory(const Env& env, const std::string& directory,
                               std::optional<Step> step) {
   const Inventory inventory = take_inventory(env, directory);
@@ -93,9 +122,8 @@ Verification verify_directory(const Env& env, const std::string& directory,
       verification.passed_over.push_back(item);
     }
   }
-  if (std::string problem = step ? "" : problem_with_latest(env, inventory); !problem.empty()) {
-    verification.problems.push_back(std::move(problem));
-  }
+  verification.other_entries = inventory.other_entries;
+  if (!step) verification.problems = problems_with_pointers(inventory);
   return verification;
 }
 
@@ -106,7 +134,10 @@ Resumable check_resumable(const Env& env, const std::string& directory) {
     return {};
   }
   const Inventory inventory = take_inventory(env, directory);
-  Resumable result{.problem = problem_with_latest(env, inventory)};
+  Resumable result;
+  if (const auto problems = problems_with_pointers(inventory); !problems.empty()) {
+    result.problem = problems.front();
+  }
   for (const Origin layout : inventory.layouts()) {
     const Item* item = taken_by_its_tool(inventory, layout);
     if (item == nullptr || !result.problem.empty()) continue;

@@ -28,10 +28,15 @@ struct Verified {
   FileChecks checks;
 };
 
+/// Adds the checksums to what the inventory has found.
+Verified verify_item(const Env& env, const Item& item);
+
 struct Verification {
   std::vector<Verified> checkpoints;
   /// Leftovers, and what is only named like a checkpoint.
   std::vector<Item> passed_over;
+  /// As in Inventory.
+  std::vector<std::string> other_entries;
   /// What is wrong with the directory itself.
   std::vector<std::string> problems;
 };

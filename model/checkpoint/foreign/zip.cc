@@ -1,10 +1,9 @@
 #include "model/checkpoint/foreign/zip.h"
 
 #include <fmt/format.h>
+#include <zlib.h>
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 
 #include "model/env/files.h"
 #include "model/text/words.h"
@@ -39,32 +38,6 @@ std::string read_range(Reader& reader, std::uint64_t offset, std::uint64_t size,
   std::string bytes(size, '\0');
   if (read_fully(reader, offset, bytes) != size) fail(path, "it shrank while it was read");
   return bytes;
-}
-
-/// Eight bytes at a time, after Kounavis and Berry.
-std::uint32_t extend_crc(std::uint32_t crc, std::string_view bytes) {
-  static const auto tables = [] {
-    std::array<std::array<std::uint32_t, 256>, 8> made{};
-    for (std::uint32_t byte = 0; byte < 256; ++byte) {
-      std::uint32_t value = byte;
-      for (auto& table : made) {
-        for (int bit = 0; bit < 8; ++bit) value = (value >> 1) ^ ((value & 1) * 0xedb88320);
-        table[byte] = value;
-      }
-    }
-    return made;
-  }();
-  crc = ~crc;
-  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, bytes.data(), 8);
-    word ^= crc;
-    crc = 0;
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) crc ^= tables[7 - i][(word >> (8 * i)) & 0xff];
-  }
-  for (const char byte : bytes) crc = (crc >> 8) ^ tables[0][(crc ^ byte) & 0xff];
-  return ~crc;
 }
 
 struct Archive {
@@ -151,10 +124,11 @@ std::vector<ZipMember> read_zip_members(Reader& reader, const std::string& path)
 bool check_zip_member(Reader& reader, const ZipMember& member, const std::string& path) {
   if (member.compressed || member.crc == 0) return false;
   const std::uint64_t start = data_offset(reader, member, path);
-  std::uint32_t crc = 0;
+  uLong crc = 0;
   for (std::uint64_t done = 0; done < member.stored_bytes; done += kChunkBytes) {
     const std::uint64_t count = std::min(kChunkBytes, member.stored_bytes - done);
-    crc = extend_crc(crc, read_range(reader, start + done, count, path));
+    const std::string bytes = read_range(reader, start + done, count, path);
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
   }
   if (crc != member.crc) {
     throw Error(
@@ -163,10 +137,8 @@ bool check_zip_member(Reader& reader, const ZipMember& member, const std::string
   return true;
 }
 
-std::string read_zip_member(Reader& reader, const ZipMember& member, std::uint64_t most,
-                            const std::string& path) {
-  return read_range(reader, data_offset(reader, member, path), std::min(most, member.stored_bytes),
-                    path);
+std::string read_zip_member(Reader& reader, const ZipMember& member, const std::string& path) {
+  return read_range(reader, data_offset(reader, member, path), member.stored_bytes, path);
 }
 
 }  // namespace derail

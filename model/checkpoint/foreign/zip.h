@@ -28,8 +28,7 @@ std::vector<ZipMember> read_zip_members(Reader& reader, const std::string& path)
 /// for a member that is compressed or was saved without one.
 bool check_zip_member(Reader& reader, const ZipMember& member, const std::string& path);
 
-/// Up to `most` of the member's first bytes, as they are stored.
-std::string read_zip_member(Reader& reader, const ZipMember& member, std::uint64_t most,
-                            const std::string& path);
+/// The member's bytes, as they are stored.
+std::string read_zip_member(Reader& reader, const ZipMember& member, const std::string& path);
 
 }  // namespace derail

@@ -11,6 +11,7 @@
 #include "model/checkpoint/store/eval_file.h"
 #include "model/checkpoint/store/store.h"
 #include "model/env/probe.h"
+#include "model/text/words.h"
 
 namespace derail {
 namespace {
@@ -119,6 +120,8 @@ class Pass {
   void check_tears(const std::vector<CheckpointInfo>& counted) {
     if (context_.parts.eval_log_is_unsettled(log_, counted)) {
       probe<"prune: the eval file has a live tear">();
+      if (const auto cause = why_not_json_lines(log_))
+        throw Error(*cause + " Nothing was deleted.");
       throw Error(fmt::format(
           "{}: its last line is torn, and may be a write in progress, so nothing was deleted. "
           "Pruning goes on once another result or checkpoint follows.",
@@ -230,6 +233,32 @@ PruneReport run_pass(const PassContext& context) {
     report.error = error.what();
   }
   return report;
+}
+
+std::optional<std::string> why_not_json_lines(const EvalLog& log) {
+  using namespace std::string_view_literals;
+  const std::string_view text = without_byte_order_mark(log.text);
+  for (const std::string_view start : {"\xFF\xFE"sv, "\xFE\xFF"sv, "{\0\"\0"sv, "\0{\0\""sv}) {
+    if (text.starts_with(start)) return log.path + ": it is UTF-16. Save it as UTF-8.";
+  }
+  const auto next_sign = [&](std::size_t from) {
+    return std::min(text.find_first_not_of(" \t\r\n", from), text.size());
+  };
+  const auto refusal = [&](std::string_view cause) {
+    return fmt::format("{}: {}. Write one JSON object a line.", log.path, cause);
+  };
+  const std::size_t first = next_sign(0);
+  if (text.substr(first).starts_with('[') && text.substr(next_sign(first + 1)).starts_with('{')) {
+    return refusal("it is a JSON array");
+  }
+  if (log.torn_lines.empty()) return std::nullopt;
+  for (auto at = text.find('{'); at != std::string_view::npos; at = text.find('{', at + 1)) {
+    const std::size_t key = next_sign(at + 1);
+    if (text.substr(key).starts_with('"') && text.substr(at, key - at).find('\n') != text.npos) {
+      return refusal("it is pretty-printed, with a record over several lines");
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> dead_tear_warning(const EvalLog& log) {

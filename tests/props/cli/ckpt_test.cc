@@ -121,6 +121,46 @@ TEST_F(Ckpt, ExportOfPickledWeightsNamesTheToolsConverter) {
   EXPECT_THAT(ckpt({"export", "--out", scratch_ / "out"}, 2).err, HasSubstr("zero_to_fp32.py"));
 }
 
+TEST_F(Ckpt, ExportNeedsOnlyTheWeights) {
+  use_fixture("huggingface");
+  fs::remove(directory_ + "/checkpoint-10/optimizer.pt");
+  EXPECT_EQ(Json::parse(ckpt({"export", "--out", scratch_ / "out", "--json"}, 0).out)["step"], 10);
+  fs::remove(directory_ + "/checkpoint-10/model.safetensors");
+  EXPECT_THAT(ckpt({"export", "--out", scratch_ / "out"}, 1).out, HasSubstr("is missing"));
+}
+
+TEST_F(Ckpt, BestNeedsAMetricResultsAndForALossADirection) {
+  use_fixture("huggingface-eval");
+  EXPECT_THAT(ckpt({"prune", "--keep", "1", "--best", ""}, 2).err, HasSubstr("--best is empty"));
+  EXPECT_THAT(ckpt({"prune", "--keep", "1", "--best", "loss"}, 2).err,
+              HasSubstr("--smaller-is-better or --larger-is-better"));
+  const auto would_remove = [&](const std::string& direction) {
+    return Json::parse(
+        ckpt({"prune", "--keep", "1", "--best", "loss", direction, "--dry-run", "--json"}, 0)
+            .out)["removed"];
+  };
+  EXPECT_EQ(would_remove("--smaller-is-better"), Json({"checkpoint-2"}));
+  EXPECT_EQ(would_remove("--larger-is-better"), Json({"checkpoint-1", "checkpoint-2"}));
+  scratch_.write("run[1]/train_eval_result_v2.txt", R"({"global_step": 7, "auc": 1})");
+  EXPECT_THAT(ckpt({"prune", "--keep", "1", "--best", "auc"}, 2).out, HasSubstr("is not known"));
+  EXPECT_TRUE(fs::exists(directory_ + "/checkpoint-1"));
+}
+
+TEST_F(Ckpt, PruneReadsWhatStaysUnlessItIsToldNotTo) {
+  save_four();
+  flip_last_bit(stored(30, "data"));
+  EXPECT_THAT(ckpt({"prune", "--keep", "1", "--skip-data", "--dry-run"}, 0).out,
+              HasSubstr("would remove 3"));
+  EXPECT_THAT(ckpt({"prune", "--keep", "1"}, 0).out,
+              AllOf(HasSubstr("removed 2"), HasSubstr("passed over model.ckpt-30")));
+}
+
+TEST_F(Ckpt, WhatIsNoCheckpointIsNamed) {
+  scratch_.write("run[1]/weights/final.pt", "");
+  EXPECT_THAT(ckpt({"list"}, 0).out, HasSubstr("known layout: weights/"));
+  EXPECT_THAT(ckpt({"verify"}, 2).err, HasSubstr("known layout: weights/"));
+}
+
 TEST_F(Ckpt, BadUsageGivesStatus2) {
   EXPECT_THAT(ckpt({"list"}, 2).err, HasSubstr("no such directory"));
   fs::create_directory(directory_);

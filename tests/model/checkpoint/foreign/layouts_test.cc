@@ -1,18 +1,13 @@
-// Each fixture was written by the tool itself, at steps 1, 2 and 10.
-
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <filesystem>
 
-#include "model/backends/storage_for.h"
-#include "model/checkpoint/foreign/prune.h"
-#include "model/checkpoint/foreign/verify.h"
 #include "model/env/files.h"
 #include "sim/storage/disk.h"
 #include "sim/world.h"
+#include "tests/model/checkpoint/foreign/fixture_copy.h"
 #include "tests/support/fuzz.h"
-#include "tests/support/paths.h"
-#include "tests/support/scratch.h"
 
 namespace derail {
 namespace {
@@ -23,71 +18,54 @@ using testing::file_bytes;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-std::string fixture(const std::string& tool) {
-  return testing::source_path("fixtures/checkpoints/" + tool);
-}
-
-/// A fixture that a test may change.
-class Copy {
- public:
-  explicit Copy(const std::string& tool) {
-    fs::copy(fixture(tool), scratch_.path(), fs::copy_options::recursive);
-  }
-
-  std::string operator/(const std::string& name) const { return scratch_ / name; }
-  void write(const std::string& name, std::string_view bytes) const { scratch_.write(name, bytes); }
-  Inventory inventory() const { return take_inventory(env_, scratch_.path()); }
-  Verification verify() const { return verify_directory(env_, scratch_.path()); }
-  Resumable resumable() const { return check_resumable(env_, scratch_.path()); }
-  Plan prune(const RetentionPolicy& policy, Trust trust = Trust::contents,
-             PruneMode mode = PruneMode::remove) const {
-    return prune_any_layout(env_, scratch_.path(), policy, trust, mode);
-  }
-
- private:
-  testing::Scratch scratch_;
-  Env env_ = standalone_env(scratch_.path());
-};
-
-std::vector<Step> complete_steps(const Inventory& inventory) {
-  std::vector<Step> steps;
-  for (const Item& item : inventory.items) {
-    if (item.is_complete()) steps.push_back(item.info.step);
-  }
-  return steps;
-}
-
 struct Tool {
   std::string name;
-  std::string prefix;
+  /// The name of a checkpoint, with {} for its step.
+  std::string pattern;
   /// A file of each checkpoint that its tool writes last, and one that holds data.
   std::string last_file;
   std::string data_file;
 
+  std::string layout() const { return name.substr(0, name.find('-')); }
+  std::string source() const { return name == "accelerate" ? "accelerate/checkpoints" : name; }
   friend void PrintTo(const Tool& tool, std::ostream* out) { *out << tool.name; }
 };
 
 class EachTool : public ::testing::TestWithParam<Tool> {
  protected:
-  std::string name_of(Step step) const { return GetParam().prefix + std::to_string(step); }
-  Copy copy_{GetParam().name};
+  std::string name_of(Step step) const {
+    return fmt::format(fmt::runtime(GetParam().pattern), step);
+  }
+  Copy copy_{GetParam().source()};
 };
 
 INSTANTIATE_TEST_SUITE_P(
     Layouts, EachTool,
-    ::testing::Values(Tool{"tzrec", "model.ckpt-", "optimizer/.metadata", "model/__0_0.distcp"},
-                      Tool{"torchtitan", "step-", ".metadata", "__0_0.distcp"},
-                      Tool{"huggingface", "checkpoint-", "trainer_state.json", "model.safetensors"},
-                      Tool{"deepspeed", "global_step", "zero_pp_rank_1_mp_rank_00_optim_states.pt",
-                           "zero_pp_rank_0_mp_rank_00_model_states.pt"},
-                      Tool{"orbax", "", "commit_success.txt", "default/manifest.ocdbt"}),
-    [](const auto& tool) { return tool.param.name; });
+    ::testing::Values(
+        Tool{"tzrec", "model.ckpt-{}", "optimizer/.metadata", "model/__0_0.distcp"},
+        Tool{"torchtitan", "step-{}", ".metadata", "__0_0.distcp"},
+        Tool{"huggingface", "checkpoint-{}", "trainer_state.json", "model.safetensors"},
+        Tool{"deepspeed", "global_step{}", "zero_pp_rank_1_mp_rank_00_optim_states.pt",
+             "zero_pp_rank_0_mp_rank_00_model_states.pt"},
+        Tool{"deepspeed-tags", "epoch_{}", "zero_pp_rank_1_mp_rank_00_optim_states.pt",
+             "zero_pp_rank_0_mp_rank_00_optim_states.pt"},
+        Tool{"orbax", "{}", "commit_success.txt", "default/manifest.ocdbt"},
+        Tool{"accelerate", "checkpoint_{}", "random_states_1.pkl", "optimizer.bin"},
+        Tool{"megatron", "iter_{:07}", "mp_rank_01/distrib_optim.pt",
+             "mp_rank_00/model_optim_rng.pt"},
+        Tool{"megatron-dist", "iter_{:07}", "metadata.json", "__0_0.distcp"},
+        Tool{"verl", "global_step_{}", "data.pt", "actor/optim_world_size_2_rank_1.pt"}),
+    [](const auto& tool) {
+      std::string name = tool.param.name;
+      std::ranges::replace(name, '-', '_');
+      return name;
+    });
 
 TEST_P(EachTool, IsRecognisedAndWhole) {
   const Verification verification = copy_.verify();
   ASSERT_EQ(verification.checkpoints.size(), 3);
   for (const Verified& verified : verification.checkpoints) {
-    EXPECT_EQ(to_string(verified.item.layout), GetParam().name);
+    EXPECT_EQ(to_string(verified.item.layout), GetParam().layout());
     EXPECT_EQ(verified.soundness, Soundness::whole) << verified.checks.problems.at(0);
     EXPECT_FALSE(verified.checks.methods.empty());
   }
@@ -118,7 +96,7 @@ TEST_P(EachTool, ATruncatedFileIsNamed) {
   fs::resize_file(path, fs::file_size(path) - 1);
   const Verified last = copy_.verify().checkpoints.back();
   EXPECT_EQ(last.soundness, Soundness::damaged);
-  EXPECT_THAT(last.checks.problems, ElementsAre(HasSubstr(path)));
+  EXPECT_THAT(last.checks.problems, ::testing::Contains(HasSubstr(path)));
   EXPECT_THAT(copy_.resumable().problem, HasSubstr(path));
 }
 
@@ -164,7 +142,7 @@ TEST_P(EachTool, PowerLossDuringAPruneLeavesTheNewestAndNoRemnantThatLooksWhole)
                             .call = profile == sim::Profile::posix ? "unlink" : "delete",
                             .nth = nth};
       sim::World world(nth, profile, {loss});
-      write_unsynced(*world.disk().connect(0), GetParam().name);
+      write_unsynced(*world.disk().connect(0), GetParam().source());
       world.start_process("prune", 0, [](const Env& env) {
         prune_any_layout(env, "run", {1}, Trust::contents, PruneMode::remove);
       });
@@ -259,8 +237,80 @@ TEST(Layouts, LookAlikesAndWhatSymlinksPointToAreLeftAlone) {
 }
 
 TEST(Layouts, OneCheckpointCanBeGivenByItself) {
-  const std::string path = fixture("deepspeed/global_step2/");
-  EXPECT_THAT(complete_steps(take_inventory(standalone_env(path), path)), ElementsAre(2));
+  for (const char* name :
+       {"deepspeed/global_step2/", "deepspeed-tags/epoch_2", "orbax/2",
+        "lightning/epoch=0-step=2.ckpt", "accelerate/checkpoints/checkpoint_2"}) {
+    const std::string path = fixture(name);
+    EXPECT_THAT(complete_steps(take_inventory(standalone_env(path), path)), ElementsAre(2)) << name;
+  }
+}
+
+TEST(Layouts, AcceleratesOwnFolderIsFoundInTheProjects) {
+  const Copy copy("accelerate");
+  EXPECT_THAT(copy.prune({2}).removed, ElementsAre("checkpoint_1"));
+  EXPECT_FALSE(fs::exists(copy / "checkpoints/checkpoint_1"));
+}
+
+TEST(Layouts, AccelerateIsKnownByItsFilesUnderOtherNames) {
+  for (const std::string prefix : {"checkpoint-", "step_", "step-"}) {
+    const Copy copy("accelerate/checkpoints");
+    for (const std::string step : {"1", "2", "10"}) {
+      fs::rename(copy / ("checkpoint_" + step), copy / (prefix + step));
+    }
+    fs::create_directory(copy / "logs");
+    EXPECT_THAT(copy.inventory().layouts(), ElementsAre(Origin::accelerate));
+    EXPECT_THAT(copy.inventory().other_entries, ElementsAre("logs/"));
+    EXPECT_THAT(copy.prune({2}).removed, ElementsAre(prefix + "1"));
+  }
+}
+
+TEST(Layouts, LightningsFilesArePrunedButNotItsLastOrAnotherRuns) {
+  const Copy copy("lightning");
+  for (const char* name : {"last.ckpt", "epoch=0-step=1-v1.ckpt", "fold3.ckpt", "fold4.ckpt"}) {
+    copy.add("lightning/epoch=0-step=1.ckpt", name);
+  }
+  copy.add("verl/global_step_1/data.pt", "epoch=0-step=0.ckpt");
+  EXPECT_EQ(copy.resumable().step, 1);
+  EXPECT_THAT(copy.prune({1}).removed, ElementsAre("epoch=0-step=2.ckpt"))
+      << "last.ckpt names step 1 as the best";
+  fs::remove(copy / "last.ckpt");
+  EXPECT_EQ(copy.resumable().step, 10);
+}
+
+TEST(Layouts, DeepSpeedTagsThatAreNoSeriesStay) {
+  const Copy copy("deepspeed-tags");
+  for (const std::string name : {"best", "seed_3", "7", "epoch_1.bak"}) {
+    copy.add("deepspeed-tags/epoch_1", name);
+  }
+  for (const std::string name : {"seed_4", "8", "epoch_2.bak"})
+    copy.add("deepspeed-tags/epoch_2", name);
+  EXPECT_THAT(copy.prune({1}).removed, ElementsAre("epoch_1", "epoch_2"));
+}
+
+TEST(Layouts, WhatMegatronsTrackerNamesStaysAndIsResumedFrom) {
+  const Copy copy("megatron");
+  copy.write("latest_checkpointed_iteration.txt",
+             "\xEF\xBB\xBF"
+             "1\r\n");
+  EXPECT_THAT(copy.prune({1}).removed, ElementsAre("iter_0000002"));
+  EXPECT_EQ(copy.resumable().step, 1);
+  copy.write("latest_checkpointed_iteration.txt", "2");
+  EXPECT_THAT(copy.verify().problems, ElementsAre(HasSubstr("which is not there")));
+}
+
+TEST(Layouts, DeepSpeedInsideATrainersCheckpointIsJudgedToo) {
+  const Copy copy("huggingface");
+  for (const std::string step : {"1", "2", "10"}) {
+    const std::string folder = "checkpoint-" + step;
+    fs::remove(copy / (folder + "/optimizer.pt"));
+    copy.add("deepspeed/global_step2", folder + "/global_step" + step);
+    copy.write(folder + "/latest", "global_step" + step);
+  }
+  const std::string itself = copy / "checkpoint-2";
+  EXPECT_THAT(take_inventory(standalone_env(itself), itself).layouts(),
+              ElementsAre(Origin::huggingface));
+  fs::remove(copy / "checkpoint-10/global_step10/zero_pp_rank_1_mp_rank_00_optim_states.pt");
+  EXPECT_THAT(copy.prune({1}).removed, ElementsAre("checkpoint-1"));
 }
 
 }  // namespace
