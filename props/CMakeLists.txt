@@ -1,9 +1,11 @@
 find_package(CLI11 REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-derail_library(props_base FOLDERS harness suites/checkpoint suites/window tools/conform
-  zoo/checkpoint
+derail_library(props_base FOLDERS harness suites/checkpoint suites/prune suites/window
+  tools/conform zoo/checkpoint
   LINKS derail_sim_base rapidcheck)
+target_include_directories(derail_props_base SYSTEM PRIVATE "${DERAIL_ZLIB_INCLUDE}")
+target_link_libraries(derail_props_base PRIVATE "${DERAIL_ZLIB}")
 file(GLOB drivers CONFIGURE_DEPENDS tools/conform/python/*.py)
 derail_embed(derail_props_base ${drivers})
 derail_library(crash FOLDERS tools/crash LINKS derail_props_base derail_record)

@@ -65,7 +65,7 @@ Result zoo(const ZooFlags& flags) {
   if (!flags.bug.empty()) bugs = {&props::find_bug(flags.bug, "--bug")};
   if (flags.list) return list(bugs);
 
-  const props::SearchOptions options{.suites = props::all_suites(),
+  const props::SearchOptions options{.suites = props::suites_with_bugs(),
                                      .seed = static_cast<std::uint64_t>(flags.seed),
                                      .run = {.device = flags.workers.device},
                                      .runs = flags.runs,

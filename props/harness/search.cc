@@ -140,7 +140,7 @@ bool explore(const Suite& suite, Scenario scenario, const RunOptions& options, i
 }  // namespace
 
 std::pair<const Suite*, Scenario> scenario_of_run(const SearchOptions& options, std::uint64_t run) {
-  // Each suite's first turn comes early, so that even three runs touch all three.
+  // Each suite's first turn comes early, so that even a few runs touch them all.
   std::vector<const Suite*> round;
   const int longest = std::ranges::max(options.suites, {}, &ListedSuite::share).share;
   for (int turn = 0; turn < longest; ++turn) {

@@ -6,6 +6,7 @@
 
 #include "model/text/words.h"
 #include "props/suites/checkpoint/suite.h"
+#include "props/suites/prune/suite.h"
 #include "props/zoo/checkpoint/bugs.h"
 
 namespace derail::props {
@@ -25,6 +26,7 @@ const std::vector<Entry>& entries() {
       {"checkpoint",
        {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true}},
       {"train", tensors != nullptr ? tensors->train : ListedSuite()},
+      {"prune", {&prune_suite(), 2}},
   };
   return entries;
 }
@@ -56,6 +58,12 @@ const std::vector<Bug>& all_bugs() {
     return all;
   }();
   return bugs;
+}
+
+std::vector<ListedSuite> suites_with_bugs() {
+  std::vector<ListedSuite> suites = all_suites();
+  std::erase_if(suites, [](const ListedSuite& listed) { return listed.suite == &prune_suite(); });
+  return suites;
 }
 
 const ListedSuite& find_suite(std::string_view name, std::string_view place) {

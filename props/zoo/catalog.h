@@ -31,6 +31,8 @@ std::vector<std::string> suite_names();
 
 /// Those that this program has.
 const std::vector<ListedSuite>& all_suites();
+/// Those of them in which a bug can be planted.
+std::vector<ListedSuite> suites_with_bugs();
 const std::vector<Bug>& all_bugs();
 
 /// These throw NeedsTensors for what only a program with LibTorch has, and otherwise UsageError,

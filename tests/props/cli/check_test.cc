@@ -34,7 +34,7 @@ TEST(Check, ReferenceHoldsAndEveryInvariantAndProbeIsReached) {
   const Scratch scratch;
   const Json result = json_of({"check", "--runs", "6000", "--out", scratch.path()});
   EXPECT_EQ(result["violations"], Json::array());
-  EXPECT_EQ(result["suites"].size(), 3);
+  EXPECT_EQ(result["suites"].size(), 4);
   EXPECT_EQ(result["storage"].size(), 3);
   for (const auto& invariant : result["invariants"].items()) {
     EXPECT_GT(invariant.value().get<int>(), 0) << invariant.key();
