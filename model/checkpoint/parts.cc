@@ -5,7 +5,6 @@
 #include "model/checkpoint/prune/step_locks.h"
 #include "model/checkpoint/store/store.h"
 #include "model/checkpoint/store/streams.h"
-#include "model/env/probe.h"
 
 namespace derail {
 
@@ -17,25 +16,13 @@ ManagerParts::ManagerParts()
       counted(&Survey::complete),
       eval_log_is_unsettled(&EvalLog::has_live_tear),
       ranking(rank_checkpoints),
-      step_is_free([](const StepUse& use) {
-        if (use.pinned) probe<"prune: pin came during the pass">();
-        return !use.pinned && !use.saved_during_pass;
-      }),
+      step_is_free(&StepUse::is_free),
       runs_pruner([](int rank) { return rank == 0; }),
-      serve_request([](const Action& clear_request, const Action& pass) {
-        // Cleared first, so that a save which lands during the listing gets a pass of its own.
-        clear_request();
-        pass();
-      }),
-      run_pass(derail::run_pass),
+      run_pass([](ManagerState&, const PassContext& context) { return derail::run_pass(context); }),
       gather_receipts([](Peers& peers, std::string receipt) {
         return peers.exchange("checkpoint: files written", std::move(receipt));
       }),
-      save_and_prune([](const Action& save, const Action& request_prune) {
-        // Also after a failure, which leaves files behind.
-        const AtExit afterwards(request_prune);
-        save();
-      }),
+      run_save([](ManagerState&, const Action& save) { save(); }),
       on_destruction([](const Action& close) { close(); }) {}
 
 }  // namespace derail

@@ -18,6 +18,7 @@ namespace derail {
 
 class RetryingStorage;
 class CheckpointStore;
+struct ManagerState;
 struct PassContext;
 struct PruneReport;
 struct StepUse;
@@ -51,13 +52,12 @@ struct ManagerParts {
 
   std::function<bool(int rank)> runs_pruner;
   /// What the worker does for one request.
-  std::function<void(const Action& clear_request, const Action& run_pass)> serve_request;
-  std::function<PruneReport(const PassContext&)> run_pass;
+  std::function<PruneReport(ManagerState&, const PassContext&)> run_pass;
 
   /// Brings what each rank wrote to rank 0, which commits once this returns.
   std::function<std::vector<std::string>(Peers&, std::string receipt)> gather_receipts;
-  /// The two halves of save().
-  std::function<void(const Action& save, const Action& request_prune)> save_and_prune;
+  /// Writes and commits, in save().
+  std::function<void(ManagerState&, const Action& save)> run_save;
   /// What the destructor does before it stops the worker.
   std::function<void(const Action& close)> on_destruction;
 };

@@ -1,4 +1,7 @@
 #include <fmt/format.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -14,90 +17,48 @@
 namespace derail {
 namespace {
 
-/// Overwrites each comma that only a closing bracket follows, so that positions stay as written.
-void blank_trailing_commas(std::string& text) {
-  std::size_t comma = std::string::npos;
-  char previous = '[';
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == ' ' || c == '\t' || c == '\r' || c == '\n') continue;
-    if (c == '/' && (text[at + 1] == '/' || text[at + 1] == '*')) {
-      const std::string_view end = text[at + 1] == '/' ? "\n" : "*/";
-      at = text.find(end, at + 2);
-      if (at == std::string::npos) return;
-      at += end.size() - 1;
-      continue;
-    }
-    if (c == '"') {
-      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
-    }
-    if ((c == '}' || c == ']') && comma != std::string::npos) text[comma] = ' ';
-    comma = c == ',' && previous != '[' && previous != '{' ? at : std::string::npos;
-    previous = c;
-  }
-}
-
-/// Lets the builder see how far the parser has read, which its callbacks do not say.
-struct TrackedPosition {
-  using iterator_category = std::input_iterator_tag;
-  using value_type = char;
-  using difference_type = std::ptrdiff_t;
-  using pointer = const char*;
-  using reference = const char&;
-
-  reference operator*() const { return *at; }
-  TrackedPosition& operator++() {
-    *furthest = at++;
-    return *this;
-  }
-  bool operator==(const TrackedPosition& other) const { return at == other.at; }
-
-  const char* at;
-  const char** furthest;
-};
-
-class DocumentBuilder {
+/// Turns RapidJSON's events, whose names these are, into a Json.
+class DocumentBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, DocumentBuilder> {
  public:
   DocumentBuilder(std::string_view text, std::string_view source)
-      : text_(text), source_(source), furthest_(text.data()) {}
+      : text_(text), source_(source), input_(text.data(), text.size()) {}
 
   Json build() {
-    Json::sax_parse(TrackedPosition{text_.data(), &furthest_},
-                    TrackedPosition{text_.data() + text_.size(), &furthest_}, this,
-                    Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
+    constexpr unsigned kDialect =
+        rapidjson::kParseCommentsFlag | rapidjson::kParseTrailingCommasFlag |
+        rapidjson::kParseFullPrecisionFlag | rapidjson::kParseValidateEncodingFlag;
+    const rapidjson::ParseResult result = rapidjson::Reader().Parse<kDialect>(input_, *this);
+    if (result.IsError()) {
+      fail(result.Offset(), fmt::format("not valid JSON: {}", GetParseError_En(result.Code())));
+    }
+    // The reader takes a NUL for the end.
+    if (input_.Tell() < text_.size()) fail(input_.Tell(), "not valid JSON: a NUL byte");
     return std::move(root_);
   }
 
-  bool null() { return add(nullptr); }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(std::int64_t value) { return add(value); }
-  bool number_unsigned(std::uint64_t value) { return add(value); }
-  bool number_float(double value, const std::string& /*text*/) { return add(value); }
-  bool string(std::string& value) { return add(std::move(value)); }
-  bool binary(Json::binary_t& /*value*/) { return false; }
-  bool start_object(std::size_t /*size*/) { return open(true); }
-  bool start_array(std::size_t /*size*/) { return open(false); }
-  bool key(std::string& name) {
+  bool Null() { return add(nullptr); }
+  bool Bool(bool value) { return add(value); }
+  bool Int(int value) { return add(value); }
+  bool Uint(unsigned value) { return add(value); }
+  bool Int64(std::int64_t value) { return add(value); }
+  bool Uint64(std::uint64_t value) { return add(value); }
+  bool Double(double value) { return add(value); }
+  bool String(const char* text, std::size_t size, bool /*copy*/) {
+    return add(std::string(text, size));
+  }
+  bool Key(const char* text, std::size_t size, bool /*copy*/) {
     Container& object = open_.back();
+    const std::string& name = object.keys.emplace_back(text, size);
     if (!object.seen.insert(name).second) {
-      fail(fmt::format("the key \"{}\" appears twice; keep one", shortened(name)));
+      fail(input_.Tell() - 1,
+           fmt::format("the key \"{}\" appears twice; keep one", shortened(name)));
     }
-    object.keys.push_back(std::move(name));
     return true;
   }
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
-  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& error) {
-    // The library's text starts with its own error number and position.
-    std::string_view cause = error.what();
-    for (const std::string_view marker : {"] ", " - "}) {
-      if (const auto at = cause.find(marker); at != std::string_view::npos) {
-        cause.remove_prefix(at + marker.size());
-      }
-    }
-    fail(fmt::format("not valid JSON: {}", shortened(cause, 160)));
-  }
+  bool StartObject() { return open(true); }
+  bool StartArray() { return open(false); }
+  bool EndObject(std::size_t /*size*/) { return close(); }
+  bool EndArray(std::size_t /*size*/) { return close(); }
 
  private:
   struct Container {
@@ -107,8 +68,8 @@ class DocumentBuilder {
     Json::array_t values;
   };
 
-  [[noreturn]] void fail(std::string_view cause) const {
-    const std::string_view before = text_.substr(0, furthest_ - text_.data());
+  [[noreturn]] void fail(std::size_t offset, std::string_view cause) const {
+    const std::string_view before = text_.substr(0, offset);
     throw UsageError(fmt::format("{}:{}:{}: {}", source_, std::ranges::count(before, '\n') + 1,
                                  before.size() - before.rfind('\n'), cause));
   }
@@ -120,7 +81,7 @@ class DocumentBuilder {
 
   bool open(bool is_object) {
     if (open_.size() == kMaxJsonDepth) {
-      fail(fmt::format("nested deeper than the limit of {}", kMaxJsonDepth));
+      fail(input_.Tell() - 1, fmt::format("nested deeper than the limit of {}", kMaxJsonDepth));
     }
     open_.push_back({.is_object = is_object});
     return true;
@@ -141,7 +102,7 @@ class DocumentBuilder {
 
   std::string_view text_;
   std::string_view source_;
-  const char* furthest_;
+  rapidjson::MemoryStream input_;
   std::vector<Container> open_;
   Json root_;
 };
@@ -152,11 +113,7 @@ Json parse_json(std::string_view text, std::string_view source) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     throw UsageError(fmt::format("{}: the file is UTF-16; save it as UTF-8", source));
   }
-  std::string clean(without_byte_order_mark(text));
-  // The parser would take a NUL for the end, and pass over the rest.
-  std::ranges::replace(clean, '\0', '\1');
-  blank_trailing_commas(clean);
-  return DocumentBuilder(clean, source).build();
+  return DocumentBuilder(without_byte_order_mark(text), source).build();
 }
 
 Json read_json_file(const std::string& path) {

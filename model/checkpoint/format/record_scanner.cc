@@ -1,5 +1,8 @@
 #include "model/checkpoint/format/record_scanner.h"
 
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -9,113 +12,87 @@
 namespace derail {
 namespace {
 
-class Scanner {
+// The methods have RapidJSON's names.
+
+/// Hides each \u, since Python writes lone surrogates and RapidJSON would call that record torn.
+struct RecordInput : rapidjson::MemoryStream {
+  using MemoryStream::MemoryStream;
+  char Peek() const {
+    const char next = MemoryStream::Peek();
+    return next == 'u' && src_ != begin_ && src_[-1] == '\\' ? '/' : next;
+  }
+};
+
+bool is_number(std::string_view text) {
+  double value = 0;
+  const char* end = text.data() + text.size();
+  return text == "null" || (!text.empty() && std::from_chars(text.data(), end, value).ptr == end);
+}
+
+class MemberCollector : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, MemberCollector> {
  public:
-  Scanner(std::string_view text, std::vector<NumberMember>& members)
-      : text_(text), members_(members) {}
+  MemberCollector(std::string_view text, std::vector<NumberMember>& members)
+      : text_(text), input_(text.data(), text.size()), members_(members) {}
 
-  std::size_t position() const { return at_; }
+  std::optional<std::size_t> scan() {
+    constexpr unsigned kDialect = rapidjson::kParseNanAndInfFlag |
+                                  rapidjson::kParseNumbersAsStringsFlag |
+                                  rapidjson::kParseStopWhenDoneFlag;
+    if (rapidjson::Reader().Parse<kDialect>(input_, *this).IsError()) return std::nullopt;
+    return input_.Tell();
+  }
 
-  bool value(int depth) {
-    if (depth > kMaxJsonDepth) return false;
-    if (take("{")) return sequence("}", [&] { return member(depth); });
-    if (take("[")) return sequence("]", [&] { return value(depth + 1); });
-    return string() || number() || take("true") || take("false");
+  bool Default() {
+    read_ = input_.Tell();
+    return true;
+  }
+  bool Null() { return add("null"); }
+  bool RawNumber(const char* /*text*/, std::size_t size, bool /*copy*/) {
+    return add(text_.substr(input_.Tell() - size, size));
+  }
+  bool String(const char* /*text*/, std::size_t /*size*/, bool /*copy*/) {
+    // Python's json.dumps(default=str) puts a NumPy number in quotes.
+    return is_number(quoted()) ? add(quoted()) : Default();
+  }
+  bool Key(const char* /*text*/, std::size_t /*size*/, bool /*copy*/) {
+    key_ = quoted();
+    return Default();
+  }
+  bool StartObject() { return StartArray(); }
+  bool StartArray() { return ++depth_ <= kMaxJsonDepth && Default(); }
+  bool EndObject(std::size_t size) { return EndArray(size); }
+  bool EndArray(std::size_t /*size*/) {
+    --depth_;
+    key_.reset();
+    return Default();
   }
 
  private:
-  char next() const { return at_ < text_.size() ? text_[at_] : '\0'; }
-
-  bool take(std::string_view word) {
-    if (next() != word.front() || !text_.substr(at_).starts_with(word)) return false;
-    at_ += word.size();
-    return true;
+  /// The string that has just been read, as it is written.
+  std::string_view quoted() const {
+    const std::size_t start = text_.find('"', read_) + 1;
+    return text_.substr(start, input_.Tell() - 1 - start);
   }
 
-  void skip_spaces() {
-    while (next() == ' ' || next() == '\t') ++at_;
-  }
-
-  template <typename Item>
-  bool sequence(std::string_view closer, Item item) {
-    skip_spaces();
-    if (take(closer)) return true;
-    do {
-      skip_spaces();
-      if (!item()) return false;
-      skip_spaces();
-    } while (take(","));
-    return take(closer);
-  }
-
-  bool member(int depth) {
-    const std::size_t key_start = at_ + 1;
-    if (!string()) return false;
-    const std::string_view key = text_.substr(key_start, at_ - key_start - 1);
-    skip_spaces();
-    if (!take(":")) return false;
-    skip_spaces();
-    // Python's json.dumps(default=str) puts a NumPy number in quotes.
-    const std::size_t before = at_;
-    const bool quoted = take("\"");
-    const std::size_t start = at_;
-    const bool is_number = number();
-    const std::string_view literal = text_.substr(start, at_ - start);
-    if (!is_number || (quoted && !take("\""))) {
-      at_ = before;
-      return value(depth + 1);
-    }
-    if (depth == 0) members_.push_back({key, literal});
-    return true;
-  }
-
-  bool string() {
-    if (next() != '"') return false;
-    for (std::size_t end = at_ + 1; end < text_.size(); ++end) {
-      if (static_cast<unsigned char>(text_[end]) < ' ') break;
-      if (text_[end] == '\\') {
-        ++end;
-      } else if (text_[end] == '"') {
-        at_ = end + 1;
-        return true;
-      }
-    }
-    return false;
-  }
-
-  bool digits() {
-    const std::size_t start = at_;
-    while (next() >= '0' && next() <= '9') ++at_;
-    return at_ > start;
-  }
-
-  bool exponent() {
-    if (!take("e") && !take("E")) return true;
-    if (!take("+")) take("-");
-    return digits();
-  }
-
-  bool number() {
-    if (take("null") || take("NaN")) return true;
-    const std::size_t start = at_;
-    take("-");
-    if (take("Infinity") || (digits() && (!take(".") || digits()) && exponent())) return true;
-    at_ = start;
-    return false;
+  bool add(std::string_view literal) {
+    if (depth_ == 1 && key_) members_.push_back({*key_, literal});
+    return Default();
   }
 
   std::string_view text_;
+  RecordInput input_;
   std::vector<NumberMember>& members_;
-  std::size_t at_ = 0;
+  /// Where the previous event ended.
+  std::size_t read_ = 0;
+  std::optional<std::string_view> key_;
+  int depth_ = 0;
 };
 
 }  // namespace
 
 std::optional<std::size_t> scan_record(std::string_view text, std::vector<NumberMember>& members) {
   members.clear();
-  Scanner scanner(text, members);
-  if (!scanner.value(0)) return std::nullopt;
-  return scanner.position();
+  return MemberCollector(text, members).scan();
 }
 
 double number_of(std::string_view literal) {

@@ -17,7 +17,7 @@ struct NumberMember {
 /// Scans one JSON value, in Python's dialect with bare NaN and Infinity, from the start of `text`.
 /// Returns its length, or nothing if it is torn. If it is an object, `members` gets its numbers.
 ///
-/// parse_json does not serve here: it has no NaN, cannot say where a value ends, and throws.
+/// Unlike parse_json it builds no document and never throws, since a pass may scan a million lines.
 std::optional<std::size_t> scan_record(std::string_view text, std::vector<NumberMember>& members);
 
 /// The value of NumberMember::literal. Null is NaN.

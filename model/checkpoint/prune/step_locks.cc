@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "model/env/probe.h"
+
 namespace derail {
 
 void PassQueue::request() {
@@ -49,6 +51,11 @@ void PassQueue::finish_pass(PruneReport report) {
   report_.swap(other);
   running_ = false;
   monitor_->notify_all();
+}
+
+bool StepUse::is_free() const {
+  if (pinned) probe<"prune: pin came during the pass">();
+  return !pinned && !saved_during_pass;
 }
 
 void StepLocks::add_pin(Step step) {

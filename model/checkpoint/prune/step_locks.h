@@ -45,6 +45,8 @@ struct StepUse {
   bool pinned = false;
   /// The pass may have judged another save than the one that is there now.
   bool saved_during_pass = false;
+
+  bool is_free() const;
 };
 
 /// Keeps pins, saves and passes off each other's steps. Thread-safe.

@@ -1,7 +1,7 @@
 #include <exception>
 #include <memory>
 
-#include "model/checkpoint/prune/step_locks.h"
+#include "model/checkpoint/manager_state.h"
 #include "props/zoo/checkpoint/bugs.h"
 #include "props/zoo/checkpoint/wrappers.h"
 
@@ -65,9 +65,11 @@ std::vector<Bug> coordination_bugs() {
        .invariant = "settles-when-idle",
        .plant_in_manager =
            [](ManagerParts& parts) {
-             parts.serve_request = [](const Action& clear_request, const Action& run_pass) {
-               run_pass();
-               clear_request();
+             parts.run_pass = [real = parts.run_pass](ManagerState& manager,
+                                                      const PassContext& context) {
+               PruneReport report = real(manager, context);
+               manager.passes.clear_request();
+               return report;
              };
            }},
   };

@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "model/checkpoint/manager_state.h"
 #include "model/checkpoint/prune/pass.h"
 #include "model/env/files.h"
 #include "props/zoo/checkpoint/bugs.h"
@@ -95,12 +96,11 @@ class SavesOverTheOld final : public WrappedStore {
 /// Prunes before each save, down to N - 1, to make room.
 void make_room_first(ManagerParts& parts) {
   const auto saving = std::make_shared<bool>(false);
-  parts.save_and_prune = [saving](const auto& save, const auto& request_prune) {
+  parts.run_save = [saving](ManagerState& manager, const auto& save) {
     const AtExit afterwards([&] { *saving = false; });
     *saving = true;
-    request_prune();
+    manager.request_pass();
     save();
-    request_prune();
   };
   parts.counted = [saving](const Survey& survey) {
     std::vector<CheckpointInfo> checkpoints = survey.complete();

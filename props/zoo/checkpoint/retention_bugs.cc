@@ -170,9 +170,9 @@ std::vector<Bug> retention_bugs() {
        .invariant = "others-are-untouched",
        .plant_in_manager =
            [](ManagerParts& parts) {
-             parts.run_pass = [real = parts.run_pass](PassContext context) {
+             parts.run_pass = [real = parts.run_pass](ManagerState& manager, PassContext context) {
                context.model_dir = expand_as_pattern(context.model_dir);
-               return real(context);
+               return real(manager, context);
              };
            }},
       {.name = "ordered-as-strings",

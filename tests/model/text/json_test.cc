@@ -3,6 +3,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <bit>
+#include <cmath>
+#include <random>
+
 #include "model/env/error.h"
 #include "model/text/words.h"
 #include "tests/support/fuzz.h"
@@ -41,6 +45,17 @@ TEST(Json, ErrorsNameThePlace) {
   EXPECT_THAT(parse_error("[,]"), HasSubstr("not valid JSON"));
   EXPECT_THAT(parse_error(std::string("{}\0x", 4)), HasSubstr("not valid JSON"));
   EXPECT_THAT(parse_error("\xFF\xFE{"), HasSubstr("UTF-16"));
+}
+
+TEST(Json, ReadsBackEveryNumberThatItWrote) {
+  std::mt19937_64 bits(1);
+  for (int i = 0; i < 100'000; ++i) {
+    const double value = std::bit_cast<double>(bits());
+    if (!std::isfinite(value)) continue;
+    ASSERT_EQ(parse_json(dump_json(value), "f").get<double>(), value);
+  }
+  const std::string extremes = "[18446744073709551615,-9223372036854775808,5e-324,-0.0]";
+  EXPECT_EQ(dump_json(parse_json(extremes, "f")), extremes);
 }
 
 TEST(Json, RefusesPastItsLimits) {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "model/checkpoint/manager_state.h"
 #include "props/harness/execute.h"
 #include "props/suites/checkpoint/suite.h"
 #include "props/zoo/checkpoint/wrappers.h"
@@ -55,7 +56,7 @@ struct PrunesInSave : WrappedStore {
     const Listing listing = list();
     if (listing.candidates.size() < 2) return;
     std::vector<Step> retired;
-    retire(listing, {.expired = {inspect(access_, listing.candidates.front()).entry->info}},
+    retire(listing, {.expired = {inspect(handle_, listing.candidates.front()).entry->info}},
            retired);
   }
 };
@@ -69,9 +70,10 @@ TEST(CheckpointInvariants, PassesThatPileUp) {
   expect_caught(
       "passes-coalesce",
       [](ManagerParts& parts) {
-        parts.serve_request = [](const Action& clear_request, const Action& run_pass) {
-          clear_request();
-          for (int pass = 0; pass < 4; ++pass) run_pass();
+        parts.run_pass = [real = parts.run_pass, extra = std::make_shared<int>(3)](
+                             ManagerState& manager, const PassContext& context) {
+          if ((*extra)-- > 0) manager.request_pass();
+          return real(manager, context);
         };
       },
       R"({"ops": ["prune", "wait"]})");
@@ -98,11 +100,9 @@ TEST(CheckpointInvariants, AnOlderCheckpointGivenAsTheLatest) {
 }
 
 void fail_saves_on(int failing_rank, ManagerParts& parts) {
-  const auto own_rank = std::make_shared<int>();
-  parts.runs_pruner = [own_rank](int rank) { return (*own_rank = rank) == 0; };
-  parts.save_and_prune = [=, real = parts.save_and_prune](const Action& save, const Action& prune) {
-    real(save, prune);
-    if (*own_rank == failing_rank) throw Error("planted");
+  parts.run_save = [=](ManagerState& manager, const Action& save) {
+    save();
+    if (manager.rank == failing_rank) throw Error("planted");
   };
 }
 
