@@ -10,6 +10,16 @@ die() {
   exit 2
 }
 
+# The wheel needs the licences of the environment $1, which are otherwise only in conda's own cache.
+keep_licences() {
+  local record texts
+  mkdir -p "$1/licenses"
+  for record in "$1"/conda-meta/*.json; do
+    texts=$(sed -n 's/.*"extracted_package_dir": "\([^"]*\)".*/\1/p' "$record")/info/licenses
+    [[ ! -d $texts ]] || cp -rT "$texts" "$1/licenses/$(basename "$record" .json)" || return
+  done
+}
+
 # Sets $created to the environment that the file $1 describes, and creates it if need be. With
 # "light" as $2, the packages above the file's line "From here on" are enough. The rest are added to
 # the same folder later, so that nothing has to be compiled again.
@@ -35,7 +45,7 @@ create_environment() {
     else
       rm -rf "$created"
       "$tool" env create --quiet --yes --prefix "$created" --file "$file" >&2
-    fi && touch "$created/.light" "$marker"
+    fi && keep_licences "$created" && touch "$created/.light" "$marker"
   ) 9>"$created.lock" || die "could not install the packages of $1"
 }
 
