@@ -57,7 +57,7 @@ class Bundle:
 
     def add_licences(self) -> None:
         licences = self.folder / "licenses"
-        index = ["The wheel holds these packages of conda-forge, whose recipes name their source.\n"]
+        index = ["The wheel holds these conda-forge packages, whose recipes name their source.\n"]
         for record in sorted((self.prefix / "conda-meta").glob("*.json")):
             package = json.loads(record.read_bytes())
             name = package["name"]
@@ -68,7 +68,10 @@ class Bundle:
                 *(self.prefix / file for file in package["files"] if "share/licenses/" in file),
             ]
             if not texts:
-                raise RuntimeError(f"{self.prefix} has no licence of {name}; remove it and try again")
+                raise RuntimeError(
+                    f"{self.prefix} lacks the licence of {name}. "
+                    "Delete that folder, and the next build installs it anew."
+                )
             (licences / name).mkdir(parents=True)
             for text in filter(Path.is_file, texts):
                 shutil.copyfile(text, licences / name / text.name)
