@@ -72,6 +72,9 @@ class Bundle:
                     f"{self.prefix} lacks the licence of {name}. "
                     "Delete that folder, and the next build installs it anew."
                 )
+            # GCC's libraries come with their exception to the GPL, but without the GPL.
+            if "GCC-exception" in package["license"]:
+                texts.append(next(self.prefix.glob("licenses/binutils_impl*/COPYING3")))
             (licences / name).mkdir(parents=True)
             for text in filter(Path.is_file, texts):
                 shutil.copyfile(text, licences / name / text.name)
