@@ -1,7 +1,8 @@
 """Hatchling's build hook: puts the derail program, its libraries and their licences in the wheel.
 
 The program is installed as bin/derail itself, since a Python launcher would take several times as
-long to start. It finds its libraries in lib/derail beside that folder.
+long to start. Its libraries go in libexec/derail beside that folder, since `pip install --target`
+would drop them from lib/.
 """
 
 from __future__ import annotations
@@ -43,11 +44,11 @@ class Bundle:
     def __init__(self, prefix: Path, folder: Path) -> None:
         self.prefix = prefix
         self.folder = folder
-        self.libraries = folder / "lib/derail"
+        self.libraries = folder / "libexec/derail"
         self.taken: set[str] = set()
 
     def add_program(self, program: Path, plugin: Path) -> None:
-        self.add_binary(program, self.folder / "bin/derail", "$ORIGIN/../lib/derail")
+        self.add_binary(program, self.folder / "bin/derail", "$ORIGIN/../libexec/derail")
         self.add_binary(plugin, self.libraries / plugin.name, "$ORIGIN")
         for name, path in {**self.needed_by(program), **self.needed_by(plugin)}.items():
             source = self.empty_icu_data(name) if name.startswith("libicudata") else self.take(path)
@@ -122,7 +123,7 @@ class BundleHook(BuildHookInterface):
         build_data["tag"] = f"py3-none-manylinux_2_{GLIBC_MINOR}_x86_64"
         build_data["pure_python"] = False
         build_data["shared_scripts"][str(folder / "bin/derail")] = "derail"
-        build_data["shared_data"][str(folder / "lib")] = "lib"
+        build_data["shared_data"][str(folder / "libexec")] = "libexec"
         licences = f"derail-{self.metadata.version}.dist-info/licenses"
         build_data["force_include"][str(folder / "licenses")] = licences
 
