@@ -2,9 +2,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
 #include <system_error>
@@ -42,6 +45,9 @@ StorageCode code_of(int error) {
       return StorageCode::busy;
     case ETIMEDOUT:
       return StorageCode::timed_out;
+    case ENOSYS:
+    case ENOTSUP:
+      return StorageCode::unsupported;
     default:
       return StorageCode::io;
   }
@@ -51,13 +57,33 @@ StorageCode code_of(int error) {
   throw StorageError(code_of(error), call, path, std::generic_category().message(error));
 }
 
+/// Network and FUSE file systems let a signal interrupt any call, not only reads and writes.
 template <typename SystemCall>
-auto checked(std::string_view call, std::string_view path, SystemCall system_call) {
+auto uninterrupted(SystemCall system_call) {
   for (;;) {
     const auto result = system_call();
-    if (result >= 0) return result;
-    if (errno != EINTR) fail(call, path);
+    if (result >= 0 || errno != EINTR) return result;
   }
+}
+
+template <typename SystemCall>
+auto checked(std::string_view call, std::string_view path, SystemCall system_call) {
+  const auto result = uninterrupted(system_call);
+  if (result < 0) fail(call, path);
+  return result;
+}
+
+void sync_descriptor(const Descriptor& file, const std::string& path) {
+  if (uninterrupted([&] { return ::fsync(file.get()); }) == 0) return;
+  // EINVAL is how a file system says that it has no fsync.
+  if (errno != EINVAL) fail("fsync", path);
+  throw StorageError(StorageCode::unsupported, "fsync", path,
+                     "Invalid argument: this file system has no fsync");
+}
+
+/// 0, or the error.
+int try_rename(const std::string& from, const std::string& to) {
+  return uninterrupted([&] { return ::rename(from.c_str(), to.c_str()); }) == 0 ? 0 : errno;
 }
 
 Descriptor open_path(std::string_view call, const std::string& path, int flags) {
@@ -113,12 +139,15 @@ class PosixWriter final : public Writer {
   PosixWriter(const std::string& path, int flags)
       : path_(path), file_(open_path("create", path, O_WRONLY | O_CREAT | flags)) {}
   std::size_t write(std::string_view bytes) override {
-    return checked("write", path_,
-                   [&] { return ::write(file_.get(), bytes.data(), bytes.size()); });
+    const std::size_t count =
+        checked("write", path_, [&] { return ::write(file_.get(), bytes.data(), bytes.size()); });
+    // A caller that writes the rest would never end.
+    if (count == 0 && !bytes.empty()) {
+      throw StorageError(StorageCode::io, "write", path_, "the file system took no bytes");
+    }
+    return count;
   }
-  void sync() override {
-    checked("fsync", path_, [&] { return ::fsync(file_.get()); });
-  }
+  void sync() override { sync_descriptor(file_, path_); }
   void close() override {
     // Never retried: Linux frees the descriptor even when close fails.
     if (::close(file_.release()) != 0) fail("close", path_);
@@ -133,7 +162,7 @@ class PosixStorage final : public FileSystem {
  public:
   std::optional<FileStatus> stat(const std::string& path) override {
     struct stat status{};
-    if (::lstat(path.c_str(), &status) != 0) {
+    if (uninterrupted([&] { return ::lstat(path.c_str(), &status); }) != 0) {
       if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
       fail("stat", path);
     }
@@ -141,13 +170,16 @@ class PosixStorage final : public FileSystem {
   }
 
   std::vector<Entry> list(const std::string& directory) override {
-    const std::unique_ptr<DIR, void (*)(DIR*)> stream(::opendir(directory.c_str()),
+    Descriptor opened = open_path("list", directory, O_RDONLY | O_DIRECTORY | O_NONBLOCK);
+    const std::unique_ptr<DIR, void (*)(DIR*)> stream(::fdopendir(opened.get()),
                                                       [](DIR* open) { ::closedir(open); });
     if (!stream) fail("list", directory);
+    opened.release();
     std::vector<Entry> entries;
     for (;;) {
       errno = 0;
       const dirent* entry = ::readdir(stream.get());
+      if (entry == nullptr && errno == EINTR) continue;
       if (entry == nullptr) break;
       const std::string_view name = entry->d_name;
       if (name == "." || name == "..") continue;
@@ -174,10 +206,9 @@ class PosixStorage final : public FileSystem {
     checked("mkdir", path, [&] { return ::mkdir(path.c_str(), 0777); });
   }
   void rename(const std::string& from, const std::string& to) override {
-    if (::rename(from.c_str(), to.c_str()) == 0) return;
+    const int error = try_rename(from, to);
     // POSIX allows either code for a target that is not empty.
-    const int error = errno == EEXIST ? ENOTEMPTY : errno;
-    fail("rename", from + " to " + to, error);
+    if (error != 0) fail("rename", from + " to " + to, error == EEXIST ? ENOTEMPTY : error);
   }
   void remove_file(const std::string& path) override {
     checked("unlink", path, [&] { return ::unlink(path.c_str()); });
@@ -186,8 +217,27 @@ class PosixStorage final : public FileSystem {
     checked("rmdir", path, [&] { return ::rmdir(path.c_str()); });
   }
   void sync(const std::string& path) override {
-    const Descriptor file = open_path("fsync", path, O_RDONLY | O_NONBLOCK);
-    checked("fsync", path, [&] { return ::fsync(file.get()); });
+    sync_descriptor(open_path("fsync", path, O_RDONLY | O_NONBLOCK), path);
+  }
+
+  // Any other failure says nothing of the file system, and is left for the real calls to meet.
+  void verify_guarantees(const std::string& scratch) override {
+    constexpr std::array kRefusals = {ENOSYS, ENOTSUP, EPERM, EXDEV, EINVAL, ENOTEMPTY};
+    const std::string from = join_path(scratch, ".probe");
+    const std::string to = join_path(scratch, ".probed");
+    if (::mkdir(from.c_str(), 0777) != 0) return;
+    // Some mounts of buckets rename only a directory that is empty.
+    ::mkdir(join_path(from, "child").c_str(), 0777);
+    const int error = try_rename(from, to);
+    for (const std::string& directory : {to, from}) {
+      ::rmdir(join_path(directory, "child").c_str());
+      if (::rmdir(directory.c_str()) == 0) break;
+    }
+    if (std::ranges::count(kRefusals, error) == 0) return;
+    throw UsageError(fmt::format(
+        "{}: this file system cannot rename a directory ({}), which is how a checkpoint is "
+        "committed. If it is a mounted bucket, write s3://bucket/prefix instead.",
+        parent_path(scratch), std::generic_category().message(error)));
   }
   std::string read_link(const std::string& path) override {
     std::string target(PATH_MAX, '\0');

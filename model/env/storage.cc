@@ -31,6 +31,8 @@ std::string_view usual_cause(StorageCode code) {
       return "the storage is busy";
     case StorageCode::timed_out:
       return "timed out";
+    case StorageCode::unsupported:
+      return "operation not supported";
   }
   return "unknown error";
 }

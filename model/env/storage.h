@@ -22,9 +22,10 @@ enum class StorageCode : std::uint8_t {
   denied,
   no_space,
   io,
-  stale,      ///< ESTALE: look the path up again.
-  busy,       ///< EBUSY, or 503 SlowDown. The call had no effect.
-  timed_out,  ///< The call may have had its effect, or may still have it later.
+  stale,        ///< ESTALE: look the path up again.
+  busy,         ///< EBUSY, or 503 SlowDown. The call had no effect.
+  timed_out,    ///< The call may have had its effect, or may still have it later.
+  unsupported,  ///< This storage has no such operation, as /proc has no fsync.
 };
 
 class StorageError : public Error {
@@ -93,6 +94,11 @@ class Storage {
   virtual std::unique_ptr<Reader> open(const std::string& path) = 0;
   /// Creates or truncates a file, or starts to upload an object.
   virtual std::unique_ptr<Writer> create(const std::string& path) = 0;
+
+  /// For a back end that also reaches storage which lacks what these interfaces promise: tries
+  /// that out, and throws UsageError, naming what is missing. `scratch` is a directory that is
+  /// sure to be cleaned up, since a crash may leave entries in it.
+  virtual void verify_guarantees(const std::string& /*scratch*/) {}
 
   /// Exactly one of these is not null.
   virtual FileSystem* file_system() { return nullptr; }

@@ -50,6 +50,7 @@ S3Settings s3_settings_from_environment() {
                                  shortened(settings.endpoint)));
   }
   settings.oss = settings.endpoint.find(".aliyuncs.com") != std::string::npos;
+  settings.equal_parts = settings.endpoint.find(".r2.cloudflarestorage.com") != std::string::npos;
 
   const std::string addressing = variable("DERAIL_S3_ADDRESSING");
   if (addressing.empty()) {
@@ -69,6 +70,15 @@ S3Settings s3_settings_from_environment() {
   return settings;
 }
 
+std::size_t next_part_bytes(const S3Settings& settings, std::size_t parts_sent) {
+  return settings.part_bytes << (settings.equal_parts ? 0 : parts_sent / 2500);
+}
+
+bool is_directory_bucket(std::string_view bucket) {
+  // The second is that of an access point.
+  return bucket.ends_with("--x-s3") || bucket.ends_with("--xa-s3");
+}
+
 StorageCode s3_error_code(int status, std::string_view name) {
   // Not not_found, which callers take to mean that there is no checkpoint yet.
   if (name == "NoSuchBucket" || name == "NoSuchUpload") return StorageCode::io;
@@ -79,8 +89,9 @@ StorageCode s3_error_code(int status, std::string_view name) {
   if (name == "NoSuchKey" || status == 404) return StorageCode::not_found;
   if (name == "FileAlreadyExists" || status == 412) return StorageCode::already_exists;
   if (name == "QuotaExceeded" || status == 507) return StorageCode::no_space;
+  if (name == "NotImplemented" || status == 501) return StorageCode::unsupported;
   // With no reply, or a server's or a proxy's own failure, nobody knows if the request took effect.
-  const bool unknown_outcome = status <= 0 || status == 408 || (status >= 500 && status != 501) ||
+  const bool unknown_outcome = status <= 0 || status == 408 || status >= 500 ||
                                name == "InternalError" || name == "RequestTimeout";
   return unknown_outcome ? StorageCode::timed_out : StorageCode::io;
 }

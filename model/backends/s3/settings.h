@@ -33,7 +33,16 @@ struct S3Settings {
   /// A request is given up once it has made no progress for this long.
   std::chrono::milliseconds timeout = std::chrono::seconds(30);
   std::size_t part_bytes = 16 << 20;
+  /// Cloudflare's R2 takes only parts of one size.
+  bool equal_parts = false;
 };
+
+/// The size of an upload's next part. S3 takes 10,000, so where they may differ they grow: from
+/// 16 MiB, that is room for 585 GiB instead of 156.
+std::size_t next_part_bytes(const S3Settings& settings, std::size_t parts_sent);
+
+/// Whether the name is that of an S3 Express bucket.
+bool is_directory_bucket(std::string_view bucket);
 
 /// Throws UsageError, naming the variable, for a bad value.
 S3Settings s3_settings_from_environment();

@@ -19,9 +19,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 #include <stdexcept>
 #include <thread>
 
+#include "model/env/files.h"
 #include "model/text/words.h"
 
 namespace derail {
@@ -160,8 +163,8 @@ class S3Reader final : public Reader {
 /// Holds one part at a time. An object that fits in one is a single put.
 class S3Writer final : public Writer {
  public:
-  S3Writer(Client& client, std::string url, std::size_t part_bytes)
-      : client_(client), url_(std::move(url)), first_part_bytes_(part_bytes) {}
+  S3Writer(Client& client, std::string url, const S3Settings& settings)
+      : client_(client), url_(std::move(url)), settings_(settings) {}
 
   ~S3Writer() override {
     if (upload_.empty()) return;
@@ -192,8 +195,7 @@ class S3Writer final : public Writer {
   }
 
  private:
-  /// S3 takes 10,000 parts, so they grow: from 16 MiB, that is room for 585 GiB.
-  std::size_t part_bytes() const { return first_part_bytes_ << (parts_.GetParts().size() / 2500); }
+  std::size_t part_bytes() const { return next_part_bytes(settings_, parts_.GetParts().size()); }
 
   template <typename Request>
   Request of_upload() const {
@@ -219,15 +221,33 @@ class S3Writer final : public Writer {
 
   Client& client_;
   std::string url_;
-  std::size_t first_part_bytes_;
+  const S3Settings& settings_;
   std::string part_;
   std::string upload_;
   api::CompletedMultipartUpload parts_;
 };
 
+/// The buckets that have been seen to honour a conditional put. All handles of a factory share it.
+class VerifiedBuckets {
+ public:
+  bool contains(const std::string& root) {
+    const std::lock_guard lock(mutex_);
+    return roots_.contains(root);
+  }
+  void add(const std::string& root) {
+    const std::lock_guard lock(mutex_);
+    roots_.insert(root);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::string> roots_;
+};
+
 class S3Store final : public ObjectStore {
  public:
-  explicit S3Store(S3Settings settings) : settings_(std::move(settings)) {}
+  S3Store(S3Settings settings, std::shared_ptr<VerifiedBuckets> verified)
+      : settings_(std::move(settings)), verified_(std::move(verified)) {}
 
   std::optional<FileStatus> stat(const std::string& path) override {
     try {
@@ -260,6 +280,14 @@ class S3Store final : public ObjectStore {
 
   std::vector<ObjectInfo> list_keys(const std::string& prefix) override {
     const std::string root = root_of(prefix);
+    // Listing a wider prefix would not do: beside a commit, a listing in no order can show the
+    // manifest and miss its files, and a pass would take that for a leftover.
+    if (is_directory_bucket(parse_s3_url(root).bucket) && !prefix.ends_with('/')) {
+      throw UsageError(fmt::format(
+          "{}: S3 Express buckets are not supported, since they list neither by prefix nor in "
+          "order. Use a general purpose bucket.",
+          root));
+    }
     std::vector<ObjectInfo> objects;
     for_each_page(prefix, /*children_only=*/false, [&](const api::ListObjectsV2Result& page) {
       for (const auto& object : page.GetContents()) {
@@ -276,7 +304,7 @@ class S3Store final : public ObjectStore {
   }
 
   std::unique_ptr<Writer> create(const std::string& path) override {
-    return std::make_unique<S3Writer>(client(), path, settings_.part_bytes);
+    return std::make_unique<S3Writer>(client(), path, settings_);
   }
 
   void put_if_absent(const std::string& key, std::string_view bytes) override {
@@ -288,6 +316,23 @@ class S3Store final : public ObjectStore {
       request.SetIfNoneMatch("*");
     }
     checked("put", key, connected.PutObject(with_body(request, bytes)));
+  }
+
+  void verify_guarantees(const std::string& scratch) override {
+    const std::string root = root_of(scratch);
+    if (verified_->contains(root)) return;
+    const std::string key = join_path(scratch, ".probe");
+    const bool honoured = refuses_a_taken_key(key);
+    try {
+      remove_keys({&key, 1});
+    } catch (const StorageError&) {
+      // A role that may not delete can still save. The key goes when `scratch` does.
+    }
+    if (honoured) return verified_->add(root);
+    throw UsageError(fmt::format(
+        "{}: the server does not honour a conditional put ({}), so pruning could overwrite a "
+        "committed checkpoint. Upgrade the server, or save to a file system.",
+        root, settings_.oss ? "x-oss-forbid-overwrite" : "If-None-Match"));
   }
 
   std::vector<KeyFailure> remove_keys(std::span<const std::string> keys) override {
@@ -324,6 +369,18 @@ class S3Store final : public ObjectStore {
     return *client_;
   }
 
+  bool refuses_a_taken_key(const std::string& key) {
+    // Two would do, but another job's pass may delete the key in between.
+    constexpr int kPuts = 4;
+    try {
+      for (int put = 0; put < kPuts; ++put) put_if_absent(key, "probe\n");
+    } catch (const StorageError& error) {
+      if (error.code() == StorageCode::already_exists) return true;
+      if (error.code() != StorageCode::unsupported) throw;
+    }
+    return false;
+  }
+
   static std::string root_of(const std::string& url) {
     const std::string bucket = url.substr(0, url.find('/', kS3Scheme.size()));
     return fmt::format("{}{}/", kS3Scheme, parse_s3_url(bucket).bucket);
@@ -351,13 +408,16 @@ class S3Store final : public ObjectStore {
   }
 
   S3Settings settings_;
+  std::shared_ptr<VerifiedBuckets> verified_;
   std::unique_ptr<Client> client_;
 };
 
 }  // namespace
 
 StorageFactory s3_storage(const S3Settings& settings) {
-  return [settings] { return std::make_unique<S3Store>(settings); };
+  return [settings, verified = std::make_shared<VerifiedBuckets>()] {
+    return std::make_unique<S3Store>(settings, verified);
+  };
 }
 
 }  // namespace derail

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/checkpoint/store/agreement.h"
 #include "model/checkpoint/store/file_ops.h"
 #include "model/checkpoint/store/file_store.h"
 #include "model/env/files.h"
@@ -27,6 +28,16 @@ void FileStore::begin(const SaveId& save) {
   if (!handle_.succeeds_unless(StorageCode::not_found, [&] { make_directory(handle_, staging); })) {
     make_durable_directories(handle_, model_dir_);
     make_directory(handle_, staging);
+  }
+  try {
+    handle_.storage().verify_guarantees(staging);
+  } catch (const UsageError&) {
+    // A pass could not remove it, since that begins with a rename.
+    attempt([&] {
+      remove_trees(handle_, {staging});
+      return std::string();
+    });
+    throw;
   }
   if (!handle_.succeeds_unless(StorageCode::not_found,
                                [&] { make_directory(handle_, staging_folder(save)); })) {

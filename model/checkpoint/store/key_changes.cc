@@ -66,6 +66,10 @@ void remove_batch(RetryingStorage& handle, std::span<std::string> keys) {
 
 }  // namespace
 
+void KeyStore::verify_conditional_puts(const SaveId& save) {
+  handle_.retry([&] { handle_.storage().verify_guarantees(staging_folder(save)); });
+}
+
 void KeyStore::commit(const Manifest& manifest, const BeforeReplacing& /*before_replacing*/) {
   const SaveId save = id_of(manifest.info);
   const std::string key = manifest_key(save);
@@ -109,7 +113,10 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
     if (kind == LeftoverKind::superseded) {
       add_manifest_key(listing, save, manifests);
       retired_.push_back({save, data_keys(listing, save)});
-    } else if (put_first(handle_, manifest_key(save), kFence)) {
+      continue;
+    }
+    verify_conditional_puts(save);
+    if (put_first(handle_, manifest_key(save), kFence)) {
       retired_.push_back({save, data_keys(listing, save), /*fenced=*/true});
     } else {
       probe<"prune: the commit came before the fence">();

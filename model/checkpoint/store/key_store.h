@@ -48,7 +48,7 @@ class KeyStore final : public CheckpointStore {
                                         const Candidate& candidate) const override;
 
   History history() override;
-  void begin(const SaveId& /*save*/) override {}
+  void begin(const SaveId& save) override { verify_conditional_puts(save); }
   std::string staging_folder(const SaveId& save) const override;
   void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override;
 
@@ -73,6 +73,8 @@ class KeyStore final : public CheckpointStore {
 
   static std::map<SaveId, const Candidate*> committed_saves(const Listing& listing);
 
+  /// Without them, a fence and a commit of `save` could overwrite each other.
+  void verify_conditional_puts(const SaveId& save);
   bool has_files(const Manifest& manifest);
   bool may_have_been_fenced(const Manifest& manifest);
   void add_manifest_key(const Listing& listing, const SaveId& save,

@@ -8,13 +8,16 @@
 
 #include "model/backends/s3/settings.h"
 #include "model/backends/storage_for.h"
+#include "model/checkpoint/manager.h"
 #include "model/env/files.h"
 #include "tests/model/backends/s3/server.h"
 
 namespace derail {
 namespace {
 
+using ::testing::Contains;
 using ::testing::HasSubstr;
+using ::testing::Not;
 using ::testing::StartsWith;
 using ::testing::ThrowsMessage;
 
@@ -132,6 +135,64 @@ TEST(S3Replies, ASilentOrAbsentServerTimesOut) {
   EXPECT_THAT(put, fails_with(StorageCode::timed_out));
   ::listen(port.socket.get(), 1);
   EXPECT_THAT(put, fails_with(StorageCode::timed_out));
+}
+
+void save_to(const std::string& url) {
+  CheckpointManager(standalone_env(url), {.model_dir = url}).save(1, [](CheckpointWriter& writer) {
+    writer.write_file("data", "x");
+  });
+}
+
+TEST(S3Guarantees, AServerThatIgnoresOrRejectsConditionalPutsIsRefusedBeforeASaveWrites) {
+  const std::string empty = reply(200, "<ListBucketResult></ListBucketResult>");
+  for (const std::string& to_a_put : {empty, error_reply(501, "NotImplemented")}) {
+    StandIn server({empty, to_a_put, empty});
+    EXPECT_THAT([] { save_to("s3://bucket/run"); },
+                ThrowsMessage<UsageError>(HasSubstr("conditional put (If-None-Match)")));
+    EXPECT_THAT(server.requests(), Not(Contains(HasSubstr("/data "))));
+  }
+}
+
+TEST(S3Guarantees, APassPutsNoFenceOnSuchAServer) {
+  // Every reply is a success, and lists a fence that an earlier pass left.
+  StandIn server({reply(200,
+                        "<ListBucketResult><Contents><Size>7</Size>"
+                        "<Key>run/model.ckpt-1/manifest-1-00000000000000aa.json</Key>"
+                        "</Contents></ListBucketResult>")});
+  CheckpointManager manager(standalone_env("s3://bucket/run"), {.model_dir = "s3://bucket/run"});
+  manager.prune();
+  EXPECT_THAT(manager.close().value().error, HasSubstr("If-None-Match"));
+  EXPECT_THAT(server.requests(),
+              Not(Contains(StartsWith("PUT /bucket/run/model.ckpt-1/manifest"))));
+}
+
+TEST(S3Guarantees, AGoodServerIsProbedOnce) {
+  StandIn server({reply(200, ""), error_reply(412, "PreconditionFailed"),
+                  reply(200, "<DeleteResult></DeleteResult>")});
+  const StorageFactory open = storage_for("s3://bucket");
+  open()->verify_guarantees("s3://bucket/a");
+  open()->verify_guarantees("s3://bucket/b");
+  EXPECT_THAT(server.requests(),
+              ::testing::ElementsAre(HasSubstr("if-none-match: *"), HasSubstr("if-none-match: *"),
+                                     HasSubstr("?delete")));
+}
+
+TEST(S3Guarantees, AnExpressBucketIsRefusedByName) {
+  StandIn server({reply(200, "")});
+  EXPECT_THAT([] { save_to("s3://models--usw2-az1--x-s3/run"); },
+              ThrowsMessage<UsageError>(HasSubstr("S3 Express")));
+  EXPECT_TRUE(server.requests().empty());
+}
+
+TEST(S3Settings, PartsGrowExceptOnR2) {
+  testing::use_s3_endpoint("http://127.0.0.1:1");
+  const S3Settings usual = s3_settings_from_environment();
+  EXPECT_EQ(next_part_bytes(usual, 9999), 8 * next_part_bytes(usual, 0));
+  // Reading the settings makes no request.
+  ::setenv("AWS_ENDPOINT_URL", "https://account.r2.cloudflarestorage.com", 1);
+  const S3Settings r2 = s3_settings_from_environment();
+  testing::use_s3_endpoint("http://127.0.0.1:1");
+  EXPECT_EQ(next_part_bytes(r2, 9999), next_part_bytes(r2, 0));
 }
 
 TEST(S3Settings, MalformedLocationsAreRefused) {
