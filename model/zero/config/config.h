@@ -25,7 +25,7 @@ struct LossScaleConfig {
   std::int64_t loss_scale_window = 1000;
   std::int64_t hysteresis = 2;
   bool consecutive_hysteresis = false;
-  /// An overflow at this scale skips the update and leaves the scale there.
+  /// An overflow at this scale skips the update, leaves the scale there, and warns once.
   double min_loss_scale = 1;
 
   bool operator==(const LossScaleConfig&) const = default;
@@ -111,6 +111,10 @@ struct EngineConfig {
 
   /// Each rank's generator is derived from it.
   std::uint64_t seed = 1234;
+
+  /// Of the module's floating buffers. Unset, each keeps its own, so that a table such as RoPE's is
+  /// not rounded; but a batch norm's statistics follow its weight, as LibTorch requires.
+  std::optional<Dtype> buffer_dtype;
 
   Dtype accumulation_dtype() const { return grad_accum_dtype.value_or(dtype); }
   Dtype communication_dtype() const { return communication_data_type.value_or(dtype); }

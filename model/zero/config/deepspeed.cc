@@ -69,6 +69,8 @@ void settle_batch_sizes(ConfigSection& root, BatchSizes sizes, const DeepSpeedOp
     sizes.train = 0;
     sizes.gas = *options.gradient_accumulation_steps;
   }
+  result.accumulation_is_open = sizes.gas == 0 && (sizes.train == 0 || sizes.micro == 0) &&
+                                (root.is_auto(kGas) || root.is_auto(kTrainBatch));
 
   const auto share = [&](std::int64_t other) {
     return std::max<std::int64_t>(1, sizes.train / world / other);
@@ -138,11 +140,10 @@ void read_precision(ConfigSection& root, EngineConfig& config) {
   auto types = root.section("data_types");
   if (!types) return;
   types->read("grad_accum_dtype", config.grad_accum_dtype);
-  for (const std::string_view key : {"param_dtype", "buffer_dtype"}) {
-    if (std::optional<Dtype> dtype; types->read(key, dtype) && dtype != config.dtype) {
-      refuse_feature(types->view()[key],
-                     fmt::format("a {} other than the model's {}", key, dtype_name(config.dtype)));
-    }
+  types->read("buffer_dtype", config.buffer_dtype);
+  if (std::optional<Dtype> dtype; types->read("param_dtype", dtype) && dtype != config.dtype) {
+    refuse_feature(types->view()["param_dtype"],
+                   fmt::format("a param_dtype other than the model's {}", dtype_name(config.dtype)));
   }
   types->finish();
 }
@@ -290,7 +291,7 @@ void read_optimizer(ConfigSection section, OptimizerConfig& optimizer) {
   if (const auto norm = params->view().find("max_grad_norm")) {
     norm->fail("this is no optimizer parameter. Use gradient_clipping, at the top level.");
   }
-  params->finish();
+  params->finish_strictly();
 }
 
 void read_scheduler(ConfigSection section, const DeepSpeedOptions& options, EngineConfig& config) {
@@ -324,7 +325,7 @@ void read_scheduler(ConfigSection section, const DeepSpeedOptions& options, Engi
     }
   }
   params->refuse_unless("last_batch_iteration", -1, "a schedule that starts midway");
-  params->finish();
+  params->finish_strictly();
   if (schedule.kind != ScheduleKind::kWarmup && !params->view().find("total_num_steps")) {
     params->view().fail("total_num_steps is missing.");
   }
@@ -391,8 +392,12 @@ DeepSpeedConfig read_deepspeed_config(const JsonView& config, const DeepSpeedOpt
     result.notes.push_back(fmt::format(R"(for "auto", took {}.)", fmt::join(remarks.autos, ", ")));
   }
   if (!remarks.without_effect.empty()) {
-    result.notes.push_back(fmt::format("these keys cannot change a result, and are not used: {}.",
+    result.notes.push_back(fmt::format("derail's engine does not use these keys: {}.",
                                        fmt::join(remarks.without_effect, ", ")));
+  }
+  if (!remarks.unknown.empty()) {
+    result.notes.push_back(fmt::format("these keys are unknown, and are passed over: {}.",
+                                       fmt::join(remarks.unknown, ", ")));
   }
   return result;
 }

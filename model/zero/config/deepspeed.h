@@ -26,11 +26,13 @@ struct DeepSpeedOptions {
 struct DeepSpeedConfig {
   EngineConfig engine;
   std::int64_t world_size = 1;
-  /// For the user to see, a line each: what was assumed, and which keys have no effect.
+  /// For the user to see, a line each: what was assumed, and which keys are not used.
   std::vector<std::string> notes;
+  /// The config leaves the accumulation to its trainer, with "auto", so `engine` has a stand-in.
+  bool accumulation_is_open = false;
 };
 
-/// Throws UsageError, naming the key, for one that is unknown, malformed, or would change the
+/// Throws UsageError, naming the key, for one that is misspelt, malformed, or would change the
 /// result and is not supported.
 DeepSpeedConfig read_deepspeed_file(const std::string& path, const DeepSpeedOptions& options = {});
 

@@ -94,6 +94,7 @@ Json to_deepspeed_json(const EngineConfig& config) {
   if (config.grad_accum_dtype) {
     root["data_types"]["grad_accum_dtype"] = dtype_name(*config.grad_accum_dtype);
   }
+  if (config.buffer_dtype) root["data_types"]["buffer_dtype"] = dtype_name(*config.buffer_dtype);
   if (config.communication_data_type) {
     root["communication_data_type"] = dtype_name(*config.communication_data_type);
   }

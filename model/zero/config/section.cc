@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iterator>
 
 #include "model/env/error.h"
 #include "model/text/words.h"
@@ -116,7 +117,7 @@ bool ConfigSection::read(std::string_view key, std::optional<Dtype>& value) {
   const std::optional<JsonView> member = take(key);
   if (!member) return false;
   if (is_auto(key)) {
-    remark_auto(key, "the model's dtype");
+    remark_auto(key, "its default");
     return false;
   }
   std::string name = lower_case(member->string());
@@ -155,6 +156,18 @@ void ConfigSection::refuse_if_enabled(std::string_view key, std::string_view fea
 }
 
 void ConfigSection::finish() {
+  // Any short word is near "amp" or "aio".
+  std::vector<std::string_view> long_keys;
+  std::ranges::copy_if(known_, std::back_inserter(long_keys),
+                       [](std::string_view key) { return key.size() > 3; });
+  for (const auto& [key, member] : view_.members()) {
+    if (is_comment(key) || std::ranges::count(known_, key) > 0) continue;
+    if (nearest_word(key, long_keys)) view_.fail(unknown_word("key", key, long_keys));
+    remarks_->unknown.push_back(shortened(member.path()));
+  }
+}
+
+void ConfigSection::finish_strictly() {
   const auto members = view_.members();
   std::vector<std::string_view> allowed = known_;
   for (const auto& [key, member] : members) {

@@ -17,9 +17,10 @@ struct ConfigRemarks {
   /// Such as "fp16.enabled = false".
   std::vector<std::string> autos;
   std::vector<std::string> without_effect;
+  std::vector<std::string> unknown;
 };
 
-/// One object of a DeepSpeed config. Each call makes a key known; finish() refuses the others.
+/// One object of a DeepSpeed config. Each call makes a key known; finish() deals with the others.
 class ConfigSection {
  public:
   ConfigSection(JsonView view, ConfigRemarks& remarks);
@@ -38,14 +39,19 @@ class ConfigSection {
   bool read(std::string_view key, std::int64_t& value, std::int64_t least, std::int64_t most);
   bool read(std::string_view key, std::optional<Dtype>& value);
 
-  /// Keys that cannot change a result.
+  /// Keys that the engine has no use for.
   void ignore(std::initializer_list<std::string_view> keys);
   /// Refuses `feature` unless the key has its `neutral` value.
   void refuse_unless(std::string_view key, const Json& neutral, std::string_view feature);
   /// Refuses `feature` if an "enabled" anywhere under the key is true.
   void refuse_if_enabled(std::string_view key, std::string_view feature);
 
+  /// Refuses a near miss of a known key. Any other is noted: DeepSpeed ignores what launchers and
+  /// trainers keep in its config, and each of its releases adds keys.
   void finish();
+  /// Refuses every unknown key. For the arguments of an optimizer or a scheduler, where DeepSpeed
+  /// does too, and where each would change the result.
+  void finish_strictly();
 
  private:
   template <typename Value, typename Convert>

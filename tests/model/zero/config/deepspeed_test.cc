@@ -157,6 +157,45 @@ TEST(DeepSpeed, NamesTheKeyThatItRefuses) {
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal(text), HasSubstr(message)) << text;
 }
 
+TEST(DeepSpeed, NotesUnknownKeysThatAreNoNearMiss) {
+  const DeepSpeedConfig config = read(R"({"train_batch_size": 1, "cuda_visible_devices": "0,1",
+      "comms_config": {"enabled": true}, "name": "run", "zero_optimization": {"of_next_year": 1}})");
+  EXPECT_EQ(config.engine, (EngineConfig{.gradient_clipping = 1}));
+  EXPECT_THAT(config.notes, ElementsAre(HasSubstr(
+                                "passed over: zero_optimization.of_next_year, "
+                                "cuda_visible_devices, comms_config, name.")));
+  EXPECT_THAT(refusal(R"({"zero_optimisation": {"stage": 2}})"), HasSubstr("zero_optimization"));
+  EXPECT_THAT(refusal(R"({"BF16": {"enabled": true}})"), HasSubstr("did you mean \"bf16\""));
+  EXPECT_THAT(refusal(R"({"optimizer": {"type": "Adam", "params": {"learning_rate": 1}}})"),
+              HasSubstr("unknown key \"learning_rate\""));
+}
+
+TEST(DeepSpeed, TakesABufferDtype) {
+  const EngineConfig config =
+      read(R"({"bf16": {"enabled": true}, "data_types": {"buffer_dtype": "fp32"}})").engine;
+  EXPECT_EQ(config.buffer_dtype, Dtype::kFp32);
+  EXPECT_EQ(read(dump_json(to_deepspeed_json(config))).engine, config);
+}
+
+TEST(DeepSpeed, SaysWhetherTheAccumulationIsLeftOpen) {
+  const auto is_open = [](const char* train, const char* micro, const char* gas,
+                          const DeepSpeedOptions& options = {}) {
+    return read(fmt::format(R"({{"train_batch_size": {}, "train_micro_batch_size_per_gpu": {},
+                                 "gradient_accumulation_steps": {}}})",
+                            train, micro, gas),
+                options)
+        .accumulation_is_open;
+  };
+  const char* const automatic = R"("auto")";
+  EXPECT_TRUE(is_open(automatic, automatic, automatic));
+  EXPECT_TRUE(is_open("null", "4", automatic));
+  EXPECT_TRUE(is_open(automatic, "4", "null"));
+  EXPECT_FALSE(is_open("8", "4", automatic));
+  EXPECT_FALSE(is_open(automatic, automatic, "1"));
+  EXPECT_FALSE(is_open("null", "4", "null"));
+  EXPECT_FALSE(is_open(automatic, automatic, automatic, {.gradient_accumulation_steps = 3}));
+}
+
 TEST(DeepSpeed, AcceptsUnsupportedFeaturesThatAreOff) {
   EXPECT_NO_THROW(read(R"({"amp": {"enabled": false, "opt_level": "O1"},
                            "zero_optimization": {"zero_quantized_weights": false}})"));
