@@ -23,24 +23,26 @@ void require_same_setup(Peers& peers, const EngineConfig& config, const ModuleCo
                    info.trainable);
   }
   for (const auto& [name, buffer] : module.buffers) {
-    fmt::format_to(std::back_inserter(tensors), "{} {}\n", name, buffer.sizes().vec());
+    fmt::format_to(std::back_inserter(tensors), "{} {} {}\n", name, buffer.sizes().vec(),
+                   c10::toString(buffer.scalar_type()));
   }
   const std::string settings =
-      fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", config.stage,
+      fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}", config.stage,
                   config.gradient_accumulation_steps, config.managed_gradient_accumulation,
                   dtype_name(config.dtype), dtype_name(config.accumulation_dtype()),
                   dtype_name(config.communication_dtype()), config.reduce_bucket_size,
                   config.allgather_bucket_size, config.stage3_param_persistence_threshold,
-                  config.gradient_clipping, config.optimizer.lr, initial_loss_scale(config).scale);
+                  config.gradient_clipping, config.optimizer.lr, initial_loss_scale(config).scale,
+                  config.buffer_dtype ? dtype_name(*config.buffer_dtype) : "");
   const auto all = exchange_numbers<std::uint64_t>(peers, "engine setup",
                                                    {hash_bytes(tensors), hash_bytes(settings)});
   for (std::size_t rank = 1; rank < all.size(); ++rank) {
     if (all[rank] == all[0]) continue;
-    throw UsageError(
-        fmt::format("rank {} and rank 0 differ in {}. Every rank must make the same engine.", rank,
-                    all[rank].at(0) != all[0].at(0)
-                        ? "the names, shapes or requires_grad of their parameters or buffers"
-                        : "stage, accumulation, dtypes, bucket sizes, clipping, lr or loss scale"));
+    throw UsageError(fmt::format(
+        "rank {} and rank 0 differ in {}. Every rank must make the same engine.", rank,
+        all[rank].at(0) != all[0].at(0)
+            ? "the names, shapes, dtypes or requires_grad of their parameters or buffers"
+            : "stage, accumulation, dtypes, bucket sizes, clipping, lr or loss scale"));
   }
 }
 
@@ -244,11 +246,7 @@ void EngineCore::update() {
   if (plan.skip) {
     probe<"engine: an overflow skipped the update">();
     ++context_.progress.counters.skipped_steps;
-    if (context_.rank == 0) {
-      log_.info(
-          fmt::format("update {} was skipped for an inf or NaN gradient; the loss scale is {}",
-                      context_.progress.counters.global_steps + 1, plan.next_loss_scale.scale));
-    }
+    if (context_.rank == 0) report_skip(plan.next_loss_scale.scale);
   } else {
     updater_.apply(agreement.used, plan.unscale * plan.clip);
     refresh_gathered();
@@ -257,6 +255,20 @@ void EngineCore::update() {
   context_.progress.loss_scale = plan.next_loss_scale;
   gradient_norm_ = plan.norm;
   parts_.clear_gradients(context_, ClearCause::update, gradients_);
+}
+
+void EngineCore::report_skip(double next_scale) {
+  const std::int64_t update = context_.progress.counters.global_steps + 1;
+  log_.info(fmt::format("update {} was skipped for an inf or NaN gradient; the loss scale is {}",
+                        update, next_scale));
+  if (loss_scale_is_exhausted(context_.config, context_.progress.loss_scale) &&
+      !std::exchange(warned_of_smallest_scale_, true)) {
+    log_.warn(fmt::format(
+        "update {} overflowed at min_loss_scale ({}), so a lower scale cannot cure it, and every "
+        "update may be skipped from here on. Lower the learning rate, or use bf16. This is said "
+        "only once.",
+        update, context_.config.loss_scale.min_loss_scale));
+  }
 }
 
 void EngineCore::refresh_gathered() {

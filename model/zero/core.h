@@ -63,6 +63,7 @@ class EngineCore {
   void run_pass(Pass pass, const std::function<void()>& body);
   void on_gradient(std::size_t parameter);
   void update();
+  void report_skip(double next_scale);
   void refresh_gathered();
 
   void require_restorable() const;
@@ -89,6 +90,7 @@ class EngineCore {
   int gather_scopes_ = 0;
   bool warned_of_zero_grad_ = false;
   bool warned_of_no_gradient_ = false;
+  bool warned_of_smallest_scale_ = false;
   std::optional<double> gradient_norm_;
 };
 

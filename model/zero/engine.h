@@ -83,7 +83,7 @@ class Optimizer {
 class Engine {
  public:
   /// Takes over the module's parameters, which must all be on one device. Parameters and buffers
-  /// get rank 0's values, and floating ones the config's dtype; master weights start from the
+  /// get rank 0's values, and floating parameters the config's dtype; master weights start from the
   /// values before that rounding. `collectives` and `log` must outlive the engine.
   Engine(const torch::nn::Module& module, EngineConfig config, Collectives& collectives, Log& log);
   Engine(const torch::nn::Module& module, EngineConfig config, Collectives& collectives, Log& log,

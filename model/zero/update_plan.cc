@@ -43,6 +43,11 @@ LossScaleState next_loss_scale(const EngineConfig& config, LossScaleState state,
   return state;
 }
 
+bool loss_scale_is_exhausted(const EngineConfig& config, const LossScaleState& state) {
+  return has_dynamic_loss_scale(config) && state.hysteresis_left <= 1 &&
+         state.scale <= config.loss_scale.min_loss_scale;
+}
+
 UpdatePlan plan_update(const EngineConfig& config, int world_size, const LossScaleState& loss_scale,
                        const kernels::Statistics& seen) {
   UpdatePlan plan{.skip = !seen.finite,

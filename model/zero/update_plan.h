@@ -12,6 +12,8 @@ namespace derail {
 bool has_dynamic_loss_scale(const EngineConfig& config);
 LossScaleState initial_loss_scale(const EngineConfig& config);
 LossScaleState next_loss_scale(const EngineConfig& config, LossScaleState state, bool overflow);
+/// Whether an overflow now would have to lower a dynamic scale that is already min_loss_scale.
+bool loss_scale_is_exhausted(const EngineConfig& config, const LossScaleState& state);
 
 struct UpdatePlan {
   bool skip = false;

@@ -2,7 +2,25 @@
 
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
+#include <optional>
+#include <string>
+
 namespace derail {
+namespace {
+
+/// Nothing if it keeps its own.
+std::optional<Dtype> dtype_of_buffer(const EngineContext& context, const std::string& name) {
+  if (context.config.buffer_dtype) return context.config.buffer_dtype;
+  const std::string layer = name.substr(0, name.rfind('.') + 1);
+  // batch_norm throws unless its statistics have the dtype of its weight.
+  const bool follows_weight =
+      (name == layer + "running_mean" || name == layer + "running_var") &&
+      std::ranges::count(context.module.infos, layer + "weight", &ParameterInfo::name) > 0;
+  return follows_weight ? std::optional(context.config.dtype) : std::nullopt;
+}
+
+}  // namespace
 
 Weights::Weights(const EngineContext& context)
     : context_(context),
@@ -60,8 +78,8 @@ void Weights::broadcast_parameters(const Bucket& bucket, const at::Tensor& whole
 
 void Weights::broadcast_buffers() const {
   for (const auto& [name, buffer] : context_.module.buffers) {
-    if (buffer.is_floating_point()) {
-      buffer.set_data(buffer.detach().to(scalar_type(context_.config.dtype)));
+    if (const auto dtype = dtype_of_buffer(context_, name); dtype && buffer.is_floating_point()) {
+      buffer.set_data(buffer.detach().to(scalar_type(*dtype)));
     }
     if (buffer.numel() == 0) continue;
     const at::Tensor copy =

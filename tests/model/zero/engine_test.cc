@@ -139,8 +139,36 @@ TEST_P(EachStage, ALossWithNoGraphIsReportedOnce) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("no gradient"), HasSubstr("no gradient")));
 }
 
-TEST_P(EachStage, BuffersStartAsRankZeros) {
+TEST_P(EachStage, BuffersAreNotRoundedWithTheWeights) {
   config.dtype = Dtype::kBf16;
+  run_ranks(2, [&](Collectives& collectives, Log& log) {
+    Mlp model(1, 2);
+    const at::Tensor frequencies = model.buffer("0.inv_freq", noise({8}, collectives.rank()));
+    const Engine engine(model.module(), config, collectives, log);
+    EXPECT_TRUE(same_bits(frequencies, noise({8}, 0)));
+  });
+}
+
+TEST_P(EachStage, AnOverflowAtTheSmallestScaleWarnsOnce) {
+  config.dtype = Dtype::kFp16;
+  config.loss_scale = {.initial_scale_power = 2, .hysteresis = 1, .min_loss_scale = 2};
+  const auto overflow = [&](int updates) {
+    return run_ranks(2, [&](Collectives& collectives, Log& log) {
+      Net net;
+      const at::Tensor weight = net.parameter("a.weight", at::ones({3}));
+      Engine engine(net.module(), config, collectives, log);
+      for (int update = 0; update < updates; ++update) {
+        engine.backward(engine.run_forward([&] { return weight.to(at::kFloat).sum().mul(1e6); }));
+        engine.step();
+      }
+    });
+  };
+  EXPECT_THAT(overflow(1), ElementsAre());
+  EXPECT_THAT(overflow(4), ElementsAre(HasSubstr("update 2 overflowed at min_loss_scale (2)")));
+}
+
+TEST_P(EachStage, BuffersStartAsRankZeros) {
+  config.buffer_dtype = Dtype::kBf16;
   run_ranks(3, [&](Collectives& collectives, Log& log) {
     Mlp model(1, 2);
     const int value = 7 + collectives.rank();
