@@ -1,10 +1,12 @@
 #include "props/cli/train.h"
 
 #include <ATen/Parallel.h>
+#include <c10/util/Exception.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <new>
 
 #include "model/backends/c10d/connect.h"
 #include "model/backends/local.h"
@@ -18,6 +20,7 @@
 #include "model/zero/config/deepspeed.h"
 #include "props/harness/terminal.h"
 #include "props/tools/trainer/launch.h"
+#include "props/tools/trainer/model_dir.h"
 #include "props/tools/trainer/trainer.h"
 
 namespace derail::cli {
@@ -78,6 +81,25 @@ class Meter {
   Duration shown_at_{};
 };
 
+/// LibTorch's errors come with a backtrace, and the CPU's allocator has no type of its own.
+props::TrainResult train_with_plain_errors(const Env& env, Collectives& collectives,
+                                           const props::TrainOptions& options) {
+  try {
+    return props::train(env, collectives, options);
+  } catch (const c10::Error& error) {
+    const std::string_view cause = error.what_without_backtrace();
+    if (dynamic_cast<const c10::OutOfMemoryError*>(&error) == nullptr &&
+        cause.find("DefaultCPUAllocator") == std::string_view::npos) {
+      throw Error(std::string(cause));
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): reported below
+  }
+  throw Error(fmt::format(
+      "rank {} ran out of memory, with a micro batch of {}. Lower that in the config, or --layers, "
+      "--width or --context.",
+      env.peers.rank(), options.engine.train_micro_batch_size_per_gpu));
+}
+
 Json run_rank(const TrainFlags& flags, props::TrainOptions options, Rendezvous rendezvous) {
   // As torchrun does. The number of threads can change the bits of a matrix product.
   if (std::getenv("OMP_NUM_THREADS") == nullptr) at::set_num_threads(1);
@@ -88,17 +110,21 @@ Json run_rank(const TrainFlags& flags, props::TrainOptions options, Rendezvous r
   const Env env{*collectives, thread_tasks(), stderr_log(),
                 storage_for(options.checkpoints.model_dir)};
 
+  props::require_outside_checkpoints(env, options.checkpoints.model_dir);
+
   catch_interrupts();
   Meter meter(options.steps);
   options.keep_going = [&](const props::TrainStatus& status) {
     if (rendezvous.rank == 0) meter.show(status);
     return !interrupted();
   };
-  const props::TrainResult result = props::train(env, *collectives, options);
+  const props::TrainResult result = train_with_plain_errors(env, *collectives, options);
   return {{"step", result.step},
           {"weights_digest", to_hex(result.weights_digest)},
           {"first_step", result.first_step},
           {"loss", result.loss},
+          {"updates", result.counters.global_steps},
+          {"skipped_updates", result.counters.skipped_steps},
           {"world_size", rendezvous.world_size},
           {"interrupted", result.step < options.steps}};
 }
@@ -109,10 +135,14 @@ std::string describe(const Json& result, const std::string& model_dir) {
   std::string text = first == last ? fmt::format("{} is already at step {}.\n", model_dir, last)
                                    : fmt::format("Trained from step {} to {}, and saved in {}.\n",
                                                  first, last, model_dir);
-  text += fmt::format(
-      "held-out loss {}, weights digest {}\n",
-      result["loss"].is_null() ? "nan" : fmt::format("{:.4f}", result["loss"].get<double>()),
-      result["weights_digest"].get<std::string>());
+  text += fmt::format("held-out loss {:.4f}, weights digest {}\n", result["loss"].get<double>(),
+                      result["weights_digest"].get<std::string>());
+  const std::int64_t updates = result["updates"];
+  if (const std::int64_t skipped = result["skipped_updates"]; skipped > 0) {
+    text += fmt::format("Skipped for an inf or NaN gradient: {} of {}.\n", skipped,
+                        counted(updates, "update"));
+  }
+  if (updates == 0) text += "No update has been made yet: the first window is still open.\n";
   if (result["interrupted"]) text += "Stopped by a signal. The same command goes on from here.\n";
   return text;
 }

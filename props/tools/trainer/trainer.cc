@@ -7,10 +7,12 @@
 #include <ATen/ops/randint.h>
 #include <fmt/format.h>
 
+#include <cmath>
 #include <string>
 
 #include "model/checkpoint/tensor/engine_checkpoint.h"
 #include "model/zero/engine.h"
+#include "props/tools/trainer/divergence.h"
 #include "props/tools/trainer/transformer.h"
 
 namespace derail::props {
@@ -56,41 +58,58 @@ TrainResult train(const Env& env, Collectives& collectives, const TrainOptions& 
     const at::Tensor batch = rows_of(part, starts, context + 1).to(options.device);
     return engine.run_forward([&] { return model.loss(batch); });
   };
+  // Returns whether the loss is finite.
   const auto evaluate = [&] {
     const at::NoGradGuard no_grad;
     const at::Tensor starts =
         at::arange(kEvalRows).mul(std::ssize(held_out)).floor_divide(kEvalRows);
     result.loss = loss_at(held_out, starts).item<double>();
+    return !on_any_rank(env.peers, !std::isfinite(result.loss));
+  };
+  const auto record_loss = [&] {
     manager.append_eval_result(status.step, {{"loss", result.loss}});
   };
 
+  DivergenceWatch watch(options.engine, options.checkpoints.model_dir);
   if (auto restored = restore_engine(manager, engine)) {
     status = {.step = engine.micro_steps(), .tokens = restored->dataloader["tokens"]};
     result.first_step = status.step;
+    if (!evaluate()) DivergenceWatch::refuse_checkpoint(restored->checkpoint.path);
+    watch.saved(status.step);
     // The last run may have died between this checkpoint and its result.
-    evaluate();
+    record_loss();
   }
 
   for (bool stop = false; !stop && status.step < options.steps;) {
     // The engine's generator is in every checkpoint, so a resumed run draws the same batches.
     const at::Tensor starts = at::randint(std::ssize(text), {rows}, engine.generator());
-    engine.zero_grad();
+    const Progress before = engine.progress();
     const at::Tensor loss = loss_at(text, starts);
     engine.backward(loss);
     engine.step();
+    watch.after_step(before, engine.progress());
 
     status = {.step = engine.micro_steps(),
               .tokens = status.tokens + rows * context * engine.world_size(),
               .loss = mean_over_ranks(env.peers, loss.item<double>())};
     stop = on_any_rank(env.peers, !options.keep_going(status));
-    if (stop || status.step % options.save_every == 0 || status.step == options.steps) {
+    const bool saves =
+        stop || status.step % options.save_every == 0 || status.step == options.steps;
+    // One batch may overflow by itself, so the held-out text decides. It comes before the save,
+    // which would have the last good checkpoint pruned.
+    if ((saves || !std::isfinite(status.loss)) && !evaluate()) {
+      watch.give_up(status.step, "the held-out loss is not finite");
+    }
+    if (saves) {
       save_engine(manager, engine, status.step, {{"tokens", status.tokens}});
-      evaluate();
+      watch.saved(status.step);
+      record_loss();
     }
   }
 
   result.step = status.step;
   result.weights_digest = engine.weights_digest();
+  result.counters = engine.counters();
   manager.close();
   return result;
 }

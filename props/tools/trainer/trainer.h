@@ -9,6 +9,7 @@
 #include "model/checkpoint/manager.h"
 #include "model/env/env.h"
 #include "model/zero/config/config.h"
+#include "model/zero/progress.h"
 #include "props/tools/trainer/shape.h"
 
 namespace derail::props {
@@ -45,10 +46,13 @@ struct TrainResult {
   /// On the held-out text.
   double loss = 0;
   std::uint64_t weights_digest = 0;
+  /// Since the first step of all.
+  Counters counters;
 };
 
 /// One rank's part in training a ByteTransformer, from the latest checkpoint if there is one. It
-/// runs as well in the simulator as on real ranks.
+/// runs as well in the simulator as on real ranks. Once training has diverged it throws Error, and
+/// saves nothing more.
 TrainResult train(const Env& env, Collectives& collectives, const TrainOptions& options);
 
 }  // namespace derail::props
