@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "model/text/json.h"
 #include "props/harness/draw.h"
+#include "props/harness/fault_targets.h"
 #include "props/harness/run.h"
 #include "props/harness/scenario.h"
 
@@ -18,6 +20,8 @@ struct SearchSpace {
   /// A DeepSpeed config to search around, already known to be valid.
   std::optional<Json> config;
   std::optional<sim::Profile> storage;
+  /// Gradient accumulation steps. It overrides the config's.
+  std::optional<std::int64_t> gas;
 };
 
 /// A family of scenarios and the invariants that they check. Stateless.
@@ -34,6 +38,15 @@ class Suite {
   virtual std::vector<Json> simpler(const Json& workload) const = 0;
   /// Throws UsageError, through `workload`, if that is malformed.
   virtual void run(const JsonView& workload, Run& run) const = 0;
+
+  /// Whether a config, an accumulation and a device mean anything to it.
+  virtual bool tests_engine() const { return false; }
+  /// Whether it tests the part of the reference that `bug` is planted in.
+  virtual bool can_catch(const Bug& bug) const {
+    return std::ranges::count(invariants(), bug.invariant, &Invariant::name) > 0;
+  }
+  /// Nothing if any address is to be accepted.
+  virtual std::optional<FaultTargets> fault_targets() const { return std::nullopt; }
 };
 
 /// A numbered set of small scenarios, for exhaustive search.

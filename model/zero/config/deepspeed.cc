@@ -69,8 +69,6 @@ void settle_batch_sizes(ConfigSection& root, BatchSizes sizes, const DeepSpeedOp
     sizes.train = 0;
     sizes.gas = *options.gradient_accumulation_steps;
   }
-  result.accumulation_is_open = sizes.gas == 0 && (sizes.train == 0 || sizes.micro == 0) &&
-                                (root.is_auto(kGas) || root.is_auto(kTrainBatch));
 
   const auto share = [&](std::int64_t other) {
     return std::max<std::int64_t>(1, sizes.train / world / other);
@@ -142,8 +140,9 @@ void read_precision(ConfigSection& root, EngineConfig& config) {
   types->read("grad_accum_dtype", config.grad_accum_dtype);
   types->read("buffer_dtype", config.buffer_dtype);
   if (std::optional<Dtype> dtype; types->read("param_dtype", dtype) && dtype != config.dtype) {
-    refuse_feature(types->view()["param_dtype"],
-                   fmt::format("a param_dtype other than the model's {}", dtype_name(config.dtype)));
+    refuse_feature(
+        types->view()["param_dtype"],
+        fmt::format("a param_dtype other than the model's {}", dtype_name(config.dtype)));
   }
   types->finish();
 }
@@ -400,6 +399,14 @@ DeepSpeedConfig read_deepspeed_config(const JsonView& config, const DeepSpeedOpt
                                        fmt::join(remarks.unknown, ", ")));
   }
   return result;
+}
+
+bool leaves_accumulation_open(const JsonView& config) {
+  ConfigRemarks remarks;
+  ConfigSection root(config, remarks);
+  const BatchSizes sizes = read_batch_sizes(root);
+  return sizes.gas == 0 && (sizes.train == 0 || sizes.micro == 0) &&
+         (root.is_auto(kGas) || root.is_auto(kTrainBatch));
 }
 
 DeepSpeedConfig read_deepspeed_file(const std::string& path, const DeepSpeedOptions& options) {

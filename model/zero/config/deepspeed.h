@@ -28,8 +28,6 @@ struct DeepSpeedConfig {
   std::int64_t world_size = 1;
   /// For the user to see, a line each: what was assumed, and which keys are not used.
   std::vector<std::string> notes;
-  /// The config leaves the accumulation to its trainer, with "auto", so `engine` has a stand-in.
-  bool accumulation_is_open = false;
 };
 
 /// Throws UsageError, naming the key, for one that is misspelt, malformed, or would change the

@@ -36,6 +36,15 @@ class CheckpointSuite final : public Suite {
     return all;
   }
 
+  bool can_catch(const Bug& bug) const override { return bug.plant_in_manager != nullptr; }
+
+  std::optional<FaultTargets> fault_targets() const override {
+    return FaultTargets{
+        .tasks = {"rank N", "pruner", "pruner helper", "saver", "evaluator", "reader", "other_job"},
+        .activities = {"save N", "restore", "eval N", "pin N", "unpin N", "prune", "wait_for_save",
+                       "wait_for_prune", "latest", "best", "close"}};
+  }
+
   Scenario generate(Draw& draw, const SearchSpace& space) const override {
     const auto storage =
         space.storage.value_or(static_cast<sim::Profile>(draw.weighted({4, 3, 3})));

@@ -15,16 +15,16 @@ namespace {
 constexpr int kMostRanks = 4;
 constexpr Step kMostMicroSteps = 40;
 
-Stop draw_stop(Draw& draw, const Workload& workload, bool config_is_fixed) {
+Stop draw_stop(Draw& draw, const Workload& workload, const SearchSpace& space) {
   // Soon after a save, so that most stops have something to resume from.
   const Step after = draw.chance(0.9) ? draw.one_of(workload.saves) + draw.small(0, 2) : 1;
   Stop stop{.after = std::min(after, workload.micro_steps),
             .by = static_cast<StopKind>(draw.weighted({4, 4, 1}))};
   if (!draw.allows("resharding") || !draw.chance(0.45)) return stop;
   if (draw.chance(0.7)) stop.world = draw.between(1, kMostRanks);
-  if (config_is_fixed) return stop;
+  if (space.config) return stop;
   if (draw.chance(0.6)) stop.stage = draw.between(0, 3);
-  if (draw.chance(0.15)) stop.gas = draw.between(1, 3);
+  if (!space.gas && draw.chance(0.15)) stop.gas = draw.between(1, 3);
   return stop;
 }
 
@@ -67,7 +67,7 @@ void add_simpler_stops(const Workload& workload, std::vector<Workload>& results)
 }  // namespace
 
 Workload draw_workload(Draw& draw, const SearchSpace& space) {
-  const ZeroWorkload engine = draw_zero_workload(draw, space.config ? &*space.config : nullptr);
+  const ZeroWorkload engine = draw_zero_workload(draw, space);
   Workload workload{.world = std::min(engine.world, kMostRanks), .config = engine.config};
   const std::int64_t gas = std::min(workload.config.gradient_accumulation_steps, kMostMicroSteps);
   workload.micro_steps = std::min(draw.between(gas + 1, 2 * gas + 3), kMostMicroSteps);
@@ -87,7 +87,7 @@ Workload draw_workload(Draw& draw, const SearchSpace& space) {
   if (draw.chance(0.5)) workload.block_bytes = draw.one_of({500, 1024, 3001});
 
   for (auto count = draw.weighted({2, 6, 3, 1}); count > 0; --count) {
-    workload.stops.push_back(draw_stop(draw, workload, space.config.has_value()));
+    workload.stops.push_back(draw_stop(draw, workload, space));
   }
   std::ranges::stable_sort(workload.stops, {}, &Stop::after);
   return workload;

@@ -94,6 +94,17 @@ class TrainSuite final : public Suite {
     return all;
   }
 
+  bool tests_engine() const override { return true; }
+  bool can_catch(const Bug& bug) const override {
+    return bug.plant_in_engine || bug.plant_in_manager;
+  }
+
+  std::optional<FaultTargets> fault_targets() const override {
+    return FaultTargets{
+        .tasks = {"rank N", "pruner", "pruner helper", "saver"},
+        .activities = {"micro-step N", "save N", "restore", "eval N", "pin N", "prune", "close"}};
+  }
+
   Scenario generate(Draw& draw, const SearchSpace& space) const override {
     const sim::Profile storage = space.storage.value_or(
         draw.one_of({sim::Profile::posix, sim::Profile::nfs, sim::Profile::object}));

@@ -2,6 +2,7 @@
 
 #include "model/env/error.h"
 #include "model/zero/config/deepspeed_json.h"
+#include "props/harness/suite.h"
 #include "props/suites/window/sequences.h"
 #include "props/suites/zero/workload.h"
 
@@ -73,11 +74,16 @@ ScheduleConfig draw_schedule(Draw& draw) {
   return schedule;
 }
 
-EngineConfig draw_around(Draw& draw, const Json& around, int world) {
-  const JsonView view(around, "config");
+std::int64_t draw_gas(Draw& draw) { return 1 + std::int64_t(draw.weighted({8, 8, 4, 2, 1})); }
+
+EngineConfig draw_around(Draw& draw, const SearchSpace& space, int world) {
+  const JsonView view(*space.config, "config");
+  std::optional<std::int64_t> gas = space.gas;
+  if (!gas && leaves_accumulation_open(view)) gas = draw_gas(draw);
   EngineConfig config;
   try {
-    config = read_deepspeed_config(view, {.world_size = world}).engine;
+    config = read_deepspeed_config(view, {.world_size = world, .gradient_accumulation_steps = gas})
+                 .engine;
   } catch (const UsageError&) {
     // Its batch sizes are for another number of ranks, so take the accumulation that they imply.
     config = read_deepspeed_config(view).engine;
@@ -96,7 +102,7 @@ EngineConfig draw_around(Draw& draw, const Json& around, int world) {
 EngineConfig draw_engine_config(Draw& draw) {
   EngineConfig config;
   config.stage = static_cast<int>(draw.between(0, 3));
-  config.gradient_accumulation_steps = 1 + std::int64_t(draw.weighted({8, 8, 4, 2, 1}));
+  config.gradient_accumulation_steps = draw_gas(draw);
   config.managed_gradient_accumulation = !uses(draw, "unmanaged accumulation", 0.12);
   config.offload_optimizer = draw.chance(0.45);
   config.dtype = draw.one_of(kDtypes);
@@ -114,12 +120,13 @@ EngineConfig draw_engine_config(Draw& draw) {
   return config;
 }
 
-ZeroWorkload draw_zero_workload(Draw& draw, const Json* around) {
+ZeroWorkload draw_zero_workload(Draw& draw, const SearchSpace& space) {
   constexpr std::int64_t kLongWindow = 8;
   ZeroWorkload workload;
   workload.world = 1 + static_cast<int>(draw.weighted({4, 14, 8, 4, 1, 1, 1, 1}));
   workload.config =
-      around != nullptr ? draw_around(draw, *around, workload.world) : draw_engine_config(draw);
+      space.config ? draw_around(draw, space, workload.world) : draw_engine_config(draw);
+  if (space.gas) workload.config.gradient_accumulation_steps = *space.gas;
 
   const WindowRules rules = rules_of(workload.config);
   workload.ops = generate_ops(draw, rules,

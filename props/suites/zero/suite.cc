@@ -44,8 +44,17 @@ class ZeroSuite final : public Suite {
             kInvalidCallsRefused};
   }
 
+  bool tests_engine() const override { return true; }
+  bool can_catch(const Bug& bug) const override { return bug.plant_in_engine != nullptr; }
+
+  std::optional<FaultTargets> fault_targets() const override {
+    FaultTargets targets{.tasks = {"rank N", "pruner", "pruner helper"}};
+    for (const Op op : all_ops()) targets.activities.push_back(word_of(op));
+    return targets;
+  }
+
   Scenario generate(Draw& draw, const SearchSpace& space) const override {
-    const ZeroWorkload workload = draw_zero_workload(draw, space.config ? &*space.config : nullptr);
+    const ZeroWorkload workload = draw_zero_workload(draw, space);
     using enum sim::Profile;
     return {.suite = std::string(kName),
             .workload = to_json(workload),

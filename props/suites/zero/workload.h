@@ -14,6 +14,8 @@
 
 namespace derail::props {
 
+struct SearchSpace;
+
 inline constexpr int kMaxWorld = 1024;
 
 /// Where each backward:inf strikes.
@@ -41,9 +43,9 @@ ZeroWorkload read_zero_workload(const JsonView& view);
 /// Leaves out what is at its default, or has no effect.
 Json to_json(const ZeroWorkload& workload);
 
-/// With `around`, a valid DeepSpeed config, only the sizes that a tiny model would never reach
-/// vary.
-ZeroWorkload draw_zero_workload(Draw& draw, const Json* around);
+/// Around a config, only what it leaves open varies, and the sizes that a tiny model would never
+/// reach.
+ZeroWorkload draw_zero_workload(Draw& draw, const SearchSpace& space);
 /// Any stage, dtype, optimizer and schedule, with sizes to suit a tiny model.
 EngineConfig draw_engine_config(Draw& draw);
 std::vector<ZeroWorkload> simpler_workloads(const ZeroWorkload& workload);

@@ -158,7 +158,7 @@ class Ranks : public Target {
       const std::string& culprit = config_.is_null() ? options_.framework : options_.config_file;
       throw UsageError(fmt::format("{}: {}", culprit, shortened(error->string(), 500)));
     }
-    if (starts_ == 1) description_ = read_description(reply);
+    if (starts_ == 1) description_ = read_description(reply, options_.gas);
   }
 
   [[noreturn]] void fail_to_start(const std::string& cause) const {

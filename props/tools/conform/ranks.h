@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,6 +19,8 @@ struct RankOptions {
   std::string device = "cpu";
   /// The path of the user's config, or empty.
   std::string config_file;
+  /// Fixes the accumulation of a search, whatever the config says.
+  std::optional<std::int64_t> gas;
   /// A run that takes longer has hung.
   std::chrono::milliseconds hang_after = std::chrono::seconds(30);
 };

@@ -181,7 +181,7 @@ class Search {
     const std::uint64_t last_breakdown = judge_.breakdowns() + kShrinkBreakdowns;
     for (bool shrunk = true; shrunk;) {
       shrunk = false;
-      for (Loop& loop : simpler_loops(test.loop, description_.config.has_value())) {
+      for (Loop& loop : simpler_loops(test.loop, description_.gas.has_value())) {
         if (judge_.engines_started() >= last_engine || judge_.breakdowns() >= last_breakdown) break;
         shrunk = shows_it({loop, test.settings});
         if (!shrunk) continue;

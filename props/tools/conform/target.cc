@@ -32,9 +32,7 @@ Words read_settings(const JsonView& list) {
 }
 
 void read_config(const JsonView& config, Description& description) {
-  const std::int64_t gas = config["gas"].integer(1);
   description.config = {.stage = static_cast<int>(config["stage"].integer(0, kHighestStage)),
-                        .gas = static_cast<int>(std::min<std::int64_t>(gas, kLargestGas)),
                         .managed = config["managed"].boolean()};
   if (std::ranges::count(description.stages, description.config->stage) == 0) {
     config["stage"].fail("it is not one of the stages");
@@ -42,6 +40,10 @@ void read_config(const JsonView& config, Description& description) {
   for (const JsonView& note : config["notes"].items(kMostItems)) {
     description.notes.push_back(shortened(note.string(), 500));
   }
+}
+
+void fix_gas(std::int64_t gas, Description& description) {
+  description.gas = static_cast<int>(std::min<std::int64_t>(gas, kLargestGas));
   if (gas > kLargestGas) {
     description.notes.push_back(fmt::format("the search uses gas {}, not {}", kLargestGas, gas));
   }
@@ -55,7 +57,7 @@ std::string Description::title() const {
   return fmt::format("{} ({})", name, fmt::join(pieces, ", "));
 }
 
-Description read_description(const JsonView& reply) {
+Description read_description(const JsonView& reply, std::optional<std::int64_t> gas) {
   if (reply["protocol"].integer() != kProtocol) {
     reply["protocol"].fail(fmt::format("this derail speaks version {}", kProtocol));
   }
@@ -80,7 +82,11 @@ Description read_description(const JsonView& reply) {
   for (const JsonView& feature : reply["ruled_out"].items(kMostItems)) {
     description.ruled_out.insert(feature.string());
   }
-  if (const auto config = reply.find("config")) read_config(*config, description);
+  if (const auto config = reply.find("config")) {
+    read_config(*config, description);
+    if (const auto own = config->find("gas"); own && !gas) gas = own->integer(1);
+  }
+  if (gas) fix_gas(*gas, description);
   return description;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -15,7 +16,6 @@ struct Description {
   /// What the user's config fixes.
   struct Config {
     int stage = 0;
-    int gas = 1;
     bool managed = true;
   };
 
@@ -30,14 +30,17 @@ struct Description {
   Words ruled_out;
   bool unmanaged = false;
   std::optional<Config> config;
+  /// Unset, a search varies it.
+  std::optional<int> gas;
   std::vector<std::string> notes;
 
   /// "DeepSpeed (deepspeed 0.19.5, torch 2.13.0)".
   std::string title() const;
 };
 
-/// Throws UsageError for a reply to "hello" that breaks the protocol.
-Description read_description(const JsonView& reply);
+/// Throws UsageError for a reply to "hello" that breaks the protocol. `gas` overrides that of the
+/// config.
+Description read_description(const JsonView& reply, std::optional<std::int64_t> gas = {});
 
 struct ScriptRequest {
   Case test;

@@ -66,11 +66,14 @@ def without_auto(config: Json, dropped: list[str], path: str = "") -> Json:
     return kept
 
 
-def accumulation_steps(config: Json, world: int) -> Any:
+def accumulation_steps(config: Json, automatic: list[str], world: int) -> Any:
+    """None where "auto" leaves it to the trainer."""
     total, micro, gas = (config.get(key) for key in BATCH_SIZES)
-    if gas is None and total and micro:
+    if gas is not None:
+        return gas
+    if total and micro:
         return max(1, total // (micro * world))
-    return 1 if gas is None else gas
+    return None if {"gradient_accumulation_steps", "train_batch_size"} & set(automatic) else 1
 
 
 def adapt(config: Json, world: int) -> tuple[Json, Json]:
@@ -80,10 +83,12 @@ def adapt(config: Json, world: int) -> tuple[Json, Json]:
     zero = config.get("zero_optimization", {})
     facts = {
         "stage": zero.get("stage", 0),
-        "gas": accumulation_steps(config, world),
         "managed": config.pop("managed_gradient_accumulation", True),
         "notes": [],
     }
+    if (gas := accumulation_steps(config, automatic, world)) is not None:
+        facts["gas"] = gas
+    automatic = [key for key in automatic if key not in BATCH_SIZES]
     if automatic:
         facts["notes"].append(
             f'DeepSpeed\'s defaults stand in for "auto" in {", ".join(automatic)}'

@@ -161,9 +161,8 @@ TEST(DeepSpeed, NotesUnknownKeysThatAreNoNearMiss) {
   const DeepSpeedConfig config = read(R"({"train_batch_size": 1, "cuda_visible_devices": "0,1",
       "comms_config": {"enabled": true}, "name": "run", "zero_optimization": {"of_next_year": 1}})");
   EXPECT_EQ(config.engine, (EngineConfig{.gradient_clipping = 1}));
-  EXPECT_THAT(config.notes, ElementsAre(HasSubstr(
-                                "passed over: zero_optimization.of_next_year, "
-                                "cuda_visible_devices, comms_config, name.")));
+  EXPECT_THAT(config.notes, ElementsAre(HasSubstr("passed over: zero_optimization.of_next_year, "
+                                                  "cuda_visible_devices, comms_config, name.")));
   EXPECT_THAT(refusal(R"({"zero_optimisation": {"stage": 2}})"), HasSubstr("zero_optimization"));
   EXPECT_THAT(refusal(R"({"BF16": {"enabled": true}})"), HasSubstr("did you mean \"bf16\""));
   EXPECT_THAT(refusal(R"({"optimizer": {"type": "Adam", "params": {"learning_rate": 1}}})"),
@@ -178,13 +177,13 @@ TEST(DeepSpeed, TakesABufferDtype) {
 }
 
 TEST(DeepSpeed, SaysWhetherTheAccumulationIsLeftOpen) {
-  const auto is_open = [](const char* train, const char* micro, const char* gas,
-                          const DeepSpeedOptions& options = {}) {
-    return read(fmt::format(R"({{"train_batch_size": {}, "train_micro_batch_size_per_gpu": {},
-                                 "gradient_accumulation_steps": {}}})",
-                            train, micro, gas),
-                options)
-        .accumulation_is_open;
+  const auto is_open = [](const char* train, const char* micro, const char* gas) {
+    const Json config =
+        parse_json(fmt::format(R"({{"train_batch_size": {}, "train_micro_batch_size_per_gpu": {},
+                         "gradient_accumulation_steps": {}}})",
+                               train, micro, gas),
+                   "config");
+    return leaves_accumulation_open(JsonView(config, "config"));
   };
   const char* const automatic = R"("auto")";
   EXPECT_TRUE(is_open(automatic, automatic, automatic));
@@ -193,7 +192,6 @@ TEST(DeepSpeed, SaysWhetherTheAccumulationIsLeftOpen) {
   EXPECT_FALSE(is_open("8", "4", automatic));
   EXPECT_FALSE(is_open(automatic, automatic, "1"));
   EXPECT_FALSE(is_open("null", "4", "null"));
-  EXPECT_FALSE(is_open(automatic, automatic, automatic, {.gradient_accumulation_steps = 3}));
 }
 
 TEST(DeepSpeed, AcceptsUnsupportedFeaturesThatAreOff) {

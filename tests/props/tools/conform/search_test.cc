@@ -171,7 +171,8 @@ TEST(ConformSearch, GoesOnAfterAHangAndDoesNotKeepHanging) {
 TEST(ConformSearch, AroundAConfigReportsOnlyItsStageAndKeepsItsGas) {
   FakeFramework framework({stage_2_overwrites, clears_at(OpKind::zero_grad, {0, 1})});
   framework.facts.variants = {{}};
-  framework.facts.config = {.stage = 1, .gas = 3};
+  framework.facts.config = {.stage = 1};
+  framework.facts.gas = 3;
   const std::vector<Finding> findings = findings_of(framework);
   ASSERT_THAT(summaries(findings), ElementsAre("stage-dependent zero_grad-in-window {1}"));
   EXPECT_EQ(findings[0].example.loop.gas, 3);

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "props/harness/scenario.h"
+
+namespace derail::props {
+
+/// What a fault's `task` and `during` can name in one suite, whatever the workload. The word "N"
+/// stands for a number, as in "rank N".
+struct FaultTargets {
+  std::vector<std::string_view> tasks;
+  std::vector<std::string_view> activities;
+};
+
+/// Throws UsageError for a fault whose address no run of the suite could have.
+void require_possible_addresses(const Scenario& scenario, const FaultTargets& targets);
+
+}  // namespace derail::props
