@@ -13,6 +13,7 @@
 #include "model/text/words.h"
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
+#include "props/cli/conform_coverage.h"
 #include "props/cli/findings.h"
 #include "props/harness/terminal.h"
 #include "props/tools/conform/baseline.h"
@@ -109,8 +110,8 @@ std::string findings_text(const std::vector<Reported>& all, const ConformArgumen
   return text;
 }
 
-void write_reports(const std::vector<Reported>& all, const std::string& title,
-                   const ConformArguments& arguments) {
+std::vector<props::ReportCase> cases_of(const std::vector<Reported>& all,
+                                        const ConformArguments& arguments) {
   std::vector<props::ReportCase> cases;
   for (const Reported& reported : all) {
     const Finding& finding = *reported.finding;
@@ -120,47 +121,53 @@ void write_reports(const std::vector<Reported>& all, const std::string& title,
                      .headline = finding.headline(),
                      .story = story_of(reported, arguments)});
   }
-  if (cases.empty()) cases.push_back({.group = "conform", .name = arguments.framework()});
-  arguments.reports.write(title, cases);
+  return cases;
 }
 
 Result report(const SearchResult& found, const Description& target, const Baseline& baseline,
               const ConformArguments& arguments) {
   const std::vector<Reported> all = write_scripts(found.findings, baseline, arguments);
-  write_reports(all, "derail conform: " + target.title(), arguments);
+  std::vector<props::ReportCase> cases = cases_of(all, arguments);
   const auto failures = std::ranges::count_if(all, &Reported::fails);
   const std::vector<std::string> unseen = baseline.unseen(found.findings);
 
-  Result result{.status = failures > 0        ? Status::found
-                          : found.interrupted ? Status::could_not_run
-                                              : Status::held};
+  Result result{.status = failures > 0 ? Status::found : Status::held};
   result.text = fmt::format("{} on {}, {}\n{}\n", target.title(), counted(arguments.world, "rank"),
                             arguments.ranks.device, findings_text(all, arguments));
   if (!unseen.empty()) {
     result.text += fmt::format("In the baseline, but not seen: {}\n", fmt::join(unseen, ", "));
   }
+  const ConformCoverage coverage{found.coverage, target, arguments.ranks};
+  if (cases.empty() && found.coverage.loops > 0) {
+    cases.push_back(
+        {.group = "conform", .name = arguments.framework(), .story = coverage.tested()});
+  }
+  describe_scope(coverage.tested(), coverage.gaps(), result, cases);
   result.text += fmt::format(
       "{}{} on {}, seed {}: {}, {} failing{}\n", found.interrupted ? "Interrupted after " : "",
       counted(found.runs, "loop"), counted(found.engines_started, "engine"), arguments.seed,
       counted(all.size(), "finding"), failures,
       all.empty() ? "" : fmt::format("; each has a script in {}", arguments.out));
 
-  result.json = {{"framework", arguments.framework()},
-                 {"versions", target.versions},
-                 {"world", arguments.world},
-                 {"device", arguments.ranks.device},
-                 {"seed", arguments.seed},
-                 {"runs", found.runs},
-                 {"engines", found.engines_started},
-                 {"interrupted", found.interrupted},
-                 {"notes", target.notes},
-                 {"not_seen", unseen},
-                 {"findings", Json::array()}};
+  result.json.update({{"framework", arguments.framework()},
+                      {"versions", target.versions},
+                      {"world", arguments.world},
+                      {"device", arguments.ranks.device},
+                      {"seed", arguments.seed},
+                      {"runs", found.runs},
+                      {"engines", found.engines_started},
+                      {"interrupted", found.interrupted},
+                      {"notes", target.notes},
+                      {"not_seen", unseen},
+                      {"covered", coverage.json()},
+                      {"findings", Json::array()}});
   for (const Reported& reported : all) {
     Json& json = result.json["findings"].emplace_back(to_json(*reported.finding));
     json.update(
         {{"fails", reported.fails}, {"known", reported.known}, {"script", reported.script}});
   }
+  if (found.interrupted) withhold_pass("conform", "the search was interrupted.", result, cases);
+  arguments.reports.write("derail conform: " + target.title(), cases);
   return result;
 }
 
@@ -184,7 +191,7 @@ Result conform(const ConformArguments& arguments) {
   for (const std::string& note : description.notes) fmt::print(stderr, "note: {}\n", note);
   const SearchResult found = search(*target, options);
 
-  if (found.loops_finished == 0 && !found.interrupted) {
+  if (found.coverage.loops == 0 && !found.interrupted) {
     throw Error(fmt::format("{} ran no loop to its end: {}", description.title(),
                             describe(found.findings.at(0).outcome())));
   }
@@ -211,6 +218,8 @@ void add_conform_command(Command& derail) {
                         "deepspeed, fsdp2, ddp, or the path of a driver of your own");
   command.text("--python", ranks.python, "The Python that has the framework (default python3)");
   command.text("--config", ranks.config_file, "Search around this DeepSpeed config");
+  command.integer("--gas", ranks.gas, 1, INT32_MAX,
+                  "Only this gradient accumulation, whatever the config says");
   command.duration("--time", arguments->time,
                    "Search this long once the ranks are up (default 60s)");
   command.integer("--runs", arguments->runs, 1, 1'000'000'000, "Try this many loops");
@@ -225,7 +234,9 @@ void add_conform_command(Command& derail) {
                "Accept what is found, and write it to this file");
   command.text("--out", arguments->out, "The folder for scripts (default derail-out)");
   arguments->reports.declare(command);
-  command.on_run([arguments] { return conform(*arguments); });
+  command.on_run([arguments] {
+    return reporting_errors(arguments->reports, "conform", [&] { return conform(*arguments); });
+  });
 }
 
 }  // namespace derail::cli

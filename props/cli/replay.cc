@@ -12,6 +12,7 @@
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
 #include "props/cli/tensors.h"
+#include "props/cli/verdict.h"
 
 namespace derail::cli {
 namespace {
@@ -42,6 +43,9 @@ Replayed load(const ReplayFlags& flags, const std::string& file) {
     throw UsageError(fmt::format("{}: expect.violates: {}", file,
                                  unknown_word("invariant", scenario.expect, names)));
   }
+  if (const auto targets = suite.fault_targets()) {
+    props::require_possible_addresses(scenario, *targets);
+  }
   props::RunOptions options{.device = flags.workers.device};
   if (!flags.bug.empty()) {
     options.bug = &props::find_bug(flags.bug, "--bug");
@@ -50,14 +54,24 @@ Replayed load(const ReplayFlags& flags, const std::string& file) {
     scenario.expect = scenario.found = "";
   } else if (!scenario.bug.empty()) {
     options.bug = &props::find_bug(scenario.bug, file + ": bug");
+    // A search records the bug that it planted, also where that had no part in the failure.
+    if (scenario.found.empty()) require_suite_for(*options.bug, suite, file + ": bug");
   }
   return {std::move(scenario), options};
 }
 
+const props::Suite& suite_of(const Replayed& entry) {
+  return *props::find_suite(entry.scenario.suite, "suite").suite;
+}
+
 Json run_one(const Replayed& entry, props::Worker& worker) {
-  const props::Replay replay =
-      props::replay(*props::find_suite(entry.scenario.suite, "suite").suite, entry.scenario,
-                    entry.options, [&] { return worker.keep_going(); });
+  props::Replay replay = props::replay(suite_of(entry), entry.scenario, entry.options,
+                                       [&] { return worker.keep_going(); });
+  if (const props::Bug* bug = entry.options.bug;
+      bug != nullptr && !suite_of(entry).can_catch(*bug)) {
+    replay.notes.push_back(
+        fmt::format("the {} suite does not test what the bug breaks", entry.scenario.suite));
+  }
   const auto& violation = replay.outcome.violation;
   return {{"scenario", props::to_json(replay.scenario)},
           {"verdict",
@@ -143,6 +157,13 @@ Result replay(const ReplayFlags& flags) {
   std::vector<Replayed> entries;
   entries.reserve(flags.files.size());
   for (const std::string& file : flags.files) entries.push_back(load(flags, file));
+  // One bug may be tried on files of every suite.
+  const auto can_catch = [](const Replayed& entry) {
+    return suite_of(entry).can_catch(*entry.options.bug);
+  };
+  if (!flags.bug.empty() && std::ranges::none_of(entries, can_catch)) {
+    require_suite_for(*entries[0].options.bug, suite_of(entries[0]), "--bug");
+  }
   catch_interrupts();
   run_all(flags, entries);
 
@@ -153,11 +174,11 @@ Result replay(const ReplayFlags& flags) {
     cases.push_back(describe(entry, result));
     if (!entry.lost_worker) flags.reports.add_events(cases.back(), entry.scenario, entry.options);
   }
-  flags.reports.write("derail replay", cases);
   if (cases.size() < entries.size()) {
     result.text += fmt::format("Interrupted after {} of {}.\n", cases.size(), entries.size());
-    if (result.status == Status::held) result.status = Status::could_not_run;
+    withhold_pass("replay", "not every scenario was run.", result, cases);
   }
+  flags.reports.write("derail replay", cases);
   return result;
 }
 
@@ -174,7 +195,9 @@ void add_replay_command(Command& derail) {
   command.flag("--no-bug", flags->no_bug, "Plant no bug, whatever the files say");
   flags->workers.declare(command);
   flags->reports.declare(command);
-  command.on_run([flags] { return replay(*flags); });
+  command.on_run([flags] {
+    return reporting_errors(flags->reports, "replay", [&] { return replay(*flags); });
+  });
 }
 
 }  // namespace derail::cli

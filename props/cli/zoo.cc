@@ -97,9 +97,8 @@ Result zoo(const ZooFlags& flags) {
                              interrupted() ? "Interrupted: " : "", caught, bugs.size(),
                              took.count(), flags.seed);
   result.json.update({{"seed", flags.seed}, {"seconds", took.count()}});
-  if (caught < bugs.size()) {
-    result.status = interrupted() ? Status::could_not_run : Status::found;
-  }
+  if (caught < bugs.size()) result.status = interrupted() ? Status::could_not_run : Status::found;
+  if (result.status == Status::could_not_run) result.json["error"] = "the hunt was interrupted.";
   return result;
 }
 

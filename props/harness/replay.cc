@@ -20,6 +20,12 @@ Schedule nearby_schedule(const std::optional<Schedule>& original, int attempt) {
   return {attempt % 4 == 0 ? Schedule::Kind::pct : Schedule::Kind::random, seed};
 }
 
+bool checked_own_invariant(const Suite& suite, const Outcome& outcome) {
+  return std::ranges::any_of(suite.invariants(), [&](const Invariant& invariant) {
+    return outcome.evaluations.contains(invariant.name);
+  });
+}
+
 }  // namespace
 
 Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& options,
@@ -36,10 +42,12 @@ Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& op
   };
 
   std::vector<std::size_t> never_struck = result.outcome.idle_faults;
+  bool checked_own = checked_own_invariant(suite, result.outcome);
   for (; !is_wanted(result.outcome) && result.runs <= others && keep_going(); ++result.runs) {
     Scenario other = scenario;
     other.schedule = nearby_schedule(scenario.schedule, result.runs);
     Outcome outcome = execute(suite, other, options);
+    checked_own |= checked_own_invariant(suite, outcome);
     std::erase_if(never_struck, [&](std::size_t fault) {
       return std::ranges::count(outcome.idle_faults, fault) == 0;
     });
@@ -60,6 +68,11 @@ Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& op
     result.notes.push_back(fmt::format("{} does not fail, though the file names it", wanted));
   }
   if (!result.outcome.violation) {
+    if (!checked_own) {
+      result.notes.push_back(fmt::format(
+          "none of the {} suite's own invariants was checked, only that nothing crashes or hangs",
+          suite.name()));
+    }
     for (const std::size_t fault : never_struck) {
       result.notes.push_back(fmt::format("faults[{}] matched no call, and never struck", fault));
     }

@@ -8,6 +8,7 @@
 #include "model/env/error.h"
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
+#include "props/cli/verdict.h"
 #include "props/suites/zero/loop.h"
 #include "props/tools/conform/judge.h"
 
@@ -65,10 +66,14 @@ Result loop_against(const props::Ops& ops, EngineConfig config, std::optional<in
       .json = {
           {"framework", ranks.framework}, {"versions", facts.versions}, {"stages", Json::array()}}};
   const std::size_t width = std::max(facts.name.size(), std::string_view("reference").size());
+  bool made_an_engine = false;
+  bool all_same = true;
   for (const int shown : stages_to_show(facts, stage)) {
     const props::LoopResult& reference = references.at(std::min(shown, 3));
     const Outcome actual = judge.outcome(test, shown);
     const bool departs = judge.departs(test, shown);
+    made_an_engine |= !actual.refused() || actual.refused_op.has_value();
+    all_same &= !departs;
     const std::string_view verdict = departs ? name_of(judge.kind(test, shown)) : "same";
     if (reference.violation || (departs && is_fault(judge.kind(test, shown)))) {
       result.status = Status::found;
@@ -83,6 +88,11 @@ Result loop_against(const props::Ops& ops, EngineConfig config, std::optional<in
                                      {"verdict", verdict},
                                      {"reference", props::to_json(reference)},
                                      {"actual", to_json(actual)}});
+  }
+  if (!made_an_engine) {
+    withhold_pass(facts.name + " refused the config at every stage, so no op was run.", result);
+  } else if (all_same && props::count_ops(ops, props::OpKind::step) == 0) {
+    withhold_pass("the loop has no step, so there is no update to compare.", result);
   }
   return result;
 }

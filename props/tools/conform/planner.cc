@@ -5,6 +5,7 @@
 
 #include "props/harness/draw.h"
 #include "props/suites/window/sequences.h"
+#include "props/tools/conform/coverage.h"
 
 namespace derail::props::conform {
 namespace {
@@ -26,7 +27,7 @@ std::uint64_t rarity_of(const LoopFeatures& features) {
 Loop draw_loop(const Description& target, std::uint64_t seed) {
   Draw draw(seed, /*swarm=*/true);
   Loop loop;
-  loop.gas = target.gas ? *target.gas : static_cast<int>(draw.between(1, 4));
+  loop.gas = target.gas ? *target.gas : static_cast<int>(draw.between(1, kLargestDrawnGas));
   loop.managed = target.config ? target.config->managed : !target.unmanaged || draw.chance(0.85);
   loop.ops = generate_ops(draw, loop.rules(), {.windows = 2});
   return loop;

@@ -55,8 +55,7 @@ class Search {
         deadline_(options.time ? deadline_in(*options.time) : kNoDeadline),
         judge_(target),
         planner_(description_, options.seed),
-        stages_(description_.config ? std::vector{description_.config->stage}
-                                    : description_.stages) {}
+        stages_(description_.searched_stages()) {}
 
   SearchResult run() {
     try {
@@ -82,10 +81,11 @@ class Search {
   bool out_of_time() const { return std::chrono::steady_clock::now() >= deadline_; }
 
   void examine(const Case& test) {
-    const auto finishes = [&](int stage) {
-      return judge_.outcome(test, stage).ending == Outcome::Ending::finished;
-    };
-    result_.loops_finished += std::ranges::any_of(stages_, finishes) ? 1 : 0;
+    std::set<int> finished;
+    for (const int stage : stages_) {
+      if (judge_.outcome(test, stage).ending == Outcome::Ending::finished) finished.insert(stage);
+    }
+    result_.coverage.add(test, finished);
     for (const int stage : stages_) {
       if (!judge_.departs(test, stage)) continue;
       const Case plain = judge_.with_fewest_settings(test, stage);

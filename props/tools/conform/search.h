@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "props/tools/conform/coverage.h"
 #include "props/tools/conform/finding.h"
 #include "props/tools/conform/target.h"
 
@@ -23,8 +24,7 @@ struct SearchResult {
   /// Loops tried, each at every stage that is searched. Shrinking adds only engines.
   std::uint64_t runs = 0;
   std::uint64_t engines_started = 0;
-  /// How many of the loops some searched stage ran to their end.
-  std::uint64_t loops_finished = 0;
+  Coverage coverage;
   bool interrupted = false;
 };
 

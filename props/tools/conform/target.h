@@ -36,6 +36,7 @@ struct Description {
 
   /// "DeepSpeed (deepspeed 0.19.5, torch 2.13.0)".
   std::string title() const;
+  std::vector<int> searched_stages() const { return config ? std::vector{config->stage} : stages; }
 };
 
 /// Throws UsageError for a reply to "hello" that breaks the protocol. `gas` overrides that of the
