@@ -61,6 +61,16 @@ def test_a_users_config_shows_its_own_fault(conform, tmp_path):
     assert_reproduces(finding, tmp_path)
 
 
+def test_an_accumulation_that_is_auto_is_varied_unless_gas_fixes_it(conform, tmp_path):
+    config = {"gradient_accumulation_steps": "auto", "zero_optimization": {"stage": 1}}
+    (tmp_path / "auto.json").write_text(json.dumps(config))
+    search = ["deepspeed", "--config", "auto.json", "--runs", 20]
+    report = conform(*search)
+    assert len(report["covered"]["gas"]) > 1
+    assert "accumulation" in report["covered"]["features"]
+    assert conform(*search, "--gas", 3)["covered"]["gas"] == [3]
+
+
 @pytest.mark.short
 def test_loop_shows_both_engines_at_each_stage(run_derail):
     command = ["loop", "--against", "deepspeed", "--python", sys.executable, "--json"]

@@ -66,6 +66,16 @@ def test_page_marks_a_lost_micro_batch_and_keeps_names_as_text(
     assert case.find("failure") is not None
 
 
+def test_a_command_with_no_verdict_is_an_error_in_each_report(browser, run_derail, tmp_path):
+    page, junit = tmp_path / "report.html", tmp_path / "junit.xml"
+    run_derail("replay", tmp_path / HOSTILE, "--html", page, "--junit", junit, status=2)
+    browser.get(page.as_uri())
+
+    assert texts(browser, "#verdict") == ["ERROR"]
+    assert HOSTILE in texts(browser, "#story")[0]
+    assert HOSTILE in ET.parse(junit).find("testsuite/testcase/error").get("message")
+
+
 def test_schema_accepts_every_kept_scenario_and_refuses_a_misspelt_one(root):
     schema = json.loads((root / "docs/scenario.schema.json").read_text())
     jsonschema.Draft202012Validator.check_schema(schema)

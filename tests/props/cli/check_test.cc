@@ -68,7 +68,9 @@ TEST(Check, FindingIsShrunkWrittenAndFailsAgain) {
 }
 
 TEST(Check, InterruptPrintsTheSummaryAndLeavesNoProcess) {
-  Program program({build_path("derail"), "check", "--time", "10m", "--jobs", "2", "--json"});
+  const Scratch scratch;
+  Program program({build_path("derail"), "check", "--time", "10m", "--jobs", "2", "--json",
+                   "--junit", scratch / "junit.xml"});
   const std::string pid = std::to_string(program.pid());
   const std::string children = "/proc/" + pid + "/task/" + pid + "/children";
   while (std::ifstream(children).peek() == EOF) {
@@ -79,6 +81,7 @@ TEST(Check, InterruptPrintsTheSummaryAndLeavesNoProcess) {
   const Finished finished = program.wait();
   EXPECT_EQ(finished.status, 2);
   EXPECT_EQ(parse_json(finished.out, "stdout")["interrupted"], true);
+  EXPECT_THAT(file_bytes(scratch / "junit.xml"), HasSubstr("<error"));
   EXPECT_NE(::kill(-program.pid(), 0), 0);
 }
 

@@ -188,10 +188,8 @@ TEST(S3Settings, PartsGrowExceptOnR2) {
   testing::use_s3_endpoint("http://127.0.0.1:1");
   const S3Settings usual = s3_settings_from_environment();
   EXPECT_EQ(next_part_bytes(usual, 9999), 8 * next_part_bytes(usual, 0));
-  // Reading the settings makes no request.
-  ::setenv("AWS_ENDPOINT_URL", "https://account.r2.cloudflarestorage.com", 1);
+  testing::use_s3_endpoint("http://account.r2.cloudflarestorage.com.localhost:1");
   const S3Settings r2 = s3_settings_from_environment();
-  testing::use_s3_endpoint("http://127.0.0.1:1");
   EXPECT_EQ(next_part_bytes(r2, 9999), next_part_bytes(r2, 0));
 }
 

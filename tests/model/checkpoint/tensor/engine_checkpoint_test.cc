@@ -228,6 +228,24 @@ TEST_F(EngineCheckpoint, WeightsAloneLoadForFineTuning) {
       /*head_size=*/9);
 }
 
+TEST_F(EngineCheckpoint, BuffersThatWereSavedRoundedStillLoad) {
+  for (const bool saves : {true, false}) {
+    EngineConfig config = config_at(2);
+    config.dtype = Dtype::kBf16;
+    if (saves) config.buffer_dtype = Dtype::kBf16;
+    sim::start_tensor_ranks(world_, 2, [&](const Env& env, Collectives& collectives) {
+      Net net;
+      const at::Tensor table = net.register_buffer("table", at::arange(4, at::kFloat).mul(saves));
+      Engine engine(net, config, collectives, env.log);
+      CheckpointManager manager(env, options_);
+      if (saves) return void(save_engine(manager, engine, 1));
+      restore_engine(manager, engine);
+      EXPECT_TRUE(same_bits(table, at::arange(4, at::kFloat)));
+    });
+    EXPECT_EQ(world_.run().problems(), "");
+  }
+}
+
 TEST_F(EngineCheckpoint, AnotherModelIsRefusedAndLeftAsItWas) {
   save_twice(2, config_at(1));
   run(

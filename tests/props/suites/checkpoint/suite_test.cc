@@ -7,6 +7,7 @@
 
 #include "props/harness/execute.h"
 #include "props/zoo/checkpoint/bugs.h"
+#include "tests/support/fault_targets.h"
 #include "tests/support/paths.h"
 
 namespace derail::props {
@@ -88,6 +89,10 @@ TEST(CheckpointSuite, EachKnownBugHasAScenarioThatFailsOnlyWithIt) {
     EXPECT_TRUE(caught) << bug.name;
     EXPECT_FALSE(execute(checkpoint_suite(), scenario).violation) << bug.name;
   }
+}
+
+TEST(CheckpointFaults, KnowsEveryAddressOfItsCalls) {
+  testing::expect_every_address_is_possible(checkpoint_suite(), 200);
 }
 
 }  // namespace

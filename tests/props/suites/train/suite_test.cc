@@ -7,6 +7,7 @@
 #include "model/zero/state.h"
 #include "props/harness/execute.h"
 #include "sim/fault_plan.h"
+#include "tests/support/fault_targets.h"
 #include "tests/support/fuzz.h"
 
 namespace derail::props {
@@ -135,6 +136,10 @@ TEST(TrainWorkload, MutationsAreRefusedOrHold) {
     }
   }
   EXPECT_GT(refused, 100);
+}
+
+TEST(TrainFaults, KnowsEveryAddressOfItsCalls) {
+  testing::expect_every_address_is_possible(train_suite(), 40);
 }
 
 }  // namespace

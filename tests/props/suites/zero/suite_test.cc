@@ -8,6 +8,7 @@
 #include "props/harness/execute.h"
 #include "props/suites/zero/loop.h"
 #include "props/suites/zero/workload.h"
+#include "tests/support/fault_targets.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/recorded_loops.h"
 
@@ -89,6 +90,25 @@ TEST(ZeroSuite, SearchesAroundAConfig) {
       }
     }
   }
+}
+
+TEST(ZeroSuite, VariesAnAccumulationThatIsAutoUnlessItIsFixed) {
+  const auto drawn = [](const SearchSpace& space) {
+    std::set<std::int64_t> values;
+    for (std::uint64_t seed = 0; seed < 150; ++seed) {
+      values.insert(read(draw_scenario(zero_suite(), seed, space).workload)
+                        .config.gradient_accumulation_steps);
+    }
+    return values;
+  };
+  const Json config = read_json_file(testing::source_path("fixtures/configs/zero3-auto.json"));
+  EXPECT_THAT(drawn({.config = config}), ::testing::ElementsAre(1, 2, 3, 4, 5));
+  EXPECT_THAT(drawn({.config = config, .gas = 7}), ::testing::ElementsAre(7));
+  EXPECT_THAT(drawn({.gas = 7}), ::testing::ElementsAre(7));
+}
+
+TEST(ZeroSuite, KnowsEveryAddressOfItsCalls) {
+  testing::expect_every_address_is_possible(zero_suite(), 40);
 }
 
 TEST(ZeroSuite, DrawsEveryStageWithEveryDtypeAndOffload) {

@@ -178,6 +178,24 @@ TEST(ConformSearch, AroundAConfigReportsOnlyItsStageAndKeepsItsGas) {
   EXPECT_EQ(findings[0].example.loop.gas, 3);
 }
 
+TEST(ConformSearch, AroundAConfigWithNoGasVariesIt) {
+  FakeFramework framework({stage_2_overwrites});
+  framework.facts.variants = {{}};
+  framework.facts.config = {.stage = 2};
+  const SearchResult result = search(framework, {.runs = 150});
+  EXPECT_THAT(result.coverage.gas, ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(summaries(result.findings), ::testing::Contains("wrong accumulation {2}"));
+}
+
+TEST(ConformSearch, ALongSearchLeavesOnlyWhatIsRefusedUncovered) {
+  FakeFramework framework({ends_when("overflow", Outcome::Ending::refused)});
+  framework.facts.stages = {1, 2};
+  const Coverage missing = search(framework, {.runs = 1000}).coverage.missing(framework.facts);
+  EXPECT_THAT(missing.features, ElementsAre("overflow"));
+  EXPECT_THAT(missing.settings, IsEmpty());
+  EXPECT_THAT(missing.stages, IsEmpty());
+}
+
 TEST(ConformSearch, KeepsItsFindingsWhenInterrupted) {
   int engines = 0;
   FakeFramework framework({stage_2_overwrites, [&](const Case&, int, Outcome&) {
