@@ -31,7 +31,7 @@ endif()
 if(DERAIL_HAS_S3 AND (DERAIL_PROGRAM OR DERAIL_TESTS))
   add_library(derail_s3 MODULE backends/s3/plugin.cc)
   derail_compile_options(derail_s3)
-  target_link_libraries(derail_s3 PRIVATE derail_base)
+  target_link_libraries(derail_s3 PRIVATE derail_base ${CMAKE_DL_LIBS})
   set_target_properties(derail_s3 PROPERTIES OUTPUT_NAME derail-s3
     LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}" INSTALL_RPATH_USE_LINK_PATH ON)
 

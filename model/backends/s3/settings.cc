@@ -1,9 +1,12 @@
 #include "model/backends/s3/settings.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
 
+#include "model/os/exec.h"
 #include "model/text/words.h"
 
 namespace derail {
@@ -66,6 +69,14 @@ S3Settings s3_settings_from_environment() {
     // The HTTP client counts whole seconds, and takes 0 for no limit.
     settings.timeout = std::max<std::chrono::milliseconds>(
         parse_duration(timeout, "DERAIL_S3_TIMEOUT"), std::chrono::seconds(1));
+  }
+  // The SDK for C++ does not read this one itself.
+  settings.ca_bundle = variable("AWS_CA_BUNDLE");
+  if (!settings.ca_bundle.empty() && !settings.endpoint.starts_with("http://") &&
+      ::access(settings.ca_bundle.c_str(), R_OK) != 0) {
+    const std::string cause = error_text(errno);
+    throw UsageError(
+        fmt::format("AWS_CA_BUNDLE: {}: {}", shortened(settings.ca_bundle, 200), cause));
   }
   return settings;
 }

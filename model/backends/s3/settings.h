@@ -35,6 +35,8 @@ struct S3Settings {
   std::size_t part_bytes = 16 << 20;
   /// Cloudflare's R2 takes only parts of one size.
   bool equal_parts = false;
+  /// A PEM file of the certificate authorities to trust. Empty for curl's own.
+  std::string ca_bundle;
 };
 
 /// The size of an upload's next part. S3 takes 10,000, so where they may differ they grow: from

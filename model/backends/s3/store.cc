@@ -45,6 +45,7 @@ std::unique_ptr<Client> connect(const S3Settings& settings) {
   start.shouldDisableIMDS = !settings.endpoint.empty();
   Aws::S3::S3ClientConfiguration config(start);
   if (!settings.endpoint.empty()) config.endpointOverride = settings.endpoint;
+  if (!settings.ca_bundle.empty()) config.caFile = settings.ca_bundle;
   config.useVirtualAddressing = settings.virtual_hosts;
   config.connectTimeoutMs = config.requestTimeoutMs = settings.timeout.count();
   // A hidden retry would report only how the last try went, while the first may still land.
@@ -67,6 +68,11 @@ auto checked(std::string_view call, const std::string& url, Outcome outcome) {
   const bool replied = status > 0 && error.GetErrorType() != Aws::S3::S3Errors::NETWORK_CONNECTION;
   const StorageCode code = s3_error_code(replied ? status : 0, error.GetExceptionName());
   std::string cause = shortened(error.GetMessage(), 200);
+  // A server that is not trusted, or a bundle that cannot be read. No retry would cure either.
+  if (!replied && (cause.starts_with("curlCode: 60,") || cause.starts_with("curlCode: 77,"))) {
+    throw StorageError(StorageCode::io, call, url,
+                       cause + " (set AWS_CA_BUNDLE to a PEM file of the authorities to trust)");
+  }
   if (replied)
     cause = fmt::format("HTTP {} {}: {}", status, shortened(error.GetExceptionName()), cause);
   if (code == StorageCode::denied) cause += " (check AWS_ACCESS_KEY_ID or AWS_PROFILE)";

@@ -43,7 +43,9 @@ LoopbackPort::LoopbackPort() : socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEX
   number = ntohs(address.sin_port);
 }
 
-std::string LoopbackPort::url() const { return fmt::format("http://127.0.0.1:{}", number); }
+std::string LoopbackPort::url(std::string_view scheme) const {
+  return fmt::format("{}://127.0.0.1:{}", scheme, number);
+}
 
 void use_s3_endpoint(const std::string& endpoint) {
   std::vector<std::string> inherited;
@@ -62,7 +64,15 @@ void use_s3_endpoint(const std::string& endpoint) {
   for (const auto& [name, value] : settings) ::setenv(name, value, 1);
 }
 
-S3Server::S3Server() {
+Certificate::Certificate() {
+  const Finished done =
+      Program({"openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1",
+               "-addext", "subjectAltName=IP:127.0.0.1", "-out", file, "-keyout", key_file})
+          .wait();
+  if (done.status != 0) throw std::runtime_error("openssl made no certificate:\n" + done.err);
+}
+
+S3Server::S3Server(const Certificate* certificate) {
   std::vector<std::string> arguments{"weed",
                                      "server",
                                      "-s3",
@@ -85,7 +95,12 @@ S3Server::S3Server() {
       arguments.push_back(fmt::format("-{}.port.grpc={}", service, ports.emplace_back().number));
       arguments.push_back(fmt::format("-{}.port={}", service, ports.emplace_back().number));
     }
-    use_s3_endpoint(ports.back().url());
+    use_s3_endpoint(ports.back().url(certificate != nullptr ? "https" : "http"));
+  }
+  if (certificate != nullptr) {
+    arguments.push_back("-s3.cert.file=" + certificate->file);
+    arguments.push_back("-s3.key.file=" + certificate->key_file);
+    ::setenv("AWS_CA_BUNDLE", certificate->file.c_str(), 1);
   }
   process_ = std::make_unique<Program>(arguments);
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(3);
