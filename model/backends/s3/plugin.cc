@@ -14,7 +14,8 @@ std::string ca_bundle_beside_plugin() {
   Dl_info self;
   if (::dladdr(reinterpret_cast<void*>(&ca_bundle_beside_plugin), &self) == 0) return "";
   std::error_code error;
-  const auto file = std::filesystem::canonical(self.dli_fname, error).replace_filename("cacert.pem");
+  const auto file =
+      std::filesystem::canonical(self.dli_fname, error).replace_filename("cacert.pem");
   return !error && std::filesystem::exists(file, error) ? file.string() : "";
 }
 

@@ -36,9 +36,9 @@ TEST(S3Trust, TheVariableComesFirstAndThenTheBundleBesideThePlugin) {
     entry(s3_settings_from_environment(), open);
     write_file(*open(), "s3://bucket/key", "bytes");
   };
-  const auto is_distrusted = Throws<StorageError>(
-      AllOf(Property(&StorageError::transient, false),
-            Property(&StorageError::what, HasSubstr("set AWS_CA_BUNDLE"))));
+  const auto is_distrusted =
+      Throws<StorageError>(AllOf(Property(&StorageError::transient, false),
+                                 Property(&StorageError::what, HasSubstr("set AWS_CA_BUNDLE"))));
 
   EXPECT_NO_THROW(put());
   ::unsetenv("AWS_CA_BUNDLE");
