@@ -43,6 +43,11 @@ Replayed load(const ReplayFlags& flags, const std::string& file) {
     throw UsageError(fmt::format("{}: expect.violates: {}", file,
                                  unknown_word("invariant", scenario.expect, names)));
   }
+  // A failure may shrink to no ops, and its file is then worth keeping.
+  if (scenario.workload.contains("ops") && scenario.workload["ops"] == Json::array() &&
+      scenario.found.empty() && scenario.expect.empty()) {
+    throw UsageError(file + ": workload.ops: it is empty, so nothing would be tested.");
+  }
   if (const auto targets = suite.fault_targets()) {
     props::require_possible_addresses(scenario, *targets);
   }

@@ -197,6 +197,12 @@ TEST_F(Verdicts, AFaultAtAnAddressThatCannotExistIsRefused) {
   }
 }
 
+TEST_F(Verdicts, AScenarioWithNoOpsIsNoPass) {
+  const std::string file = scratch.write(
+      "s.json", R"({"derail_scenario": 1, "suite": "checkpoint", "workload": {"ops": []}})");
+  EXPECT_THAT(no_verdict({"replay", file}), HasSubstr("nothing would be tested"));
+}
+
 TEST_F(Verdicts, AReplayThatEndsBeforeItsChecksSaysSo) {
   const std::string file = scratch.write("s.json", R"({"derail_scenario": 1, "suite": "zero",
       "workload": {"ops": "backward step"}, "faults": [{"effect": "kill"}]})");
