@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
+#include <iterator>
 
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
@@ -72,11 +74,10 @@ bool ran_suite_that(const CheckCoverage& coverage,
 }
 
 void add_suite_gaps(const CheckCoverage& coverage, std::vector<Gap>& gaps) {
-  const std::vector<std::string> absent = suites_needing_tensors(coverage);
-  for (const std::string& suite : absent) {
-    std::string sentence = fmt::format("The {} suite, which needs tensors.", suite);
-    if (suite == absent.back()) sentence += fmt::format(" {}", kHowToGetTensors);
-    gaps.push_back({suite, "every invariant", sentence});
+  if (const std::vector<std::string> absent = suites_needing_tensors(coverage); !absent.empty()) {
+    gaps.push_back(
+        {"check", "the suites that need tensors",
+         fmt::format("The {} suites need tensors. {}", in_prose(absent), kHowToGetTensors)});
   }
   for (const props::ListedSuite& listed : props::all_suites()) {
     const std::string suite(listed.suite->name());
@@ -145,8 +146,9 @@ std::vector<std::string> CheckCoverage::tested() const {
   const props::Tally& tally = found.tally;
   if (tally.suites.empty()) return {"Nothing."};
   std::vector<std::string> suites;
-  for (const auto& [suite, runs] : tally.suites)
+  for (const auto& [suite, runs] : tally.suites) {
     suites.push_back(fmt::format("{} {}", suite, runs));
+  }
   std::vector<std::string> sentences = {
       fmt::format("derail's reference, simulated. Runs by suite: {}.", fmt::join(suites, ", ")),
       fmt::format("{}, on {} storage, under {} of fault.",

@@ -29,11 +29,13 @@ void require_possible_addresses(const Scenario& scenario, const FaultTargets& ta
     const sim::Fault& fault = scenario.faults[index];
     const auto refusal = [&](std::string_view key, std::string_view kind, const std::string& text,
                              const std::vector<std::string_view>& patterns) {
+      const std::string choices = fmt::format("{}", fmt::join(patterns, ", "));
       return UsageError(fmt::format(
           "{}: faults[{}].{}: the {} suite has no {} \"{}\", so the fault could never strike. It "
-          "has {}; N is a number.",
+          "has {}{}.",
           scenario.source, index, key, scenario.suite, kind, shortened(text),
-          fmt::join(patterns, ", ")));
+          choices.empty() ? "none" : choices,
+          choices.find(" N") == std::string::npos ? "" : "; N is a number"));
     };
     const auto is_task = [&](std::string_view task) { return fits_pattern(fault.task, task); };
     if (!fault.task.empty() && std::ranges::none_of(targets.tasks, is_task)) {

@@ -109,8 +109,8 @@ TEST_F(Verdicts, CheckSumsUpInAFewLinesAndKeepsItsCountersBehindAFlag) {
 TEST_F(Verdicts, SuitesThatDidNotRunAreNamedAndSkipped) {
   const Json light = passes({"check", "--runs", "20"}, {"DERAIL_TENSORS="});
   EXPECT_EQ(light["suites_needing_tensors"], Json::array({"zero", "train"}));
-  EXPECT_THAT(not_tested(light), Contains(HasSubstr("The zero suite, which needs tensors")));
-  EXPECT_THAT(junit(), HasSubstr(R"(classname="train" name="every invariant"><skipped)"));
+  EXPECT_THAT(not_tested(light), Contains(HasSubstr("The zero and train suites need tensors")));
+  EXPECT_THAT(junit(), HasSubstr(R"(name="the suites that need tensors"><skipped)"));
 
   EXPECT_THAT(not_tested(passes({"check", "--runs", "1"})),
               Contains("The checkpoint suite, which got no run."));
