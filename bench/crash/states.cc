@@ -13,12 +13,16 @@ namespace {
 
 namespace crash = props::crash;
 
+/// A check that looks at nothing earns no pass. This one starts no process but its shell.
+constexpr const char* kOpensTheSave =
+    "for f in {}/model {}/c*/a; do test ! -e \"$f\" || : < \"$f\"; done";
+
 crash::Options options_for(const TemporaryDirectory& home, const std::string& script) {
   const std::string directory = home.path() + "/d";
   std::filesystem::create_directory(directory);
   return {.program = {"sh", "-ec", "cd \"$0\"; " + script, directory},
           .directory = directory,
-          .check = {"true"},
+          .check = {kOpensTheSave},
           .time = std::chrono::hours(1),
           .out = home.path() + "/out"};
 }
@@ -27,9 +31,10 @@ void states(benchmark::State& state, const char* script) {
   for ([[maybe_unused]] auto iteration : state) {
     const TemporaryDirectory home("bench");
     const crash::Findings findings = crash::test_program(options_for(home, script));
-    if (findings.states_tried != findings.states_total) state.SkipWithError("states were left out");
-    state.counters["states"] = static_cast<double>(findings.states_tried);
-    state.counters["states/s"] = static_cast<double>(findings.states_tried) / findings.seconds;
+    const std::uint64_t tried = findings.states_tried();
+    if (tried != findings.states_total()) state.SkipWithError("states were left out");
+    state.counters["states"] = static_cast<double>(tried);
+    state.counters["states/s"] = static_cast<double>(tried) / findings.seconds;
   }
 }
 

@@ -125,13 +125,19 @@ void Command::required_text(const std::string& name, std::string& value, const s
   add_text(*app_, name, value, help)->required();
 }
 
-void Command::required_texts(const std::string& name, std::vector<std::string>& values,
-                             const std::string& help) {
+void Command::texts(const std::string& name, std::vector<std::string>& values,
+                    const std::string& help) {
   const auto store = [&values](const CLI::results_t& words) {
     std::ranges::transform(words, std::back_inserter(values), unmarked);
     return true;
   };
-  app_->add_option(name, store, help)->expected(1, -1)->allow_extra_args()->required();
+  app_->add_option(name, store, help)->expected(1, -1)->allow_extra_args();
+}
+
+void Command::required_texts(const std::string& name, std::vector<std::string>& values,
+                             const std::string& help) {
+  texts(name, values, help);
+  app_->get_option(name)->required();
 }
 
 void Command::choice(const std::string& name, std::string& value,

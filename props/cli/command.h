@@ -43,7 +43,9 @@ class Command {
   void text(const std::string& name, std::string& value, const std::string& help);
   void text(const std::string& name, std::optional<std::string>& value, const std::string& help);
   void required_text(const std::string& name, std::string& value, const std::string& help);
-  /// One or more positional arguments, also after "--".
+  /// Any number of positional arguments, also after "--".
+  void texts(const std::string& name, std::vector<std::string>& values, const std::string& help);
+  /// One or more.
   void required_texts(const std::string& name, std::vector<std::string>& values,
                       const std::string& help);
   void choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,

@@ -11,6 +11,7 @@
 #include "model/env/files.h"
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
+#include "props/cli/baseline_flags.h"
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
 #include "props/cli/conform_coverage.h"
@@ -36,8 +37,7 @@ struct ConformArguments {
   std::optional<std::int64_t> runs;
   std::int64_t seed = 1;
   std::string out = "derail-out";
-  std::string baseline;
-  std::string write_baseline;
+  BaselineFlags baselines;
   ReportFlags reports;
   bool strict = false;
 
@@ -134,9 +134,7 @@ Result report(const SearchResult& found, const Description& target, const Baseli
   Result result{.status = failures > 0 ? Status::found : Status::held};
   result.text = fmt::format("{} on {}, {}\n{}\n", target.title(), counted(arguments.world, "rank"),
                             arguments.ranks.device, findings_text(all, arguments));
-  if (!unseen.empty()) {
-    result.text += fmt::format("In the baseline, but not seen: {}\n", fmt::join(unseen, ", "));
-  }
+  result.text += unseen_line(unseen);
   const ConformCoverage coverage{found.coverage, target, arguments.ranks};
   if (cases.empty() && found.coverage.loops > 0) {
     cases.push_back(
@@ -172,11 +170,7 @@ Result report(const SearchResult& found, const Description& target, const Baseli
 }
 
 Result conform(const ConformArguments& arguments) {
-  Baseline baseline;
-  if (!arguments.baseline.empty()) {
-    const Json document = read_json_file(arguments.baseline);
-    baseline = Baseline(JsonView(document, arguments.baseline), arguments.framework());
-  }
+  auto baseline = arguments.baselines.read<Baseline>(arguments.framework());
   RankOptions ranks = arguments.ranks;
   ranks.world = static_cast<int>(arguments.world);
   ranks.hang_after = arguments.hang_after.value_or(ranks.hang_after);
@@ -195,10 +189,8 @@ Result conform(const ConformArguments& arguments) {
     throw Error(fmt::format("{} ran no loop to its end: {}", description.title(),
                             describe(found.findings.at(0).outcome())));
   }
-  if (!arguments.write_baseline.empty() && !found.interrupted) {
-    const Json document = Baseline::document(found.findings, arguments.framework());
-    props::write_output(arguments.write_baseline, dump_json(document, 2) + "\n");
-    baseline = Baseline(JsonView(document, arguments.write_baseline), arguments.framework());
+  if (!arguments.baselines.write_to.empty() && !found.interrupted) {
+    baseline = arguments.baselines.write<Baseline>(found.findings, arguments.framework());
   }
   return report(found, description, baseline, arguments);
 }
@@ -229,9 +221,7 @@ void add_conform_command(Command& derail) {
   command.duration("--hang-after", arguments->hang_after,
                    "A loop that takes longer has hung (default 30s)");
   command.flag("--strict", arguments->strict, "Also fail on mere differences and on refusals");
-  command.text("--baseline", arguments->baseline, "A file of known findings, which do not fail");
-  command.text("--write-baseline", arguments->write_baseline,
-               "Accept what is found, and write it to this file");
+  arguments->baselines.declare(command);
   command.text("--out", arguments->out, "The folder for scripts (default derail-out)");
   arguments->reports.declare(command);
   command.on_run([arguments] {

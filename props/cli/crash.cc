@@ -1,9 +1,15 @@
-#include <cerrno>
+#include <fmt/format.h>
+
+#include <algorithm>
 
 #include "model/os/interrupts.h"
+#include "props/cli/baseline_flags.h"
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
-#include "props/harness/terminal.h"
+#include "props/cli/crash_coverage.h"
+#include "props/cli/findings.h"
+#include "props/cli/verdict.h"
+#include "props/tools/crash/baseline.h"
 #include "props/tools/crash/summary.h"
 #include "sim/record/record.h"
 
@@ -12,7 +18,7 @@ namespace {
 
 namespace crash = props::crash;
 
-struct Flags {
+struct CrashFlags {
   crash::Options options;
   std::string check = "builtin";
   std::string model = "power";
@@ -20,11 +26,37 @@ struct Flags {
   std::optional<std::int64_t> at;
   std::optional<std::chrono::milliseconds> time;
   std::optional<std::chrono::milliseconds> timeout;
-  std::string html;
-  std::string junit;
+  std::optional<std::chrono::milliseconds> program_timeout;
+  BaselineFlags baselines;
+  ReportFlags reports;
 };
 
-crash::Options options_of(const Flags& flags) {
+/// What is tested is a program or a recording, and never both.
+void require_one_subject(const CrashFlags& flags) {
+  const crash::Options& options = flags.options;
+  if (options.recording.empty()) {
+    if (options.directory.empty()) {
+      throw UsageError("--dir is required: the directory that the program saves in");
+    }
+    if (options.program.empty()) throw UsageError("a program is required, after --");
+    if (!flags.inject.empty() && !options.write_recording.empty()) {
+      throw UsageError("--inject runs the program many times, so it takes no --write-recording");
+    }
+    return;
+  }
+  const std::pair<bool, std::string_view> needless[] = {
+      {!options.program.empty(), "program"},
+      {!options.directory.empty(), "--dir"},
+      {!flags.inject.empty(), "--inject"},
+      {flags.program_timeout.has_value(), "--program-timeout"},
+      {!options.write_recording.empty(), "--write-recording"}};
+  for (const auto& [given, name] : needless) {
+    if (given) throw UsageError(fmt::format("--recording runs nothing, so it takes no {}", name));
+  }
+}
+
+crash::Options options_of(const CrashFlags& flags) {
+  require_one_subject(flags);
   crash::Options options = flags.options;
   if (flags.check.find_first_not_of(" \t\n") == std::string::npos) {
     throw UsageError("--check is empty. Give a command, or leave it out for the built-in check.");
@@ -37,46 +69,72 @@ crash::Options options_of(const Flags& flags) {
   options.model = flags.model == "kill" ? crash::CrashModel::kill : crash::CrashModel::power;
   options.time = flags.time.value_or(options.time);
   options.check.timeout = flags.timeout.value_or(options.check.timeout);
-  if (!flags.inject.empty()) {
-    options.injection = {flags.inject == "ENOSPC" ? ENOSPC : EIO, flags.at};
+  options.program_timeout = flags.program_timeout.value_or(options.program_timeout);
+  for (const crash::NamedError& each : crash::kInjectedErrors) {
+    if (each.name == flags.inject) options.injection = {each.error, flags.at};
   }
-  if (!flags.html.empty()) crash::require_outside(options.directory, flags.html, "--html");
-  if (!flags.junit.empty()) crash::require_outside(options.directory, flags.junit, "--junit");
   return options;
 }
 
-Result run_crash(const Flags& flags) {
-  const crash::Options options = options_of(flags);
-  catch_interrupts();
-  const crash::Findings findings = crash::test_program(options);
-  const std::vector<props::ReportCase> cases = crash::report_cases(options, findings);
-  if (!flags.html.empty()) {
-    props::write_output(flags.html, props::html_report("derail crash", cases));
+void require_outputs_outside(const CrashFlags& flags) {
+  if (flags.options.directory.empty()) return;
+  const std::pair<const std::string&, std::string_view> outputs[] = {
+      {flags.reports.html, "--html"},
+      {flags.reports.junit, "--junit"},
+      {flags.baselines.write_to, "--write-baseline"}};
+  for (const auto& [path, name] : outputs) {
+    if (!path.empty()) crash::require_outside(flags.options.directory, path, name);
   }
-  if (!flags.junit.empty()) {
-    props::write_output(flags.junit, props::junit_report("derail crash", cases));
-  }
-  Result result{findings.list.empty() ? Status::held : Status::found,
-                crash::summary_text(options, findings), crash::summary_json(options, findings)};
-  result.json["interrupted"] = interrupted();
+}
+
+Result report_crashes(const CrashFlags& flags, const crash::Options& options,
+                      const crash::Findings& findings, const std::vector<std::string>& unseen) {
+  const bool all_known = std::ranges::all_of(findings.list, &crash::Finding::known);
+  Result result{all_known ? Status::held : Status::found,
+                crash::findings_text(findings) + unseen_line(unseen),
+                crash::summary_json(options, findings)};
+  result.json.update({{"interrupted", interrupted()}, {"not_seen", unseen}});
+  std::vector<props::ReportCase> cases = crash::report_cases(findings);
+  describe_scope(crash_tested(findings), crash_gaps(options, findings), result, cases);
+  result.text += crash::tally_text(findings);
   if (interrupted()) result.text += "Interrupted.\n";
-  // A search that did not do what was asked must not turn a CI green.
-  const bool cut_short = interrupted() || findings.states_tried == 0;
-  if (cut_short && findings.list.empty()) result.status = Status::could_not_run;
+  if (!findings.no_verdict.empty()) {
+    if (!all_known) result.text += fmt::format("There may be more: {}\n", findings.no_verdict);
+    withhold_pass("crash", findings.no_verdict, result, cases);
+  }
+  flags.reports.write("derail crash", cases);
   return result;
+}
+
+Result run_crash(const CrashFlags& flags) {
+  const crash::Options options = options_of(flags);
+  // Before the program runs, so that a mistake in it costs no run.
+  auto baseline = flags.baselines.read<crash::Baseline>();
+  catch_interrupts();
+  crash::Findings findings = crash::test_program(options);
+  if (interrupted()) findings.no_verdict = "the search was interrupted.";
+  if (!flags.baselines.write_to.empty()) {
+    if (findings.no_verdict.empty()) {
+      baseline = flags.baselines.write<crash::Baseline>(findings.list);
+    } else {
+      findings.notes.emplace_back("No baseline is written, since the search was not finished.");
+    }
+  }
+  for (crash::Finding& finding : findings.list) finding.known = baseline.covers(finding);
+  return report_crashes(flags, options, findings, baseline.unseen(findings.list));
 }
 
 }  // namespace
 
 void add_crash_command(Command& derail) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<CrashFlags>();
   Command command = derail.add_command(
       "crash", "Crash-test the checkpoints of an unmodified program",
       {"derail crash --dir out --check 'python resume.py {}' -- python train.py",
-       "derail crash --dir out --model kill -- python train.py",
+       "derail crash --dir out --model kill --write-recording run.rec -- python train.py",
+       "derail crash --recording run.rec --check 'python resume.py {}' --baseline known.json",
        "derail crash --dir out --inject ENOSPC --check './verify {}' -- python train.py {}"});
-  command.required_text("--dir", flags->options.directory,
-                        "The directory that the program saves in");
+  command.text("--dir", flags->options.directory, "The directory that the program saves in");
   command.text("--check", flags->check,
                "A shell command that fails on a bad state, with {} for its directory. Without it, "
                "the layouts of `derail ckpt` are checked");
@@ -86,16 +144,28 @@ void add_crash_command(Command& derail) {
                  "Process death only, or power loss as well");
   command.duration("--time", flags->time, "How long to try states for (default 60s)");
   command.duration("--timeout", flags->timeout, "A check that takes longer fails (default 60s)");
-  command.choice("--inject", flags->inject, {"ENOSPC", "EIO"},
+  command.duration("--program-timeout", flags->program_timeout,
+                   "A program that takes longer has hung (default 10m)");
+  std::vector<std::string> errors;
+  errors.reserve(crash::kInjectedErrors.size());
+  for (const crash::NamedError& each : crash::kInjectedErrors) errors.emplace_back(each.name);
+  command.choice("--inject", flags->inject, errors,
                  "Instead of crashes, fail each call in turn, in a run of its own. {} in the "
                  "program's arguments is then a fresh copy of --dir");
   command.integer("--at", flags->at, 1, sim::kMaxRecordedSteps, "Fail only this call");
+  command.text("--write-recording", flags->options.write_recording,
+               "Keep the recording in this file");
+  command.text("--recording", flags->options.recording,
+               "Test a kept recording, instead of --dir and a program");
+  flags->baselines.declare(command);
   command.text("--out", flags->options.out, "Where failing directories are kept");
-  command.text("--html", flags->html, "Write a report as one HTML page");
-  command.text("--junit", flags->junit, "Write a report as JUnit XML");
-  command.required_texts("program", flags->options.program,
-                         "The program and its arguments, after --");
-  command.on_run([flags] { return run_crash(*flags); });
+  flags->reports.declare(command);
+  command.texts("program", flags->options.program, "The program and its arguments, after --");
+  command.on_run([flags] {
+    // First, since even an error is written to the reports.
+    require_outputs_outside(*flags);
+    return reporting_errors(flags->reports, "crash", [&] { return run_crash(*flags); });
+  });
 }
 
 }  // namespace derail::cli

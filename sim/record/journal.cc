@@ -186,6 +186,17 @@ void Journal::wrote(Identity file, int source, std::uint64_t offset, std::uint64
   }
 }
 
+void Journal::wrote_through(Identity file, int source, std::uint64_t offset, std::uint64_t length) {
+  if (length == 0) return;
+  if (const auto inode = known(file)) {
+    wrote(file, source, offset, length);
+    add({StepKind::sync_range, *inode, {}, {}, offset, Contents(Extent{nullptr, 0, length})});
+  } else if (const auto dirty = unsynced_from_.find(file);
+             dirty != unsynced_from_.end() && dirty->second >= offset) {
+    dirty->second = std::max(dirty->second, offset + length);
+  }
+}
+
 void Journal::resized(Identity file, std::uint64_t old_size, std::uint64_t size) {
   if (size == old_size) return;
   const auto inode = known(file);

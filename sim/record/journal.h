@@ -51,6 +51,8 @@ class Journal {
   void renamed(const RealName& from, const RealName& to, bool exchanged);
   /// `source` reads the file, and is needed only if path_of(file) is known.
   void wrote(Identity file, int source, std::uint64_t offset, std::uint64_t length);
+  /// The same, for a write that is durable when it returns.
+  void wrote_through(Identity file, int source, std::uint64_t offset, std::uint64_t length);
   void resized(Identity file, std::uint64_t old_size, std::uint64_t size);
   void synced(Identity file);
   void failed_to_sync(Identity file);

@@ -16,9 +16,13 @@ inline constexpr std::size_t kMaxRecordedSteps = 1'000'000;
 struct InjectedFault {
   /// An index into RecordedRun::calls.
   std::size_t call = 0;
-  /// ENOSPC or EIO.
+  /// ENOSPC or EIO, for that call alone. EACCES and EXDEV do not go away, so they also strike each
+  /// later call that they can: a fallback meets what the first attempt met.
   int error = 0;
 };
+
+/// Whether a real system could fail `call` with `error`.
+bool can_fail_with(const FallibleCall& call, int error);
 
 struct RecordOptions {
   /// The first is looked up in PATH.

@@ -1,6 +1,16 @@
 #include "sim/record/recording.h"
 
+#include <cerrno>
+
+#include "sim/record/record.h"
+
 namespace derail::sim {
+
+bool can_fail_with(const FallibleCall& call, int error) {
+  if (error == EACCES) return call.needs_permission;
+  if (error == EXDEV) return call.crosses_border;
+  return error != ENOSPC || call.needs_space;
+}
 
 void play(PosixModel& model, const Step& step, Tag tag) {
   switch (step.kind) {
@@ -22,6 +32,8 @@ void play(PosixModel& model, const Step& step, Tag tag) {
       return model.sync_all();
     case StepKind::failed_sync:
       return model.fail_sync(step.inode, false);
+    case StepKind::sync_range:
+      return model.sync_range(step.inode, step.offset, step.data.size());
   }
 }
 

@@ -23,6 +23,8 @@ enum class StepKind : std::uint8_t {
   sync,
   sync_all,
   failed_sync,
+  /// Follows a write with O_DSYNC. `data` is zeros, as many as were written.
+  sync_range,
 };
 
 /// One call of PosixModel. A system call gives one step, or a few.
@@ -36,7 +38,7 @@ struct Step {
   Contents data;
 
   /// The system call, as "renameat2".
-  std::string_view call;
+  std::string call;
   /// From the recorded directory, as they were then. A rename has `path` and `new_path`, and the
   /// second is empty if it leaves the directory.
   std::string path;
@@ -54,6 +56,18 @@ struct FallibleCall {
   std::string path;
   bool needs_space = true;
   bool syncs = false;
+  /// It takes a path, so that permissions apply.
+  bool needs_permission = false;
+  /// A rename into the directory or out of it.
+  bool crosses_border = false;
+};
+
+/// A symlink that leads out of the directory, to where the program changed something.
+struct LinkOut {
+  std::string path;
+  /// Absolute, as are some of the files that were changed there.
+  std::string target;
+  std::vector<std::string> changed;
 };
 
 struct RecordedRun {
@@ -76,6 +90,11 @@ struct RecordedRun {
   bool stopped = false;
   /// What the user should know about how the program was run.
   std::vector<std::string> notes;
+  /// Hazards of the program that no state of this run can show.
+  std::vector<std::string> warnings;
+  std::vector<LinkOut> links_out;
+  /// The few largest files that the program wrote elsewhere.
+  std::vector<std::string> written_outside;
 };
 
 void play(PosixModel& model, const Step& step, Tag tag);

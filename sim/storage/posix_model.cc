@@ -1,6 +1,7 @@
 #include "sim/storage/posix_model.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <stdexcept>
 #include <string_view>
@@ -139,6 +140,37 @@ void PosixModel::sync(InodeId inode) {
 }
 
 void PosixModel::sync_all() { make_durable(std::vector<bool>(unsynced_.size(), true)); }
+
+void PosixModel::sync_range(InodeId file, std::uint64_t offset, std::uint64_t length) {
+  const Contents bytes = visible_.inode(file).contents.slice(offset, length);
+  const std::uint64_t end = offset + bytes.size();
+  // An operation that is kept later must not undo these bytes. So truncations take effect now, and
+  // writes get the new bytes where they overlap.
+  std::uint64_t cut = UINT64_MAX;
+  for (Operation& operation : unsynced_ | std::views::reverse) {
+    if (operation.changes_names() || operation.inode != file) continue;
+    if (operation.kind == OperationKind::truncate) {
+      cut = std::min(cut, operation.offset);
+      continue;
+    }
+    operation.data = operation.data.slice(0, cut - std::min(cut, operation.offset));
+    const std::uint64_t from = std::max(offset, operation.offset);
+    const std::uint64_t to = std::min(end, operation.offset + operation.data.size());
+    if (from < to) {
+      operation.data.write(from - operation.offset, bytes.slice(from - offset, to - from));
+    }
+  }
+  std::erase_if(unsynced_, [&](const Operation& operation) {
+    if (operation.changes_names() || operation.inode != file) return false;
+    if (operation.kind == OperationKind::write) {
+      return operation.data.size() == 0 ||
+             (operation.offset >= offset && operation.offset + operation.data.size() <= end);
+    }
+    carry_out(durable_, operation);
+    return true;
+  });
+  durable_.edit(file).contents.write(offset, bytes);
+}
 
 void PosixModel::forget_unreachable() {
   std::set<InodeId> reachable;

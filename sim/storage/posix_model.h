@@ -96,6 +96,9 @@ class PosixModel {
   /// fsync of a file or a directory. A rename becomes durable with either of its directories.
   void sync(InodeId inode);
   void sync_all();
+  /// What a write with O_DSYNC promises: these bytes of a file are durable, and so is a size that
+  /// holds them. Its other unsynced writes stay unsynced.
+  void sync_range(InodeId file, std::uint64_t offset, std::uint64_t length);
   /// Drops the unsynced unlinks in directories to which no power loss leaves a path, as
   /// those of a tree that was deleted. What a power loss can leave stays the same.
   void forget_unreachable();

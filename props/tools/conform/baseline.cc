@@ -1,30 +1,16 @@
 #include "props/tools/conform/baseline.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "model/text/words.h"
+#include "props/harness/baseline_file.h"
 
 namespace derail::props::conform {
-namespace {
-
-constexpr int kVersion = 1;
-constexpr std::size_t kMostEntries = 10'000;
-
-}  // namespace
 
 Baseline::Baseline(const JsonView& document, const std::string& framework) {
-  document.allow_only({"version", "framework", "known"});
-  if (document["version"].integer() != kVersion) {
-    document["version"].fail(fmt::format("this derail reads version {}", kVersion));
-  }
-  if (const std::string& owner = document["framework"].string(); owner != framework) {
-    document["framework"].fail(fmt::format("it is for {}, not {}", shortened(owner), framework));
-  }
   const std::vector kinds = {name_of(Kind::wrong), name_of(Kind::stage_dependent),
                              name_of(Kind::differs), name_of(Kind::refused)};
-  for (const JsonView& item : document["known"].items(kMostEntries)) {
+  for (const JsonView& item : baseline_entries(document, framework)) {
     item.allow_only({"name", "kind", "stages", "note"});
     Entry entry{.name = item["name"].string(),
                 .kind = static_cast<Kind>(item["kind"].one_of(kinds))};
@@ -69,7 +55,7 @@ Json Baseline::document(const std::vector<Finding>& findings, const std::string&
                      {"stages", finding.stages},
                      {"note", finding.headline()}});
   }
-  return {{"version", kVersion}, {"framework", framework}, {"known", known}};
+  return baseline_document(framework, known);
 }
 
 }  // namespace derail::props::conform

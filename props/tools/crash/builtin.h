@@ -4,7 +4,8 @@
 // from is whole, and is no older than the last one that the program had finished.
 //
 // A checkpoint counts as finished if it is whole at the start or the end of the run, when the next
-// one is begun, or when the program begins to delete it.
+// one is begun, or when the program begins to delete it. One with a lower step than the last counts
+// only if the program has written it since.
 
 #include <memory>
 #include <string>
@@ -18,7 +19,7 @@ namespace derail::props::crash {
 /// Replaces the output of `run` with a line for each checkpoint, at the point where it is finished.
 std::unique_ptr<Checker> make_builtin_checker(sim::RecordedRun& run, const std::string& workspace);
 
-/// The user's check, or else the built-in one. That throws UsageError if `run` finished no
+/// The user's check, or else the built-in one. That throws UnfitCheck if `run` finished no
 /// checkpoint.
 std::unique_ptr<Checker> checker_for(const CheckCommand& command, sim::RecordedRun& run,
                                      const std::string& workspace);

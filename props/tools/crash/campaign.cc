@@ -5,87 +5,79 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "model/os/interrupts.h"
+#include "model/env/files.h"
 #include "props/harness/terminal.h"
 #include "props/tools/crash/builtin.h"
+#include "props/tools/crash/earned.h"
 #include "props/tools/crash/inject.h"
-#include "props/tools/crash/losses.h"
-#include "props/tools/crash/story.h"
-#include "sim/record/record.h"
+#include "props/tools/crash/plain_run.h"
+#include "props/tools/crash/search.h"
+#include "sim/record/recording_file.h"
 
 namespace derail::props::crash {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+/// By value, since the built-in check rewrites the output.
+Findings test_run(const Options& options, sim::RecordedRun run, const std::string& workspace) {
+  require_changes(run);
+  const std::unique_ptr<Checker> checker = checker_for(options.check, run, workspace);
+  Trials trials(run, *checker, workspace);
+  return search_states(options, trials);
+}
 
-/// The time for so many checks is held back, to narrow down a failure that comes last.
-constexpr int kReservedChecks = 10;
-
-void try_states(const Options& options, Trials& trials, Findings& findings) {
-  const auto start = Clock::now();
-  const Deadline end = start + options.time;
-  const Plan plan = make_plan(trials.run(), options.model, trials.fingerprints(), [&] {
-    return interrupted() || Clock::now() > start + options.time / 4;
-  });
-  trials.set_deadline(end);
-  Diagnoser diagnoser(trials, plan);
-  const auto first_check = Clock::now();
-  std::vector<const State*> queue;
-  queue.reserve(plan.states.size());
-  for (const PlannedState& planned : plan.states) queue.push_back(&planned.state);
-  for (std::size_t next = 0; next < queue.size(); ++next) {
-    const State& state = *queue[next];
-    if (next < plan.states.size() && diagnoser.is_foregone(state)) {
-      queue.push_back(&state);
-      continue;
-    }
-    const auto now = Clock::now();
-    const Clock::duration each = (now - first_check) / static_cast<std::int64_t>(trials.checks());
-    if (now + std::min<Clock::duration>(each * kReservedChecks, options.time / 5) > end) break;
-    show_progress(fmt::format("{} of {} states, {} found", findings.states_tried,
-                              plan.states.size(), diagnoser.groups().size()));
-    const std::optional<bool> fails = trials.fails(state);
-    if (!fails) break;
-    ++findings.states_tried;
-    if (*fails) diagnoser.add(state);
-  }
-  show_progress({});
-  findings.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-  findings.states_total = plan.states.size();
-  findings.total_is_known = plan.whole;
-  findings.checks = trials.checks();
-  if (plan.sampled) {
-    findings.notes.push_back(fmt::format(
-        "Where more than {} operations were unsynced, each was lost alone and kept alone, but "
-        "other combinations were only sampled.",
-        kAllSubsetsUpTo));
-  }
-  for (const Group& group : diagnoser.groups()) {
-    Finding finding = explain(trials.run(), group, announcing_verb(options.check));
-    keep_evidence(trials, group.first.state, options.out, finding);
-    findings.list.push_back(std::move(finding));
+/// Most programs that fail were only started wrongly. One that has spoilt its save is a finding.
+Findings test_failed_run(Options options, sim::RecordedRun run, const std::string& workspace) {
+  const std::string failure = failure_of(run, options.program[0]);
+  try {
+    const std::unique_ptr<Checker> checker = checker_for(options.check, run, workspace);
+    Trials trials(run, *checker, workspace);
+    if (run.steps.empty() || !final_state_fails(trials)) throw UsageError(failure);
+    options.model = CrashModel::kill;
+    Findings findings = search_states(options, trials);
+    findings.no_verdict = failure;
+    return findings;
+  } catch (const UnfitCheck&) {
+    throw UsageError(failure);
   }
 }
 
-Findings test_crashes(const Options& options, const std::string& workspace) {
-  show_progress("recording " + shown(options.program.at(0)));
-  sim::RecordedRun run =
-      sim::record({options.program, options.directory, workspace, {}, interrupted});
-  show_progress({});
-  require_success(run, options.program[0]);
-  Findings findings{.steps = run.steps.size(), .notes = run.notes};
-  if (run.steps.empty()) {
-    findings.notes.push_back(fmt::format(
-        "The program changed nothing under {}. Is that where it saves?", run.directory));
+/// So that a mistake in the check does not cost another run. Returns what to tell the user.
+std::string keep_for_another_check(const Options& options, const sim::RecordedRun& run) {
+  std::string path = options.write_recording;
+  try {
+    if (path.empty()) {
+      path = join_path(options.out, "recording");
+      sim::write_recording(run, options.program[0], path);
+    }
+  } catch (const Error& error) {
+    return error.what();
   }
-  const std::unique_ptr<Checker> checker = checker_for(options.check, run, workspace);
-  Trials trials(run, *checker, workspace);
-  require_sound_check(trials);
-  try_states(options, trials, findings);
-  return findings;
+  return fmt::format(
+      "To try another check without running the program again: derail crash "
+      "--recording {} --check ...",
+      shell_quoted(path));
+}
+
+Findings record_and_test(const Options& options, const std::string& workspace) {
+  const sim::RecordedRun run =
+      record_plain_run(options, options.program, options.directory, workspace);
+  if (run.stopped) return findings_of_hang(options, run, workspace);
+  if (run.status != 0) return test_failed_run(options, run, workspace);
+  if (!options.write_recording.empty()) {
+    sim::write_recording(run, options.program[0], options.write_recording);
+  }
+  try {
+    return test_run(options, run, workspace);
+  } catch (const UnfitCheck& error) {
+    throw UsageError(fmt::format("{}\n{}", error.what(), keep_for_another_check(options, run)));
+  }
 }
 
 }  // namespace
+
+std::string Injection::name() const {
+  return std::string(std::ranges::find(kInjectedErrors, error, &NamedError::error)->name);
+}
 
 void require_outside(const std::string& directory, const std::string& path, std::string_view what) {
   namespace fs = std::filesystem;
@@ -98,17 +90,34 @@ void require_outside(const std::string& directory, const std::string& path, std:
 }
 
 Findings test_program(const Options& options) {
-  if (options.directory.empty()) throw UsageError("--dir is empty");
-  if (options.out.empty()) throw UsageError("--out is empty");
-  require_outside(options.directory, options.out, "--out");
-  require_outside(options.directory, TemporaryDirectory::usual_parent(), "TMPDIR");
-  const TemporaryDirectory workspace("crash");
-  Findings findings = options.injection ? test_failed_calls(options, workspace.path())
-                                        : test_crashes(options, workspace.path());
   const CheckCommand& check = options.check;
   if (!check.text.empty() && !check.persistent && check.text.find("{}") == std::string::npos) {
-    findings.notes.emplace_back("The check has no {}, so it is not told where each state is.");
+    throw UsageError(
+        "--check has no {}, so it would not be told where each state is. Put {} where the "
+        "directory goes, as in --check 'python resume.py {}'.");
   }
+  if (options.out.empty()) throw UsageError("--out is empty");
+  if (!options.recording.empty()) {
+    const TemporaryDirectory workspace("crash");
+    sim::LoadedRecording loaded = sim::read_recording(options.recording, workspace.path());
+    const std::string directory = loaded.run.directory;
+    Findings findings = test_run(options, std::move(loaded.run), workspace.path());
+    findings.program = loaded.program;
+    findings.directory = directory;
+    return findings;
+  }
+  if (options.directory.empty()) throw UsageError("--dir is empty");
+  require_outside(options.directory, options.out, "--out");
+  require_outside(options.directory, TemporaryDirectory::usual_parent(), "TMPDIR");
+  if (!options.write_recording.empty()) {
+    require_outside(options.directory, options.write_recording, "--write-recording");
+    sim::require_place_for_recording(options.write_recording);
+  }
+  const TemporaryDirectory workspace("crash");
+  Findings findings = options.injection ? test_failed_calls(options, workspace.path())
+                                        : record_and_test(options, workspace.path());
+  findings.program = options.program.at(0);
+  findings.directory = options.directory;
   return findings;
 }
 

@@ -23,6 +23,25 @@ Verdict failure(std::string what, std::string_view output) {
   return {std::move(what), tail(output)};
 }
 
+/// `command` with `path` for each {}, as the shell reads it back, also straight after a quote.
+std::string with_path(const std::string& command, const std::string& path) {
+  std::string in_double_quotes;
+  for (const char each : path) {
+    if (std::string_view("\"$`\\").find(each) != std::string_view::npos) in_double_quotes += '\\';
+    in_double_quotes += each;
+  }
+  std::string result;
+  std::size_t done = 0;
+  for (std::size_t at = 0; (at = command.find("{}", done)) != std::string::npos; done = at + 2) {
+    const char before = at > 0 ? command[at - 1] : ' ';
+    result += command.substr(done, at - done);
+    result += before == '"'    ? in_double_quotes
+              : before == '\'' ? replaced(path, "'", "'\\''")
+                               : shell_quoted(path);
+  }
+  return result + command.substr(done);
+}
+
 class CommandChecker : public Checker {
  public:
   CommandChecker(CheckCommand command, const std::string& workspace)
@@ -45,7 +64,7 @@ class CommandChecker : public Checker {
     if (command_.persistent) {
       return fmt::format("echo {} | {} sh -c {}", path, setting, shell_quoted(command_.text));
     }
-    return fmt::format("{} sh -c {}", setting, shell_quoted(replaced(command_.text, "{}", path)));
+    return fmt::format("{} sh -c {}", setting, shell_quoted(with_path(command_.text, directory)));
   }
 
  private:
@@ -60,7 +79,7 @@ class CommandChecker : public Checker {
   }
 
   Verdict run(const std::string& directory, Deadline deadline) const {
-    Subprocess child(shell(replaced(command_.text, "{}", shell_quoted(directory))));
+    Subprocess child(shell(with_path(command_.text, directory)));
     child.close_input();
     const std::optional<int> status = child.wait(deadline);
     if (status == 0) return {};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/env/files.h"
+#include "props/tools/crash/whole_save.h"
 
 namespace derail::props::crash {
 namespace {
@@ -35,20 +36,12 @@ State earlier(const sim::RecordedRun& run, State state, std::size_t point) {
 
 }  // namespace
 
-std::string without_numbers(std::string_view path) {
-  std::string pattern;
-  for (const char each : path) {
-    const bool digit = each >= '0' && each <= '9';
-    if (!digit || !pattern.ends_with('#')) pattern += digit ? '#' : each;
-  }
-  return pattern;
-}
-
-void Diagnoser::add(const State& state) {
+void Diagnoser::add(const State& state, const Verdict& verdict) {
   const std::uint64_t refusals = trials_.refusals();
   const std::size_t known = groups_.size();
   Group& group = groups_[classify(state)];
   ++group.states;
+  group.symptoms.add(verdict.failure, state);
   if (groups_.size() > known) group.first.narrowed = trials_.refusals() == refusals;
 }
 
@@ -93,11 +86,15 @@ bool Diagnoser::death_fails(std::size_t point) {
 }
 
 std::size_t Diagnoser::edge_of_stretch(std::size_t point, bool forwards) {
-  // Between writes to one file, only the ends are looked at unless they differ.
+  // Between writes to one file, or to files that the check does not read, only the ends are looked
+  // at unless they differ.
   const auto in_file = [&](std::size_t at) {
-    return at > 0 && at < run_.steps.size() && changes_bytes(run_.steps[at - 1]) &&
-           run_.steps[at].kind == StepKind::write &&
-           run_.steps[at].inode == run_.steps[at - 1].inode;
+    if (at == 0 || at == run_.steps.size()) return false;
+    const Step& before = run_.steps[at - 1];
+    const Step& after = run_.steps[at];
+    return changes_bytes(before) && after.kind == StepKind::write &&
+           (after.inode == before.inode ||
+            (!subjects_.is_read(before.inode) && !subjects_.is_read(after.inode)));
   };
   while (point != (forwards ? run_.steps.size() : 0)) {
     std::size_t next = point;
@@ -113,28 +110,48 @@ std::size_t Diagnoser::edge_of_stretch(std::size_t point, bool forwards) {
 std::size_t Diagnoser::bad_stretch(std::size_t point) {
   const std::size_t first = edge_of_stretch(point, false);
   if (const auto known = by_stretch_.find(first); known != by_stretch_.end()) return known->second;
+  const std::size_t last = bad_points_[first] = edge_of_stretch(point, true);
+  std::vector<std::size_t> checked;
+  for (auto at = deaths_.lower_bound(first); at != deaths_.upper_bound(last); ++at) {
+    if (at->second) checked.push_back(at->first);
+  }
+  const std::size_t group = by_stretch_[first] = diagnose_stretch(first, last, checked);
+  // These are tried last, so time may run out before they are counted.
+  for (const std::size_t each : checked) {
+    const State state = killed_at(run_, each);
+    groups_[group].symptoms.add(trials_.verdict(state)->failure, state);
+  }
+  return group;
+}
+
+std::size_t Diagnoser::diagnose_stretch(std::size_t first, std::size_t last,
+                                        const std::vector<std::size_t>& checked) {
   Diagnosis diagnosis{.state = killed_at(run_, first), .culprit = first > 0 ? first - 1 : 0};
-  // The whole run passes, so a step does end the stretch.
-  diagnosis.partner = edge_of_stretch(point, true);
-  bad_points_[first] = *diagnosis.partner;
+  const bool lasts = last == run_.steps.size();
+  if (!lasts) diagnosis.partner = last;
   diagnosis.was_announced = only_output_fails(diagnosis.state);
-  if (diagnosis.was_announced) {
+  if (diagnosis.was_announced) diagnosis.announced_bytes = end_of_announcement(diagnosis.state);
+  if (diagnosis.was_announced && !lasts) {
     diagnosis.cause = Cause::announced_early;
-    const std::string printed = run_.output.substr(0, diagnosis.state.output_bytes);
-    return by_stretch_[first] = file(diagnosis, last_line(printed), {});
+    return file(diagnosis, last_line(run_.output.substr(0, diagnosis.announced_bytes)), {});
   }
-  if (first == 0) {
+  if (first == 0 && !diagnosis.was_announced) {
     diagnosis.cause = Cause::fails_from_the_start;
-    return by_stretch_[first] = file(diagnosis, {}, {});
+    return file(diagnosis, {}, {});
   }
-  diagnosis.cause = cause_of_stretch(diagnosis.culprit, *diagnosis.partner);
   const Step& step = run_.steps[diagnosis.culprit];
   // Which file of a directory goes first is chance.
-  const std::string& last_path = run_.last_paths[step.inode];
   const std::string path = step.kind == StepKind::unlink && step.from.directory != sim::kRootInode
                                ? parent_path(step.path)
-                               : last_path;
-  return by_stretch_[first] = file(diagnosis, path, path);
+                               : run_.last_paths[step.inode];
+  if (const auto at_rest = lasts ? last : find_whole_save(trials_, first, last, checked)) {
+    diagnosis.cause = Cause::fails_without_crash;
+    diagnosis.state = killed_at(run_, *at_rest);
+    diagnosis.partner.reset();
+    return file(diagnosis, {}, diagnosis.was_announced ? "" : path);
+  }
+  diagnosis.cause = cause_of_stretch(diagnosis.culprit, last);
+  return file(diagnosis, path, path);
 }
 
 Cause Diagnoser::cause_of_stretch(std::size_t culprit, std::size_t partner) {
@@ -171,6 +188,18 @@ bool Diagnoser::only_output_fails(const State& state) {
   State quieter = state;
   quieter.output_bytes = state.point > 0 ? run_.steps[state.point - 1].output_bytes : 0;
   return quieter.output_bytes < state.output_bytes && trials_.fails(quieter) == false;
+}
+
+std::uint64_t Diagnoser::end_of_announcement(State state) {
+  std::vector<std::uint64_t> ends{state.point > 0 ? run_.steps[state.point - 1].output_bytes : 0};
+  while (ends.back() < state.output_bytes) {
+    const std::uint64_t newline = run_.output.find('\n', ends.back());
+    ends.push_back(std::min(newline, state.output_bytes - 1) + 1);
+  }
+  return ends[bisect(0, ends.size() - 1, [&](std::size_t line) {
+    state.output_bytes = ends[line];
+    return trials_.fails(state) == true;
+  })];
 }
 
 std::size_t Diagnoser::cut_write(const State& state, std::size_t step) {
@@ -257,6 +286,7 @@ void Diagnoser::find_partner(Diagnosis& diagnosis) {
   });
   if (point < late.point) diagnosis.state = earlier(run_, late, point);
   diagnosis.was_announced = only_output_fails(diagnosis.state);
+  if (diagnosis.was_announced) diagnosis.announced_bytes = end_of_announcement(diagnosis.state);
   if (diagnosis.culprit >= point) {
     // What is left of the losses may be of another kind, so keep the state that gave the cause.
     const Loss& last = diagnosis.state.losses.back();

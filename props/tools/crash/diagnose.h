@@ -11,11 +11,14 @@
 #include <vector>
 
 #include "props/tools/crash/plan.h"
+#include "props/tools/crash/symptoms.h"
 #include "props/tools/crash/trials.h"
 
 namespace derail::props::crash {
 
 enum class Cause : std::uint8_t {
+  /// The final state fails, or one that holds a whole save.
+  fails_without_crash,
   // Process death is enough for these.
   fails_from_the_start,
   announced_early,
@@ -40,6 +43,8 @@ struct Diagnosis {
   std::optional<std::size_t> partner;
   /// Whether the state fails only because of what had just been printed.
   bool was_announced = false;
+  /// If so, where in the output that ends.
+  std::uint64_t announced_bytes = 0;
   /// False if time ran out, so that the state may hold more than it needs and the cause is a guess.
   bool narrowed = true;
 };
@@ -49,14 +54,16 @@ struct Group {
   Diagnosis first;
   std::uint64_t states = 0;
   std::set<std::string> paths;
+  Symptoms symptoms;
 };
 
 class Diagnoser {
  public:
-  Diagnoser(Trials& trials, const Plan& plan) : trials_(trials), run_(trials.run()), plan_(plan) {}
+  Diagnoser(Trials& trials, const Plan& plan, const Subjects& subjects)
+      : trials_(trials), run_(trials.run()), plan_(plan), subjects_(subjects) {}
 
   /// Counts a failing state under its cause.
-  void add(const State& state);
+  void add(const State& state, const Verdict& verdict);
   /// Whether death at its point is known to fail, so that `state` can show no other cause.
   bool is_foregone(const State& state) const;
   const std::vector<Group>& groups() const { return groups_; }
@@ -69,6 +76,8 @@ class Diagnoser {
   std::size_t classify(const State& state);
   std::optional<std::size_t> as_death(const State& state);
   std::size_t bad_stretch(std::size_t point);
+  std::size_t diagnose_stretch(std::size_t first, std::size_t last,
+                               const std::vector<std::size_t>& checked);
   std::size_t cut_write(const State& state, std::size_t step);
   std::size_t power_loss(const State& state);
   std::size_t file(const Diagnosis& diagnosis, const std::string& place, const std::string& path);
@@ -78,6 +87,8 @@ class Diagnoser {
   Cause cause_of_stretch(std::size_t culprit, std::size_t partner);
   bool had_contents(std::size_t step);
   bool only_output_fails(const State& state);
+  /// Where only_output_fails, the end of the line that makes it so. Others may have followed it.
+  std::uint64_t end_of_announcement(State state);
   Unit unit_of(const Loss& loss) const;
   std::set<Unit> units_of(const State& state) const;
   State minimised(State state);
@@ -86,6 +97,7 @@ class Diagnoser {
   Trials& trials_;
   const sim::RecordedRun& run_;
   const Plan& plan_;
+  const Subjects& subjects_;
   std::vector<Group> groups_;
   std::map<std::pair<Cause, std::string>, std::size_t> by_key_;
   std::map<std::size_t, bool> deaths_;
@@ -94,8 +106,5 @@ class Diagnoser {
   std::map<std::size_t, std::size_t> bad_points_;
   std::map<std::set<Unit>, std::size_t> by_units_;
 };
-
-/// `path` with each number as '#', so that step-10 and step-20 are alike.
-std::string without_numbers(std::string_view path);
 
 }  // namespace derail::props::crash

@@ -16,6 +16,9 @@ namespace {
 
 constexpr std::size_t kShownSteps = 100;
 constexpr std::size_t kShownPaths = 200;
+/// For the further symptoms of one finding.
+constexpr std::size_t kMostExtraStates = 8;
+constexpr std::uint64_t kMostExtraBytes = 1 << 30;
 
 std::vector<sim::ListedPath> listing(const sim::Tree& tree) {
   std::vector<sim::ListedPath> paths;
@@ -58,7 +61,31 @@ std::vector<sim::Event> events_of(Trials& trials, const State& state, const Find
   return events;
 }
 
-/// The last lines of some output, indented, with a newline before each.
+/// Returns the path of the state in `home`.
+std::string keep_state(Trials& trials, const State& state, const std::string& home) {
+  write_output(home + "/output.txt", trials.run().output.substr(0, state.output_bytes));
+  trials.builder().copy_to(home + "/state", trials.tree(state), state.point);
+  return home + "/state";
+}
+
+}  // namespace
+
+std::uint64_t Findings::states_tried() const {
+  std::uint64_t count = 0;
+  for (const Coverage& each : coverage) count += each.tried;
+  return count;
+}
+
+std::uint64_t Findings::states_total() const {
+  std::uint64_t count = 0;
+  for (const Coverage& each : coverage) count += each.total;
+  return count;
+}
+
+Findings findings_of(const sim::RecordedRun& run) {
+  return {.steps = run.steps.size(), .notes = run.notes, .warnings = run.warnings};
+}
+
 std::string quoted_tail(std::string_view output) {
   output = output.substr(0, output.find_last_not_of('\n') + 1);
   std::string text;
@@ -69,8 +96,6 @@ std::string quoted_tail(std::string_view output) {
   }
   return text;
 }
-
-}  // namespace
 
 void keep_evidence(Trials& trials, const State& state, const std::string& out, Finding& finding) {
   if (const Verdict* verdict = trials.verdict(state); verdict && !finding.verdict.failed()) {
@@ -83,30 +108,34 @@ void keep_evidence(Trials& trials, const State& state, const std::string& out, F
       join_path(out, fmt::format("{}-{}", finding.cause, to_hex(hash).substr(0, 8)));
   // If that name is taken, it is by this same state, which a check may since have changed.
   remove_tree(home);
-  write_output(home + "/output.txt", printed);
-  finding.directory = home + "/state";
-  trials.builder().copy_to(finding.directory, tree, state.point);
+  finding.directory = keep_state(trials, state, home);
+  finding.symptoms = {{finding.verdict.failure, state, finding.directory}};
   finding.command = trials.checker().command_for(finding.directory, home + "/output.txt");
   finding.events = events_of(trials, state, finding);
 }
 
-void require_success(const sim::RecordedRun& run, const std::string& program) {
-  if (run.stopped) throw Error(fmt::format("interrupted while {} ran", program));
-  if (run.status == 0) return;
-  std::string notes;
-  for (const std::string& note : run.notes) notes += '\n' + note;
-  throw UsageError(
-      fmt::format("{} ended with status {}, and only a run that succeeds is tested.{}{}", program,
-                  run.status, quoted_tail(run.output), notes));
+void add_symptoms(Trials& trials, const Symptoms& seen, Finding& finding) {
+  Symptoms all;
+  for (const Symptom& each : finding.symptoms) all.add(each.failure, each.state);
+  for (const Symptom& each : seen.list()) all.add(each.failure, each.state);
+  finding.has_more_symptoms = seen.overflowed() || all.overflowed();
+  std::uint64_t bytes = 0;
+  for (std::size_t index = finding.symptoms.size(); index < all.list().size(); ++index) {
+    Symptom& symptom = finding.symptoms.emplace_back(all.list()[index]);
+    if (index > kMostExtraStates) continue;
+    const sim::Tree tree = trials.tree(symptom.state);
+    tree.walk([&](const auto&, sim::InodeId id) { bytes += tree.inode(id).contents.size(); });
+    if (bytes > kMostExtraBytes) continue;
+    const std::string home = fmt::format("{}/also-{}", parent_path(finding.directory), index);
+    symptom.directory = keep_state(trials, symptom.state, home);
+  }
 }
 
-void require_sound_check(Trials& trials) {
-  const Verdict* verdict = trials.verdict(killed_at(trials.run(), trials.run().steps.size()));
-  if (verdict == nullptr) throw Error("interrupted before any state was checked");
-  if (!verdict->failed()) return;
-  throw UsageError(fmt::format(
-      "the check fails on the final, uncrashed state, so it can say nothing about crashes: {}{}",
-      verdict->failure, quoted_tail(verdict->output)));
+bool final_state_fails(Trials& trials) {
+  const std::optional<bool> fails =
+      trials.fails(killed_at(trials.run(), trials.run().steps.size()));
+  if (!fails) throw Error("interrupted before any state was checked");
+  return *fails;
 }
 
 }  // namespace derail::props::crash

@@ -57,7 +57,7 @@ void lose_wholesale(Unsynced unsynced, const Offer& offer) {
 
 void lose_one_thing(Unsynced unsynced, const Offer& offer) {
   std::set<sim::InodeId> files;
-  for (std::size_t index = 0; index < unsynced.size(); ++index) {
+  for (std::size_t index = unsynced.size(); index-- > 0;) {
     const Operation& operation = unsynced[index];
     if (operation.changes_names()) {
       if (!offer(losing_name(unsynced.subspan(index)))) return;
@@ -74,7 +74,7 @@ void lose_one_thing(Unsynced unsynced, const Offer& offer) {
 }
 
 void lose_in_detail(Unsynced unsynced, const Offer& offer) {
-  for (std::size_t index = 0; index < unsynced.size(); ++index) {
+  for (std::size_t index = unsynced.size(); index-- > 0;) {
     const Operation& operation = unsynced[index];
     if (operation.kind == OperationKind::write) {
       for (const Fate fate : fates_of_write(operation.data.size())) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // The outcomes of a power loss that are worth trying, in families. Each function offers lists of
-// losses, and stops when `offer` returns false.
+// losses, the latest operations first, and stops when `offer` returns false.
 
 #include <cstddef>
 #include <functional>

@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "props/tools/crash/state.h"
+#include "props/tools/crash/subjects.h"
 
 namespace derail::props::crash {
 
@@ -13,21 +15,28 @@ struct PlannedState {
   State state;
   /// The fingerprint of its tree.
   std::uint64_t tree = 0;
+  /// What was being changed at the death, or what the power loss strikes.
+  SubjectId subject = 0;
 };
 
 struct Plan {
-  /// Likeliest first. No two have both the same tree and the same output.
+  /// The final state, and then the others in the order of trying: death and power loss take turns,
+  /// as do the subjects, and what the check reads gets three turns in four. No two have both the
+  /// same tree and the same output.
   std::vector<PlannedState> states;
   /// By fingerprint, the last way in which process death alone leaves that tree.
   std::map<std::uint64_t, State> by_death;
-  /// False if time or memory ran out before the unlikeliest states were listed.
+  /// False if time or memory ran out before all states were listed.
   bool whole = true;
+  /// The subjects that the listing did not get to.
+  std::set<SubjectId> unlisted;
   /// Whether some point had too many unsynced operations to list all their subsets.
   bool sampled = false;
 };
 
-/// Lists the states in which `run` can be left. `should_stop` is asked often.
-Plan make_plan(const sim::RecordedRun& run, CrashModel model, Fingerprints& fingerprints,
-               const std::function<bool()>& should_stop);
+/// Lists the states in which `run` can be left, coarsely at first and then ever more finely.
+/// `should_stop` is asked often; a few states of each model are listed whatever it says.
+Plan make_plan(const sim::RecordedRun& run, CrashModel model, const Subjects& subjects,
+               Fingerprints& fingerprints, const std::function<bool()>& should_stop);
 
 }  // namespace derail::props::crash

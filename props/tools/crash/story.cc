@@ -49,6 +49,7 @@ class Teller {
       : run_(run), diagnosis_(diagnosis), state_(diagnosis.state), announces_(announces) {}
 
   std::vector<std::string> story() const {
+    if (diagnosis_.cause == Cause::fails_without_crash) return uncrashed_story();
     std::map<std::size_t, std::string> told;
     if (state_.point > 0 && diagnosis_.cause != Cause::announced_early) {
       told[diagnosis_.culprit] = describe(run_, culprit());
@@ -76,6 +77,15 @@ class Teller {
   /// The cause, the headline and the fix.
   std::array<std::string, 3> words() const {
     switch (diagnosis_.cause) {
+      case Cause::fails_without_crash:
+        return {"fails-without-crash",
+                is_at_end()
+                    ? "no crash is needed: what the program leaves at its end fails the check"
+                    : fmt::format("no crash is needed: a whole save, begun with {}, fails "
+                                  "the check",
+                                  name()),
+                "No fsync or rename mends this. Compare what the program saves and deletes with "
+                "what a resume needs, on the kept directory."};
       case Cause::fails_from_the_start:
         return {"fails-from-the-start", "the check fails before the program has changed anything",
                 "Let the check accept a directory in which nothing has been saved yet, or start "
@@ -132,6 +142,17 @@ class Teller {
   std::string name() const { return subject(run_, culprit()); }
   bool has_happened() const { return diagnosis_.partner && *diagnosis_.partner < state_.point; }
 
+  bool is_at_end() const { return state_.point == run_.steps.size(); }
+
+  std::vector<std::string> uncrashed_story() const {
+    constexpr std::string_view kMark = "   <- the check fails from here on";
+    return {diagnosis_.was_announced
+                ? aside(fmt::format("the program {}{}", announcement(), kMark))
+                : line(diagnosis_.culprit, describe(run_, culprit()).append(kMark)),
+            aside(is_at_end() ? fmt::format("the program ends with status {}", run_.status)
+                              : fmt::format("the save is whole after operation {}", state_.point))};
+  }
+
   /// An fsync of the lost file that came before its last write, and is not followed by another.
   std::optional<std::size_t> early_sync() const {
     if (diagnosis_.cause != Cause::file_not_synced) return std::nullopt;
@@ -152,7 +173,8 @@ class Teller {
   }
 
   std::string announcement() const {
-    const std::string_view printed = std::string_view(run_.output).substr(0, state_.output_bytes);
+    const std::string_view printed =
+        std::string_view(run_.output).substr(0, diagnosis_.announced_bytes);
     return fmt::format("{} \"{}\"", announces_, last_line(printed));
   }
 
@@ -200,7 +222,7 @@ class Teller {
   }
 
   std::string line(std::size_t index, const std::string& text) const {
-    return fmt::format("{:>4}  process {}  {}", index + 1, run_.steps[index].process, text);
+    return story_line(run_, index, text);
   }
   static std::string aside(const std::string& text) { return "      " + text; }
 
@@ -213,6 +235,16 @@ class Teller {
 }  // namespace
 
 std::string shown(std::string_view path) { return shortened(path, 160); }
+
+std::string story_line(const sim::RecordedRun& run, std::size_t step, std::string_view text) {
+  return fmt::format("{:>4}  process {}  {}", step + 1, run.steps[step].process, text);
+}
+
+std::string_view fault_in_words(std::string_view fault) {
+  if (fault == "none") return "no fault";
+  if (fault == "kill") return "process death";
+  return fault == "power" ? "power loss" : fault;
+}
 
 std::string describe(const sim::RecordedRun& run, const Step& step) {
   const std::string path = is_directory(run, step) ? directory_shown(step.path) : shown(step.path);
@@ -236,6 +268,8 @@ std::string describe(const sim::RecordedRun& run, const Step& step) {
       return "syncs everything";
     case StepKind::failed_sync:
       return "fails to sync " + path;
+    case StepKind::sync_range:
+      return fmt::format("syncs those {} of {}", counted(step.data.size(), "byte"), path);
   }
   return {};
 }
@@ -243,15 +277,20 @@ std::string describe(const sim::RecordedRun& run, const Step& step) {
 Finding explain(const sim::RecordedRun& run, const Group& group, std::string_view announces) {
   const Teller teller(run, group.first, announces);
   auto [cause, headline, fix] = teller.words();
+  const bool needs_crash = group.first.cause != Cause::fails_without_crash;
   Finding finding{.cause = std::move(cause),
-                  .fault = group.first.state.model == CrashModel::power ? "power" : "kill",
+                  .fault = !needs_crash                                   ? "none"
+                           : group.first.state.model == CrashModel::power ? "power"
+                                                                          : "kill",
                   .headline = std::move(headline),
                   .story = teller.story(),
                   .fix = std::move(fix),
                   .paths = {group.paths.begin(), group.paths.end()},
                   .states = group.states};
   if (!group.first.narrowed) {
-    finding.story.emplace_back("Time ran out before this was narrowed down; the cause is a guess.");
+    finding.story.push_back(
+        fmt::format("Time ran out before this was narrowed down; {} is a guess.",
+                    needs_crash ? "the cause" : "where it begins"));
   }
   return finding;
 }

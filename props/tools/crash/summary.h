@@ -9,9 +9,12 @@
 
 namespace derail::props::crash {
 
-std::string summary_text(const Options& options, const Findings& findings);
+/// Each finding, with the notes and warnings.
+std::string findings_text(const Findings& findings);
+/// The last line.
+std::string tally_text(const Findings& findings);
 Json summary_json(const Options& options, const Findings& findings);
-/// One for each finding, or one that passed.
-std::vector<ReportCase> report_cases(const Options& options, const Findings& findings);
+/// One for each finding, or one that passed if a pass was earned.
+std::vector<ReportCase> report_cases(const Findings& findings);
 
 }  // namespace derail::props::crash

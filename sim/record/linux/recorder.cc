@@ -28,6 +28,13 @@ std::shared_ptr<Descriptor> reader_if(bool needed, const std::string& path) {
   return std::make_shared<Descriptor>(needed ? open_to_read(path) : Descriptor());
 }
 
+/// Whether the last of `calls` is to fail.
+bool strikes(const InjectedFault& fault, const std::vector<FallibleCall>& calls) {
+  const bool lasts = fault.error == EACCES || fault.error == EXDEV;
+  return lasts ? calls.size() > fault.call && can_fail_with(calls.back(), fault.error)
+               : calls.size() == fault.call + 1;
+}
+
 }  // namespace
 
 Recorder::Recorder(const RecordOptions& options, std::function<std::uint64_t()> printed)
@@ -69,10 +76,15 @@ Decision Recorder::decide(const Stop& stop) {
   if (!watched.plan.on_success) return {};
   watched.output_bytes = printed_();
   if (watched.plan.path) watched.process = tracee.process();
+  if (!watched.plan.path || watched.plan.crosses_border) note_outside(call);
   if (watched.plan.path && call.kind != CallKind::sync_all) {
-    calls_.push_back({call.name, *watched.plan.path, call.kind != CallKind::remove,
-                      call.kind == CallKind::sync});
-    if (fault_ && fault_->call == calls_.size() - 1) {
+    const bool syncs = call.kind == CallKind::sync;
+    const bool by_descriptor = syncs || call.kind == CallKind::write ||
+                               call.kind == CallKind::reshape ||
+                               call.kind == CallKind::sync_file_system;
+    calls_.push_back({call.name, *watched.plan.path, call.kind != CallKind::remove, syncs,
+                      !by_descriptor, watched.plan.crosses_border});
+    if (fault_ && strikes(*fault_, calls_)) {
       conclude(watched, -fault_->error);
       return {Decision::fail, fault_->error};
     }
@@ -80,6 +92,23 @@ Decision Recorder::decide(const Stop& stop) {
   watched_[stop.thread] = std::move(watched);
   // splice waits for whoever fills its pipe.
   return {call.name == "splice" ? Decision::watch_alongside : Decision::watch};
+}
+
+void Recorder::note_outside(const SystemCall& call) {
+  switch (call.kind) {
+    case CallKind::open:
+    case CallKind::write:
+    case CallKind::reshape:
+      return outside_.file_changed(call.path);
+    case CallKind::rename:
+      return outside_.name_changed(call.new_path);
+    case CallKind::make:
+    case CallKind::hard_link:
+    case CallKind::remove:
+      return outside_.name_changed(call.path);
+    default:
+      return;
+  }
 }
 
 void Recorder::conclude(const Watched& watched, std::optional<std::int64_t> result) {
@@ -159,8 +188,8 @@ Recorder::Plan Recorder::plan_write(const SystemCall& call, const Tracee& tracee
   Plan plan{.path = journal_.path_of(before->identity)};
   const auto reader = reader_if(plan.path.has_value(), call.path);
   plan.on_success = [=, this](std::int64_t count) {
-    journal_.wrote(before->identity, reader->get(), offset, count);
-    if (syncs && count > 0) journal_.synced(before->identity);
+    syncs ? journal_.wrote_through(before->identity, reader->get(), offset, count)
+          : journal_.wrote(before->identity, reader->get(), offset, count);
   };
   plan.on_death = [=, this] {
     const auto after = look_at(*reader);
@@ -205,9 +234,15 @@ Recorder::Plan Recorder::plan_rename(const SystemCall& call) {
   const auto to = look_up(call.new_path);
   if (!from || !to || !from->file) return {};
   const bool exchanges = (call.flags & RENAME_EXCHANGE) != 0;
-  const auto path = journal_.path_of(*from);
-  return {[=, this](std::int64_t) { journal_.renamed(*from, *to, exchanges); },
-          path ? path : journal_.path_of(*to)};
+  const auto old_path = journal_.path_of(*from);
+  const auto new_path = journal_.path_of(*to);
+  const auto renamed = [=, this](std::int64_t) {
+    journal_.renamed(*from, *to, exchanges);
+    if (new_path && !old_path) outside_.moved_in(from->path, *new_path);
+  };
+  return {.on_success = renamed,
+          .path = old_path ? old_path : new_path,
+          .crosses_border = old_path.has_value() != new_path.has_value()};
 }
 
 Recorder::Plan Recorder::plan_sync(const SystemCall& call) {
@@ -263,6 +298,7 @@ RecordedRun Recorder::finish(bool compare) && {
   if (compare) journal_.compare_with_directory();
   RecordedRun run = std::move(journal_).finish();
   run.calls = std::move(calls_);
+  outside_.add_to(run);
   if (refused_uring_) {
     run.notes.emplace_back(
         "io_uring cannot be recorded, so io_uring_setup was refused with ENOSYS, as on a kernel "

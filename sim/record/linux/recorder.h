@@ -9,6 +9,7 @@
 #include "sim/record/journal.h"
 #include "sim/record/linux/calls.h"
 #include "sim/record/linux/tracee.h"
+#include "sim/record/outside.h"
 #include "sim/record/record.h"
 
 namespace derail::sim {
@@ -36,6 +37,7 @@ class Recorder : public CallWatcher {
     /// What a call did if its thread was killed in the middle.
     std::function<void()> on_death;
     std::function<void()> on_failure;
+    bool crosses_border = false;
   };
   struct Watched {
     Plan plan;
@@ -54,9 +56,11 @@ class Recorder : public CallWatcher {
   Plan plan_sync(const SystemCall& call);
   void refuse_unseen_writes(const SystemCall& call, const Tracee& tracee);
   std::optional<std::string> recorded_path(const std::string& path) const;
+  void note_outside(const SystemCall& call);
   void conclude(const Watched& watched, std::optional<std::int64_t> result);
 
   Journal journal_;
+  OutsideChanges outside_;
   std::optional<InjectedFault> fault_;
   std::function<std::uint64_t()> printed_;
   std::map<pid_t, Watched> watched_;

@@ -5,9 +5,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "model/text/json.h"
-#include "tests/support/paths.h"
-#include "tests/support/program.h"
+#include "tests/props/cli/crash_command.h"
 
 namespace derail::testing {
 namespace {
@@ -15,27 +13,6 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
-
-class CrashCommand : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (!std::filesystem::exists(build_path("tests/record_actor"))) GTEST_SKIP() << "no recorder";
-    scratch_.write("tmp/.keep", "");
-  }
-
-  /// The whole command line, with `rest` after the directories.
-  std::vector<std::string> command(const std::vector<std::string>& rest) const {
-    std::vector<std::string> words{build_path("derail"), "crash", "--dir",
-                                   scratch_ / "d",       "--out", scratch_ / "kept"};
-    words.insert(words.end(), rest.begin(), rest.end());
-    return words;
-  }
-  Finished crash(const std::vector<std::string>& rest) const {
-    return Program(command(rest)).wait();
-  }
-
-  Scratch scratch_;
-};
 
 TEST_F(CrashCommand, ReportsAFindingInEveryForm) {
   const std::string file = scratch_.write("d/<b>&f", "old");
@@ -57,7 +34,8 @@ TEST_F(CrashCommand, BadUsageIsStatus2) {
       {{"--check", " ", "--", "true"}, "--check is empty"},
       {{"--at", "1", "--", "true"}, "--at needs --inject"},
       {{"--html", scratch_ / "d/r.html", "--", "true"}, "lies in --dir"},
-      {{"--check", "false", "--", "true"}, "final, uncrashed state"}};
+      {{"--check", "false {}"}, "a program is required"},
+      {{"--check", "false {}", "--", "true"}, "changed nothing"}};
   for (const auto& [rest, message] : cases) {
     const Finished done = crash(rest);
     EXPECT_EQ(done.status, 2);
@@ -67,7 +45,7 @@ TEST_F(CrashCommand, BadUsageIsStatus2) {
 }
 
 TEST_F(CrashCommand, SaysSoWherePtraceIsNotAllowed) {
-  std::vector<std::string> words = command({"--check", "true", "--", "mkdir", scratch_ / "d"});
+  std::vector<std::string> words = command({"--check", "true {}", "--", "mkdir", scratch_ / "d"});
   words.insert(words.begin(), {build_path("tests/record_actor"), "without-ptrace"});
   const Finished done = Program(words).wait();
   EXPECT_EQ(done.status, 2);

@@ -102,7 +102,7 @@ TEST_F(Record, AnUnnamedFileKeepsItsSync) {
 TEST_F(Record, OSyncMakesBytesDurableButNotTheName) {
   const RecordedRun run = act("o-sync");
   ASSERT_EQ(run.steps.size(), 3);
-  EXPECT_EQ(run.steps[2].kind, StepKind::sync);
+  EXPECT_EQ(play(run, 3).durable().inode(run.steps[1].inode).contents.bytes(), "data");
   EXPECT_THAT(durable(run), IsEmpty());
 }
 

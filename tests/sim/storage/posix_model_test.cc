@@ -52,6 +52,20 @@ InodeId add_directory(PosixModel& model, const Place& place) {
   return directory;
 }
 
+TEST(PosixModel, ASyncedRangeStaysAndTheRestOfTheFileMayGo) {
+  PosixModel model;
+  const InodeId file = add_file(model, in_root("a"), "1234");
+  model.sync_all();
+  model.write(file, 0, Contents("abcd"));
+  model.write(file, 1, Contents("X"));
+  model.sync_range(file, 1, 1);
+  EXPECT_THAT(crash_states(model), UnorderedElementsAre("a=1X34", "a=aXcd"));
+  model.truncate(file, 1);
+  model.write(file, 1, Contents("Y"));
+  model.sync_range(file, 1, 1);
+  EXPECT_THAT(crash_states(model), UnorderedElementsAre("a=1Y", "a=aY"));
+}
+
 TEST(PosixModel, FsyncOfAFileKeepsItsBytesButNotItsName) {
   PosixModel model;
   model.sync(add_file(model, in_root("a"), "new"));

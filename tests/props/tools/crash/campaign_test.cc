@@ -62,9 +62,9 @@ class Crash : public ::testing::Test {
 TEST_F(Crash, ACorrectProgramHasNoFinding) {
   const Findings findings = test(kCorrect);
   EXPECT_THAT(causes(findings), IsEmpty());
-  EXPECT_GE(findings.states_total, 6);
-  EXPECT_EQ(findings.states_tried, findings.states_total);
-  EXPECT_EQ(findings.checks, findings.states_total);
+  EXPECT_GE(findings.states_total(), 6);
+  EXPECT_EQ(findings.states_tried(), findings.states_total());
+  EXPECT_EQ(findings.checks, findings.states_total());
   EXPECT_FALSE(std::filesystem::exists(options_.out));
 }
 
@@ -87,6 +87,11 @@ TEST_F(Crash, WithoutTheDirectorysSyncThePromiseIsBroken) {
             "the top directory is not synced when the program prints \"saved\"");
   EXPECT_THAT(findings.list[0].story, Contains(HasSubstr("renames t to f   <- lost")));
   EXPECT_EQ(testing::file_bytes(findings.list[0].directory + "/f"), "old\n");
+}
+
+TEST_F(Crash, TheAnnouncementIsPickedFromTheLinesAroundIt) {
+  EXPECT_THAT(test("echo new > t; sync t; mv t f; echo a; echo saved; echo b").list.at(0).headline,
+              HasSubstr("prints \"saved\""));
 }
 
 TEST_F(Crash, ShowsASyncThatCameBeforeTheFlush) {
@@ -167,7 +172,8 @@ TEST_F(Crash, FindsEachSyncThatAFolderNeeds) {
 TEST_F(Crash, RefusesWhatItCannotJudge) {
   EXPECT_THAT([&] { test("echo oh no; exit 3"); },
               ThrowsMessage<UsageError>(AllOf(HasSubstr("status 3"), HasSubstr("| oh no"))));
-  EXPECT_THAT([&] { test("echo bad > f"); },
+  scratch_.write("d/f", "bad\n");
+  EXPECT_THAT([&] { test("echo worse > f"); },
               ThrowsMessage<UsageError>(HasSubstr("fails on the final, uncrashed state")));
   options_.check.text.clear();
   EXPECT_THAT([&] { test(kCorrect); }, ThrowsMessage<UsageError>(HasSubstr("no checkpoint in a")));
@@ -177,10 +183,10 @@ TEST_F(Crash, RefusesWhatItCannotJudge) {
 
 TEST_F(Crash, SaysHowFarItGotWhenTimeRunsOut) {
   options_.time = 300ms;
-  options_.check.text = "sleep 0.1";
+  options_.check.text = "sleep 0.1; cat {}/*";
   const Findings findings = test("for n in 1 2 3 4 5 6; do echo $n > $n; done");
-  EXPECT_LT(findings.states_tried, 6);
-  EXPECT_THAT(summary_text(options_, findings), HasSubstr("A longer --time tries more."));
+  EXPECT_LT(findings.states_tried(), 6);
+  EXPECT_THAT(tally_text(findings), HasSubstr("A longer --time tries more."));
   EXPECT_EQ(summary_json(options_, findings)["complete"], false);
 }
 
@@ -214,8 +220,8 @@ TEST_F(Crash, InjectionFailsEachCallOnACopy) {
   options_.injection = {ENOSPC};
   const Findings correct = test(kCorrect);
   EXPECT_THAT(causes(correct), IsEmpty());
-  EXPECT_EQ(correct.states_tried, correct.calls.size());
-  EXPECT_GE(correct.states_tried, 5);
+  EXPECT_EQ(correct.states_tried(), correct.calls.size());
+  EXPECT_GE(correct.states_tried(), 5);
   EXPECT_THAT(causes(test("echo new > f")), ElementsAre("error-leaves-damage"));
   EXPECT_THAT(causes(test("echo new > t || true; mv t f")), ElementsAre("error-ignored"));
   EXPECT_EQ(testing::file_bytes(scratch_ / "d/f"), "old\n");
@@ -226,7 +232,7 @@ TEST_F(Crash, InjectionAtOneCallShowsARetriedSync) {
   const std::string retries = "echo new > t; sync t || sync t; mv t f; sync .";
   const Findings findings = test(retries);
   EXPECT_THAT(causes(findings), ElementsAre("failed-fsync-trusted"));
-  EXPECT_EQ(findings.states_total, 1);
+  EXPECT_EQ(findings.states_total(), 1);
   options_.injection->call = 99;
   EXPECT_THAT([&] { test(retries); }, ThrowsMessage<UsageError>(HasSubstr("--at is 99")));
   options_.program = {"true"};

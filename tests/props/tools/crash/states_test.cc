@@ -27,7 +27,7 @@ class States : public ::testing::Test {
         {{"sh", "-ec", "cd \"$0\"; " + script, directory}, directory, scratch_.path()});
   }
   Plan plan(const sim::RecordedRun& run, CrashModel model) {
-    return make_plan(run, model, fingerprints_, [] { return false; });
+    return make_plan(run, model, Subjects(run), fingerprints_, [] { return false; });
   }
 
   testing::Scratch scratch_;
@@ -59,15 +59,18 @@ TEST_F(States, TheSameBytesWrittenAgainAreNoNewState) {
   EXPECT_EQ(plan(run, CrashModel::kill).states.size(), 3);
 }
 
-TEST_F(States, DeathsComeFirstAndAShortPlanSaysSo) {
-  const sim::RecordedRun run = recorded("echo 1 > a; echo 2 > b");
+TEST_F(States, TheModelsTakeTurnsAndAShortPlanSaysSo) {
+  const sim::RecordedRun run = recorded("echo 1 > a; echo 2 > b; echo 3 > c");
   const Plan whole = plan(run, CrashModel::power);
   EXPECT_TRUE(whole.whole);
-  for (std::size_t index = 0; index < whole.states.size(); ++index) {
-    EXPECT_EQ(whole.states[index].state.model == CrashModel::kill, index <= run.steps.size());
+  EXPECT_EQ(whole.states[0].state.point, run.steps.size());
+  for (std::size_t index = 1; index <= 8; ++index) {
+    EXPECT_EQ(whole.states[index].state.model == CrashModel::kill, index % 2 == 1);
   }
-  int asked = 0;
-  EXPECT_FALSE(make_plan(run, CrashModel::power, fingerprints_, [&] { return ++asked > 7; }).whole);
+  const Plan cut =
+      make_plan(run, CrashModel::power, Subjects(run), fingerprints_, [] { return true; });
+  EXPECT_FALSE(cut.whole);
+  EXPECT_EQ(cut.states.at(2).state.model, CrashModel::power);
 }
 
 TEST(PageCuts, LieOnPagesOfTheFileAndInsideTheWrite) {
