@@ -63,6 +63,11 @@ std::optional<Step> parse_step(std::string_view digits) {
   return step;
 }
 
+Step number_after(std::string_view name, std::string_view word) {
+  name.remove_prefix(std::min(name.rfind(word) + word.size(), name.size()));
+  return parse_step(name.substr(0, name.find_first_not_of(kDigits))).value_or(0);
+}
+
 std::optional<NameMatch> match_name(std::string_view name) {
   constexpr std::string_view kLightningStep = "step=";
   if (const auto at = name.rfind(kLightningStep);

@@ -55,6 +55,9 @@ std::optional<Origin> match_structure(const std::vector<std::string>& names);
 /// Digits, and nothing else.
 std::optional<Step> parse_step(std::string_view digits);
 
+/// The number that follows the last `word` in `name`, or 0.
+Step number_after(std::string_view name, std::string_view word);
+
 /// `name` with '#' for each number that changes as a run goes on: one after a word such as "step"
 /// or "epoch", a metric with a decimal point, or `step` itself. Checkpoints take each other's place
 /// only if they agree in this, which "fold1" and "fold2" do not.

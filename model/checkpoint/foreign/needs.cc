@@ -17,12 +17,6 @@ namespace {
 /// With its '/', or empty for a file directly in the folder.
 std::string directory_of(const std::string& name) { return name.substr(0, name.rfind('/') + 1); }
 
-/// The number that follows the last `word` in `name`, or 0.
-Step number_after(std::string_view name, std::string_view word) {
-  name.remove_prefix(std::min(name.rfind(word) + word.size(), name.size()));
-  return parse_step(name.substr(0, name.find_first_not_of("0123456789"))).value_or(0);
-}
-
 /// Each check throws Error for the first thing that is wrong.
 class NeedsChecker {
  public:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "model/checkpoint/foreign/file_checks.h"
 #include "model/env/files.h"
@@ -88,6 +89,13 @@ using FileNames = std::set<std::string>;
 /// The metadata beside them lists these, and their number changes with that of the ranks.
 bool is_listed_elsewhere(const std::string& name) { return name.ends_with(".distcp"); }
 
+/// Whether their numbers run from 0 with no gap, as those of a smaller world do.
+bool are_first_ranks(const FileNames& names) {
+  return std::ranges::all_of(names, [&](const std::string& name) {
+    return std::cmp_less(number_after(name, "_"), names.size());
+  });
+}
+
 class SiblingComparison {
  public:
   SiblingComparison(Origin layout, std::span<const Sibling> series)
@@ -143,7 +151,7 @@ class SiblingComparison {
     // Two in a row with the same ranks are taken for a change. Tools resume without these files.
     const bool like_a_neighbour = (index > 0 && held[index - 1] == own) ||
                                   (index + 1 < held.size() && held[index + 1] == own);
-    return !series_[index].has_all_ranks.value_or(like_a_neighbour);
+    return !series_[index].has_all_ranks.value_or(like_a_neighbour && are_first_ranks(own));
   }
 
   /// A script's own state, such as "ema.pt". People also put files in a checkpoint afterwards, so

@@ -9,8 +9,9 @@
 
 namespace derail::props::prune {
 
-Oracle::Oracle(const Workload& workload, const Originals& originals, const Listing& listing)
-    : workload_(workload), listing_(listing) {
+Oracle::Oracle(const Workload& workload, const Originals& originals, const Listing& listing,
+               const std::set<Step>& once_unseen)
+    : workload_(workload), listing_(listing), once_unseen_(once_unseen) {
   for (const Save& save : workload.saves) {
     health_[save.step] = Health::absent;
     const auto is_there = [&](const SavedFile& file) { return has_file(save, file.name); };
@@ -43,15 +44,22 @@ Health Oracle::health_of(const Save& save, const SavedFile& file) const {
     is_unseen = is_missing || !found->second.empty();
   } else if (is_missing && file.blind_spot == BlindSpot::optional) {
     is_unseen = std::all_of(present_.begin(), place, lacks_it);
-  } else if (is_missing && file.blind_spot == BlindSpot::rank_state) {
+  } else if (is_missing && file.blind_spot == BlindSpot::last_rank) {
     is_unseen = (place != present_.begin() && lacks_it(place[-1])) ||
-                (place + 1 != present_.end() && lacks_it(place[1]));
+                (place + 1 != present_.end() && lacks_it(place[1])) ||
+                (once_unseen_.contains(save.step) && save.damage && save.damage->file == file.name);
   }
   return is_unseen ? Health::unseen : Health::broken;
 }
 
 bool Oracle::has(Health wanted) const {
   return std::ranges::any_of(health_, [&](const auto& entry) { return entry.second == wanted; });
+}
+
+bool Oracle::is_linked_to(const Save& save) const {
+  return std::ranges::any_of(workload_.links, [&](const Link& link) {
+    return link.to == save.step && listing_.contains(link_path(workload_, link));
+  });
 }
 
 std::string Oracle::eval_text() const {

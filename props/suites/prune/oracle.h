@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,12 +39,16 @@ using Originals = std::map<Step, std::vector<SavedFile>>;
 /// The verdicts on one state of the directory.
 class Oracle {
  public:
-  Oracle(const Workload& workload, const Originals& originals, const Listing& listing);
+  /// `once_unseen` are the steps whose damage could not be seen at some time during this prune. It
+  /// may show later, when a neighbour goes or is finished, but the prune has listed by then.
+  Oracle(const Workload& workload, const Originals& originals, const Listing& listing,
+         const std::set<Step>& once_unseen);
 
   Health health(Step step) const { return health_.at(step); }
   bool has(Health wanted) const;
   /// Why the checkpoint may not be removed, if it may not. Never for one that is broken.
   std::optional<Need> need_for(const Save& save) const;
+  bool is_linked_to(const Save& save) const;
   /// Whether a prune has no cause to stop: the best, if it is wanted, is known beyond doubt.
   bool is_settled() const;
 
@@ -57,6 +62,7 @@ class Oracle {
 
   const Workload& workload_;
   const Listing& listing_;
+  const std::set<Step>& once_unseen_;
   /// Those with anything left of them, oldest first.
   std::vector<const Save*> present_;
   std::map<Step, Health> health_;

@@ -50,21 +50,35 @@ class Play {
     world_.faults().stop();
     world_.scheduler().sleep(kSettlingTime);
     prune(0);
-    const Oracle oracle(workload_, originals_, listing_);
+    const Oracle oracle = judge(listing_);
     if (!oracle.is_settled()) return;
     if (oracle.has(Health::unseen)) return probe<"prune suite: excused, damage cannot be seen">();
     for (const auto& [name, save] : saves_) {
       if (oracle.health(save->step) != Health::whole) continue;
-      run_.check(kSurplusGoes, oracle.need_for(*save).has_value(), [&] {
+      // If the link is in one that should have gone, that one fails this.
+      run_.check(kSurplusGoes, oracle.need_for(*save) || oracle.is_linked_to(*save), [&] {
         return fmt::format("{} is whole and nothing needs it, but it stayed", name);
       });
     }
   }
 
  private:
+  Oracle judge(const Listing& listing) const {
+    return {workload_, originals_, listing, once_unseen_};
+  }
+
+  void note_unseen() {
+    const Oracle oracle = judge(listing_);
+    for (const Save& save : workload_.saves) {
+      if (oracle.health(save.step) == Health::unseen) once_unseen_.insert(save.step);
+    }
+  }
+
   void prune(std::int64_t turns_to_wait) {
     listing_ = read_listing(*storage_);
-    had_whole_ = Oracle(workload_, originals_, listing_).has(Health::whole);
+    once_unseen_.clear();
+    note_unseen();
+    had_whole_ = judge(listing_).has(Health::whole);
     world_.start_process(kPrunerName, kPrunerMachine, [this, turns_to_wait](const Env& env) {
       for (std::int64_t turn = 0; turn < turns_to_wait; ++turn) world_.yield();
       const RetentionPolicy policy{workload_.keep,
@@ -79,6 +93,7 @@ class Play {
     has_dropped_pages_ |= change.kind == sim::ChangeKind::drop;
     if (change.kind == sim::ChangeKind::sync || run_.failed()) return;
     const Listing before = std::exchange(listing_, read_listing(*storage_));
+    note_unseen();
     if (change.kind > sim::ChangeKind::rename || change.caller.process != kPrunerName) return;
     std::set<std::string> changed;
     Listing difference;
@@ -99,7 +114,7 @@ class Play {
     // On an object store it goes in several requests.
     if (!is_checkpoint || !removing_.insert(name).second) return;
     const Save& save = *saves_.at(name);
-    const Oracle oracle(workload_, originals_, before);
+    const Oracle oracle = judge(before);
     if (had_whole_) {
       run_.check(kNothingElseChanges, oracle.health(save.step) < Health::broken,
                  [&] { return fmt::format("{} was removed, though it was not whole", name); });
@@ -108,8 +123,7 @@ class Play {
     if (storage_->file_system() == nullptr) return;
     if (has_dropped_pages_) return probe<"prune suite: excused, an fsync has lost data">();
     const Listing durable = read_listing(*world_.disk().after_power_loss());
-    check_unneeded(Oracle(workload_, originals_, durable).need_for(save), name,
-                   "of what a power loss would leave, ");
+    check_unneeded(judge(durable).need_for(save), name, "of what a power loss would leave, ");
   }
 
   void check_unneeded(const std::optional<Need>& need, const std::string& name,
@@ -135,6 +149,7 @@ class Play {
   /// When this prune began. Without one, nothing shows which files a checkpoint should have.
   bool had_whole_ = false;
   bool has_dropped_pages_ = false;
+  std::set<Step> once_unseen_;
   std::set<std::string> removing_;
 };
 

@@ -43,7 +43,9 @@ class FileList {
         add("model.safetensors", safetensors_file());
         add("optimizer.bin");
         add("scheduler.bin");
-        return add_for_each_rank("random_states_{}.pkl", torch_file(), BlindSpot::rank_state);
+        add_for_each_rank("random_states_{}.pkl");
+        if (workload_.ranks > 1) files_.back().blind_spot = BlindSpot::last_rank;
+        return;
       case Tool::lightning:
         return add("", torch_file({{"global_step", save_.step},
                                    {"pytorch-lightning_version", "2"},
@@ -68,10 +70,9 @@ class FileList {
     files_.push_back({std::move(name), std::move(bytes), spot});
   }
 
-  void add_for_each_rank(const std::string& pattern, const std::string& bytes = torch_file(),
-                         BlindSpot spot = BlindSpot::none) {
+  void add_for_each_rank(const std::string& pattern, const std::string& bytes = torch_file()) {
     for (std::int64_t rank = 0; rank < workload_.ranks; ++rank) {
-      add(fmt::format(fmt::runtime(pattern), rank), bytes, spot);
+      add(fmt::format(fmt::runtime(pattern), rank), bytes);
     }
   }
 

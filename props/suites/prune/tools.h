@@ -17,7 +17,7 @@ enum class BlindSpot : std::uint8_t {
   /// A run need not have it, so it is missed only where an earlier checkpoint has it.
   optional,
   /// Two in a row without it look like a run that went on with fewer ranks.
-  rank_state,
+  last_rank,
   /// Its bytes mean nothing, and early versions do not write it on a file system.
   marker,
   /// Only a compressed index gives its name and size.

@@ -143,6 +143,13 @@ TEST(Damage, ARunThatGoesOnWithFewerRanksIsWhole) {
   EXPECT_THAT(complete_steps(accelerate.inventory()), ElementsAre(1, 2, 10));
 }
 
+TEST(Damage, TwoThatLackTheFirstRankAreNoSmallerWorld) {
+  const Copy copy("accelerate/checkpoints");
+  fs::remove(copy / "checkpoint_2/random_states_0.pkl");
+  fs::remove(copy / "checkpoint_10/random_states_0.pkl");
+  EXPECT_THAT(complete_steps(copy.inventory()), ElementsAre(1));
+}
+
 TEST(Damage, AScriptsOwnStateIsMissedButNotAFileThatSomeoneAdded) {
   const Copy copy("huggingface");
   copy.write("checkpoint-1/eval.json", "{}");
