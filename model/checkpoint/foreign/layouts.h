@@ -1,6 +1,6 @@
 #pragma once
 
-// How each tool's checkpoints are recognised. docs/ckpt.md has the table.
+// How each tool's checkpoints are recognised. docs/ckpt-layouts.md has the table.
 
 #include <cstdint>
 #include <optional>

@@ -252,6 +252,11 @@ std::optional<std::string> why_not_json_lines(const EvalLog& log) {
     return refusal("it is a JSON array");
   }
   if (log.torn_lines.empty()) return std::nullopt;
+  if (log.results.empty() && text.substr(first).starts_with("{'")) {
+    return refusal("it has single quotes, as Python prints a dict");
+  }
+  // A write that was cut short leaves the start of a record, or zeros.
+  if (text.find_first_of("{\0"sv) == text.npos) return refusal("it has no JSON object");
   for (auto at = text.find('{'); at != std::string_view::npos; at = text.find('{', at + 1)) {
     const std::size_t key = next_sign(at + 1);
     if (text.substr(key).starts_with('"') && text.substr(at, key - at).find('\n') != text.npos) {

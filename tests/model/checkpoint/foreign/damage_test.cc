@@ -66,7 +66,7 @@ TEST_P(EachFixture, WithAnyFileOfTheNewestRemovedEmptiedOrCutTheOneBeforeStays) 
     // -1 removes it. 1261 is the end of a tensor in a .distcp file.
     for (const std::int64_t left : {std::int64_t{-1}, {0}, {1}, {1261}, size / 2, size - 1}) {
       if (left >= size) continue;
-      // Orbax reads nothing of the first. docs/ckpt.md names the second as unseen.
+      // Orbax reads nothing of the first. docs/ckpt-layouts.md names the second as unseen.
       if (name.ends_with("commit_success.txt") && left >= 0) continue;
       if (name.find("/d/") != std::string::npos && left != 0) continue;
       // Only a newline is lost.
@@ -129,6 +129,14 @@ TEST(Damage, WhatSiblingsHaveIsMissedInAnyOfThem) {
       }
     }
   }
+}
+
+TEST(Damage, AModelsConfigIsMissedIfASiblingHasIt) {
+  const Copy copy("huggingface");
+  for (const char* name : {"checkpoint-1/config.json", "checkpoint-2/config.json"}) {
+    copy.write(name, "{}");
+  }
+  EXPECT_THAT(copy.prune({1}).removed, ElementsAre("checkpoint-1"));
 }
 
 TEST(Damage, ARunThatGoesOnWithFewerRanksIsWhole) {

@@ -78,6 +78,8 @@ TEST(Prune, BestWithNoUsableResultRemovesNothingAndSaysWhy) {
       {R"({"global_step": 7, "auc": 0.9})", "no number for the step of any complete checkpoint"},
       {R"({"global_step": 1, "auc": NaN})", "no number for the step"},
       {"", "is empty"},
+      {"global_step,auc\n1,0.9\n", "it has no JSON object"},
+      {"{'global_step': 1, 'auc': 0.9}\n", "single quotes"},
       {std::string("\xFF\xFE{\0\"\0", 6), "UTF-16"},
       {other + "{\r\n  \"global_step\": 1,\r\n  \"auc\": 0.9\r\n}", "pretty-printed"},
       {R"([{"global_step": 1, "auc": 0.9}])", "a JSON array"},
