@@ -21,6 +21,8 @@ WRITERS = [
     "torchtitan-last-save",
     "huggingface",
     "huggingface-eval",
+    "huggingface-sharded",
+    "huggingface-deepspeed",
     "accelerate",
     "lightning",
     "deepspeed",

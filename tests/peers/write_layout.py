@@ -110,6 +110,44 @@ def write_huggingface(with_eval: bool = False) -> None:
     Trainer(Model(), arguments, train_dataset=data, eval_dataset=data, callbacks=[Saves()]).train()
 
 
+def write_language_model(zero_stage: int | None = None) -> None:
+    """The Trainer on a model of transformers' own: in shards, or with DeepSpeed's files inside."""
+    on_two_ranks()
+    import torch
+    import transformers
+
+    class Saves(transformers.TrainerCallback):
+        def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+            control.should_save = state.global_step in STEPS
+
+    class Sharded(transformers.GPT2LMHeadModel):
+        def save_pretrained(self, *arguments: Any, **options: Any) -> None:
+            super().save_pretrained(*arguments, **options | {"max_shard_size": 500})
+
+    config = None
+    if zero_stage is not None:
+        import deepspeed
+
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        os.environ["ACCELERATE_USE_DEEPSPEED"] = "true"
+        config = {
+            "train_micro_batch_size_per_gpu": "auto",
+            "zero_optimization": {"stage": zero_stage, "reduce_bucket_size": 1000},
+        }
+    arguments = transformers.TrainingArguments(
+        ".",
+        max_steps=STEPS[-1],
+        use_cpu=config is None,
+        report_to=[],
+        disable_tqdm=True,
+        optim="adamw_torch",
+        deepspeed=config,
+    )
+    shape = transformers.GPT2Config(vocab_size=8, n_positions=4, n_embd=4, n_layer=1, n_head=1)
+    data = [{"input_ids": torch.arange(4), "labels": torch.arange(4)}] * 16
+    transformers.Trainer(Sharded(shape), arguments, train_dataset=data, callbacks=[Saves()]).train()
+
+
 def write_accelerate() -> None:
     """Accelerate numbers its saves by itself; here it is told to go on from each step."""
     on_two_ranks()
@@ -246,6 +284,8 @@ WRITERS: dict[str, Callable[[], None]] = {
     "torchtitan-last-save": lambda: write_torchtitan(with_last_save=True),
     "huggingface": write_huggingface,
     "huggingface-eval": lambda: write_huggingface(with_eval=True),
+    "huggingface-sharded": write_language_model,
+    "huggingface-deepspeed": lambda: write_language_model(zero_stage=2),
     "accelerate": write_accelerate,
     "lightning": write_lightning,
     "deepspeed": write_deepspeed,

@@ -43,6 +43,7 @@ constexpr Group kGroups[] = {
     {Origin::huggingface, Expect::some, "scheduler.pt"},
     {Origin::huggingface, Expect::each_rank, "rng_state*.pth"},
     {Origin::huggingface, Expect::some, "training_args.bin"},
+    {Origin::huggingface, Expect::some, "model.safetensors* pytorch_model.bin*"},
     {Origin::huggingface, Expect::some, "config.json"},
     {Origin::huggingface, Expect::some, "adapter_config.json"},
     {Origin::huggingface, Expect::all, "pytorch_model_fsdp*"},

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "props/suites/prune/eval_text.h"
 #include "props/suites/prune/invariants.h"
@@ -39,10 +40,11 @@ Health Oracle::health_of(const Save& save, const SavedFile& file) const {
   }
   const auto place = std::ranges::find(present_, &save);
   const auto lacks_it = [&](const Save* other) { return !has_file(*other, file.name); };
-  bool is_unseen = file.blind_spot == BlindSpot::marker;
+  const bool is_marker = file.blind_spot == BlindSpot::marker;
+  bool is_unseen = is_marker;
   if (file.blind_spot == BlindSpot::opaque) {
     is_unseen = is_missing || !found->second.empty();
-  } else if (is_missing && file.blind_spot == BlindSpot::optional) {
+  } else if (is_missing && (is_marker || file.blind_spot == BlindSpot::optional)) {
     is_unseen = std::all_of(present_.begin(), place, lacks_it);
   } else if (is_missing && file.blind_spot == BlindSpot::last_rank) {
     is_unseen = (place != present_.begin() && lacks_it(place[-1])) ||
@@ -129,10 +131,13 @@ std::optional<std::string> Oracle::other_need_for(const Save& save) const {
   });
   if (std::ssize(newer) < workload_.keep)
     return fmt::format("was among the newest {}", workload_.keep);
-  if (save.rewritten && !newer.back()->rewritten && !newer.back()->by_writer) {
-    return "was written long after the highest step";
+  if (!save.rewritten) return std::nullopt;
+  // One whose damage is unseen may count as the highest, or may not.
+  for (const Save* highest : newer | std::views::reverse) {
+    if (highest->rewritten || highest->by_writer) return std::nullopt;
+    if (health(highest->step) == Health::whole) break;
   }
-  return std::nullopt;
+  return "was written long after the highest step";
 }
 
 }  // namespace derail::props::prune

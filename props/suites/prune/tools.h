@@ -18,7 +18,7 @@ enum class BlindSpot : std::uint8_t {
   optional,
   /// Two in a row without it look like a run that went on with fewer ranks.
   last_rank,
-  /// Its bytes mean nothing, and early versions do not write it on a file system.
+  /// As `optional`, since early versions do not write it. Its bytes mean nothing.
   marker,
   /// Only a compressed index gives its name and size.
   opaque,

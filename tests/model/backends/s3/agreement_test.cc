@@ -199,7 +199,9 @@ void expect_a_manager_to_save_prune_and_restore(ObjectStore& store) {
 
 void expect_other_layouts_to_be_verified_and_pruned(ObjectStore& store) {
   namespace fs = std::filesystem;
-  for (const std::string tool : {"tzrec", "torchtitan", "huggingface", "deepspeed", "orbax"}) {
+  for (const std::string tool :
+       {"tzrec", "torchtitan", "huggingface", "deepspeed", "deepspeed-tags", "orbax", "accelerate",
+        "lightning", "megatron", "verl"}) {
     const std::string fixture = testing::source_path("fixtures/checkpoints/" + tool);
     const std::string url = "s3://bucket/" + tool;
     for (const auto& entry : fs::recursive_directory_iterator(fixture)) {

@@ -309,6 +309,9 @@ TEST(Layouts, DeepSpeedInsideATrainersCheckpointIsJudgedToo) {
   const std::string itself = copy / "checkpoint-2";
   EXPECT_THAT(take_inventory(standalone_env(itself), itself).layouts(),
               ElementsAre(Origin::huggingface));
+  fs::remove(copy / "checkpoint-10/model.safetensors");
+  EXPECT_THAT(copy.resumable().problem, HasSubstr("model.safetensors is missing"));
+  copy.add("huggingface/checkpoint-10/model.safetensors", "checkpoint-10/model.safetensors");
   fs::remove(copy / "checkpoint-10/global_step10/zero_pp_rank_1_mp_rank_00_optim_states.pt");
   EXPECT_THAT(copy.prune({1}).removed, ElementsAre("checkpoint-1"));
 }
