@@ -34,6 +34,10 @@ class PruneSuite final : public Suite {
     return {kNewestResumableStays, kBestStays, kNothingElseChanges, kSurplusGoes};
   }
 
+  std::optional<FaultTargets> fault_targets() const override {
+    return FaultTargets{.tasks = {"pruner", "removal helper", "writer"}};
+  }
+
   Scenario generate(Draw& draw, const SearchSpace& space) const override {
     const auto storage =
         space.storage.value_or(static_cast<sim::Profile>(draw.weighted({4, 3, 3})));

@@ -8,6 +8,7 @@
 #include "props/harness/shrink.h"
 #include "props/suites/prune/play.h"
 #include "sim/fault_plan.h"
+#include "tests/support/fault_targets.h"
 
 namespace derail::props::prune {
 namespace {
@@ -140,6 +141,10 @@ TEST(PruneSuite, CatchesAPrunerThatRemovesRunFolders) {
 
 TEST(PruneSuite, CatchesAPrunerThatDoesNothing) {
   EXPECT_THAT(first_violation("surplus-goes", [](auto&&...) {}), HasSubstr("but it stayed"));
+}
+
+TEST(PruneSuite, EveryAddressOfItsCallsIsPossible) {
+  testing::expect_every_address_is_possible(prune_suite(), 40);
 }
 
 TEST(PruneSuite, RefusesABadWorkloadByItsPlace) {
