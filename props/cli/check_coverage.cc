@@ -150,7 +150,7 @@ std::vector<std::string> CheckCoverage::tested() const {
     suites.push_back(fmt::format("{} {}", suite, runs));
   }
   std::vector<std::string> sentences = {
-      fmt::format("derail's reference, simulated. Runs by suite: {}.", fmt::join(suites, ", ")),
+      fmt::format("The reference, simulated. Runs: {}.", fmt::join(suites, ", ")),
       fmt::format("{}, on {} storage, under {} of fault.",
                   counted(names_of(tally.invariants).size(), "invariant"),
                   in_prose(names_of(tally.storage)), counted(tally.faults.size(), "kind"))};
