@@ -20,8 +20,12 @@ Json unquoted(const Json& value) {
   if (!value.is_string()) return value;
   const auto& text = value.get_ref<const std::string&>();
   if (text.size() > kLongestScalar) return value;
-  const Json inner = Json::parse(lower_case(text), nullptr, /*allow_exceptions=*/false);
-  return inner.is_number() || inner.is_boolean() ? inner : value;
+  try {
+    const Json inner = parse_json(lower_case(text), "a string");
+    return inner.is_number() || inner.is_boolean() ? inner : value;
+  } catch (const UsageError&) {
+    return value;
+  }
 }
 
 bool anything_enabled(const Json& value) {

@@ -179,9 +179,10 @@ Result run_train_command(const TrainFlags& flags) {
   Json result;
   if (flags.nproc > 1) {
     catch_interrupts();
-    result = Json::parse(props::run_local_ranks(world_size, [&](const Rendezvous& local) {
+    const std::string report = props::run_local_ranks(world_size, [&](const Rendezvous& local) {
       return dump_json(run_rank(flags, training, local));
-    }));
+    });
+    result = parse_json(report, "rank 0's report");
   } else {
     props::silence_gloo();
     result = run_rank(flags, training, launched);
