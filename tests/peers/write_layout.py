@@ -56,7 +56,9 @@ def on_two_ranks() -> int:
     import torch.distributed as dist
 
     rank = int(os.environ["RANK"])
-    dist.init_process_group("gloo", f"file://{os.environ['MEETING']}/store", rank=rank, world_size=2)
+    dist.init_process_group(
+        "gloo", f"file://{os.environ['MEETING']}/store", rank=rank, world_size=2
+    )
     return rank
 
 
