@@ -1,4 +1,4 @@
-"""Trains a small MLP in DeepSpeed, for tests/props/tools/conform/tensor to do the same in the reference.
+"""Trains a small MLP in DeepSpeed, for a test of conform to do the same in the reference.
 
 "$(.ci/python/path)" tests/peers/record_deepspeed.py fixtures/conform/deepspeed-mlp.json
 """
