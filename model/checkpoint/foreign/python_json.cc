@@ -32,7 +32,8 @@ class BlockStream {
   Ch Peek() const { return block_[at_]; }
   Ch Take() {
     const Ch taken = block_[at_];
-    if (at_ < block_.size() && ++at_ == block_.size()) refill();
+    if (at_ == block_.size()) return taken;
+    if (++at_ == block_.size()) refill();
     return taken;
   }
   std::size_t Tell() const { return start_ + at_; }

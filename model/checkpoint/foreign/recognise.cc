@@ -37,8 +37,8 @@ std::optional<Step> progress_in(std::string_view name) {
 std::optional<Item> recognise_directory(Storage& storage, Item item,
                                         const std::optional<NameMatch>& match) {
   const std::string& path = item.info.path;
-  std::optional<Origin> structure;
-  if (!match && !(structure = structure_at(storage, path))) return std::nullopt;
+  std::optional<Origin> structure = match ? std::nullopt : structure_at(storage, path);
+  if (!match && !structure) return std::nullopt;
   item.folder = list_folder(storage, path);
   // Some servers go on listing a prefix after its last key is deleted.
   if (storage.object_store() != nullptr && item.folder.files.empty()) return std::nullopt;

@@ -14,7 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
-using testing::file_bytes;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
