@@ -25,6 +25,11 @@ enum class Effect : std::uint8_t {
   silly_rename,  ///< An unlink leaves an .nfsXXXX file for a while.
   short_write,
   bit_rot,  ///< One stored bit of the file flips.
+  // Only for the jobs of `derail run`.
+  kill_all,  ///< Every rank dies before the call.
+  sigterm,   ///< Every rank gets SIGTERM, and SIGKILL after a grace period.
+  eacces,
+  exdev,  ///< A rename into or out of the job's directory finds another file system there.
 };
 
 /// A fault, addressed by meaning: "rank 1, second fsync during save 20, EIO". It counts the calls

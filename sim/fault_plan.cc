@@ -43,7 +43,8 @@ const std::vector<std::string_view>& effect_names() {
   static const std::vector<std::string_view> names = {
       "kill",        "power_loss",  "delay",        "error",       "eio",
       "enospc",      "estale",      "slow_down",    "timeout",     "lost_reply",
-      "lands_later", "key_failure", "silly_rename", "short_write", "bit_rot"};
+      "lands_later", "key_failure", "silly_rename", "short_write", "bit_rot",
+      "kill_all",    "sigterm",     "eacces",       "exdev"};
   return names;
 }
 

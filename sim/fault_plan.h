@@ -68,6 +68,9 @@ class FaultPlan {
   void stop() { stopped_ = true; }
   const std::vector<Fault>& faults() const { return faults_; }
   /// Whether faults()[index] has struck.
+  bool plans(Effect effect) const {
+    return std::ranges::count(faults_, effect, &Fault::effect) > 0;
+  }
   bool has_struck(std::size_t index) const { return struck_[index]; }
   /// The effect of each strike so far.
   const std::vector<Effect>& strikes() const { return strikes_; }

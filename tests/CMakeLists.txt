@@ -104,6 +104,7 @@ derail_test(props/cli PROGRAM LINKS derail_base)
 
 if(DERAIL_HAS_RECORDER)
   derail_test(sim/record LINKS derail_record)
+  derail_test(sim/job LINKS derail_record)
   derail_test(props/tools/crash LINKS derail_crash)
   add_executable(record_actor EXCLUDE_FROM_ALL sim/record/actor/actor.cc)
   target_link_libraries(record_actor PRIVATE Threads::Threads)

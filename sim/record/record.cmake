@@ -1,5 +1,5 @@
-# The recorder behind `derail crash`. It is a library of its own, so that derail::sim needs no
-# libseccomp.
+# What traces real programs: the recorder of `derail crash`, and the jobs of `derail run`. It is a
+# library of its own, so that derail::sim needs no libseccomp.
 set(DERAIL_RECORDER AUTO CACHE STRING "Build the recorder of `derail crash`: AUTO, ON or OFF")
 set(recorder record/absent)
 if(DERAIL_RECORDER)
@@ -12,7 +12,10 @@ if(DERAIL_RECORDER)
   endif()
 endif()
 
-derail_library(record FOLDERS record ${recorder} LINKS derail_sim_base)
+string(REPLACE record job launcher ${recorder})
+derail_library(record FOLDERS record ${recorder} job ${launcher} LINKS derail_sim_base)
+file(GLOB rank_files CONFIGURE_DEPENDS job/python/*.py)
+derail_embed(derail_record ${rank_files})
 if(recorder STREQUAL "record/linux")
   set(DERAIL_HAS_RECORDER ON PARENT_SCOPE)
   target_include_directories(derail_record SYSTEM PRIVATE "${DERAIL_SECCOMP_INCLUDE}")

@@ -1,18 +1,14 @@
 #include "sim/record/linux/calls.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <linux/falloc.h>
 #include <linux/fs.h>
-#include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include <limits>
-#include <memory>
 
-#include "model/env/error.h"
-#include "model/os/descriptor.h"
+#include "sim/record/linux/filter.h"
 #include "sim/record/linux/tracee.h"
 
 namespace derail::sim {
@@ -149,35 +145,14 @@ const std::vector<Rule>& rules() {
   return all;
 }
 
-void check(int result) {
-  if (result < 0) throw Error(fmt::format("cannot make a seccomp filter: {}", error_text(-result)));
-}
-
 }  // namespace
 
 std::vector<sock_filter> make_filter() {
-  const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ALLOW),
-                                                      seccomp_release);
-  check(filter ? 0 : -ENOMEM);
-  check(seccomp_attr_set(filter.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_TRACE(kForeignRule)));
+  FilterBuilder filter(kForeignRule);
   for (std::size_t index = 0; index < rules().size(); ++index) {
-    const Rule& rule = rules()[index];
-    const int number = seccomp_syscall_resolve_name(rule.name);
-    if (number < 0) continue;  // arm64 has only the *at forms.
-    const std::uint32_t stop = SCMP_ACT_TRACE(index);
-    if (rule.conditions.empty()) check(seccomp_rule_add(filter.get(), stop, number, 0));
-    for (const scmp_arg_cmp& condition : rule.conditions) {
-      check(seccomp_rule_add_array(filter.get(), stop, number, 1, &condition));
-    }
+    filter.stop_at(rules()[index].name, index, rules()[index].conditions);
   }
-  // Exported rather than loaded, because the child may not allocate between fork and exec.
-  const Descriptor memory(::memfd_create("filter", MFD_CLOEXEC));
-  check(seccomp_export_bpf(filter.get(), memory.get()));
-  std::vector<sock_filter> program(BPF_MAXINSNS);
-  const ssize_t size = ::pread(memory.get(), program.data(), BPF_MAXINSNS * sizeof program[0], 0);
-  check(size < 0 ? -errno : 0);
-  program.resize(size / sizeof program[0]);
-  return program;
+  return filter.build();
 }
 
 SystemCall decode(const Stop& stop) {

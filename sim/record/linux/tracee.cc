@@ -97,6 +97,12 @@ std::size_t Tracee::read(std::uint64_t address, void* into, std::size_t size) co
                           error_text(errno)));
 }
 
+bool Tracee::write(std::uint64_t address, std::string_view bytes) const {
+  const iovec local{const_cast<char*>(bytes.data()), bytes.size()};
+  const iovec remote{reinterpret_cast<void*>(address), bytes.size()};
+  return ::process_vm_writev(thread_, &local, 1, &remote, 1, 0) == std::ssize(bytes);
+}
+
 std::string Tracee::string_at(std::uint64_t address) const {
   // A page at a time, since the next one may not be mapped.
   std::array<char, 4096> page;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace derail::sim {
@@ -31,12 +32,14 @@ class Tracee {
   pid_t process() const;
   /// The paths of the files that are mapped shared anywhere in this range.
   std::vector<std::string> shared_mappings(std::uint64_t address, std::uint64_t length) const;
-
- private:
+  /// How many bytes could be read.
   std::size_t read(std::uint64_t address, void* into, std::size_t size) const;
+  bool write(std::uint64_t address, std::string_view bytes) const;
   std::string string_at(std::uint64_t address) const;
+  /// A file of /proc/THREAD; empty once the thread has gone.
   std::string proc_text(const std::string& name) const;
 
+ private:
   pid_t thread_;
 };
 

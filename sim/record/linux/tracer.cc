@@ -1,14 +1,11 @@
 #include "sim/record/linux/tracer.h"
 
-#include <elf.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
-#include <sys/uio.h>
-#include <sys/user.h>
 #include <sys/wait.h>
 
 #include <cerrno>
@@ -17,66 +14,10 @@
 #include "model/env/error.h"
 #include "model/os/descriptor.h"
 #include "model/os/process.h"
+#include "sim/record/linux/ptrace.h"
 
 namespace derail::sim {
 namespace {
-
-constexpr long kOptions = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEFORK |
-                          PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC |
-                          PTRACE_O_EXITKILL;
-
-/// A thread can be killed at any moment, so each request may fail. Its death is then reported next.
-class Registers {
- public:
-  explicit Registers(pid_t thread) : thread_(thread) {
-    iovec into{&values_, sizeof values_};
-    valid_ = ::ptrace(PTRACE_GETREGSET, thread, long{NT_PRSTATUS}, &into) == 0;
-  }
-  bool valid() const { return valid_; }
-
-#ifdef __x86_64__
-  std::array<std::uint64_t, 6> arguments() const {
-    return {values_.rdi, values_.rsi, values_.rdx, values_.r10, values_.r8, values_.r9};
-  }
-  std::int64_t result() const { return static_cast<std::int64_t>(values_.rax); }
-  void skip_call(std::int64_t result) {
-    values_.orig_rax = -1;
-    values_.rax = result;
-    store();
-  }
-#else
-  std::array<std::uint64_t, 6> arguments() const {
-    const auto& x = values_.regs;
-    return {x[0], x[1], x[2], x[3], x[4], x[5]};
-  }
-  std::int64_t result() const { return static_cast<std::int64_t>(values_.regs[0]); }
-  void skip_call(std::int64_t result) {
-    int none = -1;
-    iovec number{&none, sizeof none};
-    ::ptrace(PTRACE_SETREGSET, thread_, long{NT_ARM_SYSTEM_CALL}, &number);
-    values_.regs[0] = result;
-    store();
-  }
-#endif
-
- private:
-  void store() {
-    iovec from{&values_, sizeof values_};
-    ::ptrace(PTRACE_SETREGSET, thread_, long{NT_PRSTATUS}, &from);
-  }
-
-  pid_t thread_;
-  user_regs_struct values_{};
-  bool valid_ = false;
-};
-
-unsigned long event_message(pid_t thread) {
-  unsigned long message = 0;
-  ::ptrace(PTRACE_GETEVENTMSG, thread, nullptr, &message);
-  return message;
-}
-
-void resume(pid_t thread, long signal = 0) { ::ptrace(PTRACE_CONT, thread, nullptr, signal); }
 
 struct StartFailure {
   bool in_filter = false;
@@ -117,15 +58,12 @@ int Tracer::run(const Executable& program, const std::string& name, std::vector<
     ::close(channel.get());
     become(program, compiled, output, childs_end.get());
   });
-  if (::ptrace(PTRACE_SEIZE, first, nullptr, kOptions) != 0) {
-    const int error = errno;
+  try {
+    start_tracing(first, name);
+  } catch (const Error&) {
     ::kill(first, SIGKILL);
     reap_child(first);
-    throw Error(fmt::format(
-        "ptrace is not allowed here ({}), so {} was not run. In a container, allow it with "
-        "--cap-add=SYS_PTRACE; kernel.yama.ptrace_scope must be 0 or 1; and derail cannot itself "
-        "run under strace -f or another tracer.",
-        error_text(error), name));
+    throw;
   }
   {
     const std::scoped_lock lock(mutex_);

@@ -1,0 +1,75 @@
+#pragma once
+
+// What ranks tell each other: collectives, whose bytes are only moved here, and the store.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace derail::sim::job {
+
+struct Post {
+  /// Ranks that must make the same calls in the same order.
+  std::string channel;
+  std::vector<int> members;
+  std::string operation;
+  /// What else must be the same on every member, such as sizes.
+  std::string signature;
+  std::string payload;
+  std::string place;
+};
+
+/// One rank's part in one collective.
+struct Ticket {
+  int rank = 0;
+  std::int64_t number = 0;
+
+  auto operator<=>(const Ticket&) const = default;
+};
+
+class Exchange {
+ public:
+  /// Returns a report if another member made a different call at this point.
+  std::optional<std::string> post(Ticket ticket, Post post);
+  bool knows(Ticket ticket) const { return tickets_.contains(ticket); }
+  /// The members that have not yet posted.
+  std::vector<int> missing(Ticket ticket) const;
+  const Post& post_of(Ticket ticket) const;
+  /// The same for all members of a collective, and never 0.
+  std::uint64_t link_of(Ticket ticket) const { return tickets_.at(ticket); }
+  /// Every member's payload, each after its size in 8 bytes. None may be missing.
+  std::string collect(Ticket ticket);
+
+ private:
+  struct Collective {
+    std::map<int, Post> posts;
+    std::size_t collected = 0;
+  };
+  struct Channel {
+    std::vector<std::uint64_t> links;
+    std::map<int, std::size_t> posted;
+  };
+
+  std::map<std::pair<std::string, std::vector<int>>, Channel> channels_;
+  std::map<std::uint64_t, Collective> collectives_;
+  std::map<Ticket, std::uint64_t> tickets_;
+  std::uint64_t last_link_ = 0;
+};
+
+/// torch.distributed's key-value store.
+class KeyStore {
+ public:
+  bool would_wait(const std::string& operation, const std::string& key) const {
+    return operation == "get" && !values_.contains(key);
+  }
+  /// For compare_set, the first `amount` bytes of `value` are the expected ones.
+  std::string apply(const std::string& operation, const std::string& key, const std::string& value,
+                    std::int64_t amount);
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+}  // namespace derail::sim::job

@@ -1,0 +1,52 @@
+#pragma once
+
+// Real Python processes as the ranks of a simulation.
+//
+// Every thread runs freely until it is at a *gate* (a collective, the store, a sleep, an update, or
+// a call on a file of the job's directory) or sleeps in the kernel. Then one is let through, as the
+// world's choices say, and the world's fault plan may strike its call.
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sim/job/directory.h"
+#include "sim/job/disk_mirror.h"
+#include "sim/job/log.h"
+#include "sim/job/servers.h"
+#include "sim/world.h"
+
+namespace derail::sim::job {
+
+inline constexpr std::int64_t kMaxUpdates = 2000;
+/// Between SIGTERM and SIGKILL, as in torchrun. An update takes one virtual second.
+inline constexpr std::chrono::seconds kGracePeriod{30};
+
+struct Launch {
+  /// From 1. A fault's `during` is "job <number> update <updates that the rank has made>".
+  int number = 1;
+  /// As PythonCommand's.
+  std::vector<std::string> arguments;
+  /// Whether the outputs of a collective hold NaN until it is waited for.
+  bool poison = false;
+  /// In real time.
+  std::chrono::milliseconds time_limit{60'000};
+  /// Needed if the power may be lost.
+  DiskMirror* disk = nullptr;
+
+  /// For the story: what a Writing saves, or nothing if it is no save.
+  std::function<std::string(const Writing&)> name_save;
+  /// For the story, once each rank has made a step: how many updates earlier jobs have passed on.
+  std::function<std::optional<std::int64_t>(const JobLog&)> updates_inherited;
+  /// Called several times a second. False ends the job with an Error.
+  std::function<bool()> keep_going;
+};
+
+/// Runs a job until it ends, and leaves no process of it. Throws Error.
+JobLog run_job(World& world, const Servers& servers, const JobDirectory& directory,
+               const Launch& launch);
+
+}  // namespace derail::sim::job

@@ -1,0 +1,456 @@
+#include "sim/job/job.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+
+#include "model/env/error.h"
+#include "model/os/exec.h"
+#include "model/text/words.h"
+#include "sim/job/exchange.h"
+#include "sim/job/linux/chronicle.h"
+#include "sim/job/linux/gates.h"
+#include "sim/job/linux/turns.h"
+
+namespace derail::sim::job {
+namespace {
+
+using namespace std::chrono_literals;
+using RealClock = std::chrono::steady_clock;
+
+constexpr Duration kGateTime = 100us;
+constexpr Duration kUpdateTime = 1s;
+constexpr Duration kRestartTime = 60s;
+/// A job hangs if it passes this many gates, or sleeps this often, and changes nothing.
+constexpr int kMostIdleGates = 50'000;
+constexpr int kMostIdleSleeps = 700;
+/// Past this many, each sleep takes at least a second, so that the job's own timeouts come soon.
+constexpr int kExactIdleSleeps = 100;
+/// How long, in real time, no thread may stir before the job hangs: if each rank waits at a gate,
+/// and if one waits for something that derail cannot see.
+constexpr auto kSilenceAtGates = 250ms;
+constexpr auto kSilenceElsewhere = 5s;
+
+int errno_of(Effect effect) {
+  switch (effect) {
+    case Effect::enospc:
+      return ENOSPC;
+    case Effect::eacces:
+      return EACCES;
+    case Effect::exdev:
+      return EXDEV;
+    default:
+      return EIO;
+  }
+}
+
+void mirror(const FileCall& call, DiskMirror& disk) {
+  if (call.syncs_all) return disk.synced_all();
+  if (call.name == "fsync") return disk.synced(call.path);
+  if (call.name == "rename") return disk.renamed(call.path, call.new_path);
+  if (!call.path.empty()) disk.changed(call.path);
+}
+
+std::string_view users_line(std::string_view place) { return place.substr(0, place.find(' ')); }
+
+class RunningJob {
+ public:
+  RunningJob(World& world, const Servers& servers, const JobDirectory& directory,
+             const Launch& launch)
+      : world_(world),
+        folders_(servers.code_folders()),
+        directory_(directory),
+        launch_(launch),
+        chronicle_(world, servers, directory, launch),
+        turns_(world.choices()),
+        running_(servers.ranks(), true),
+        gates_(
+            servers, directory, launch,
+            {[this](const Gate& gate) { on_arrival(gate); },
+             [this](int rank, const Request& note) { on_note(rank, note); },
+             [this](int rank, int status) { on_exit(rank, status); }, [this] { return now(); }}) {}
+
+  JobLog run() && {
+    settle();
+    for (take_stock(0); !over_;) {
+      std::vector<const Gate*> ready = gates_.waiting();
+      std::erase_if(ready, [&](const Gate* gate) { return !is_ready(*gate); });
+      if (ready.empty()) {
+        idle();
+        take_stock(0);
+        continue;
+      }
+      // A copy, since the gate goes when it opens.
+      const Gate gate = turns_.next(std::move(ready), chronicle_.updates_begun());
+      let_through(gate);
+      take_stock(gate.thread);
+    }
+    for (const auto& [ticket, call] : not_waited_for_) log().late_collective = call;
+    log().real_seconds = std::chrono::duration<double>(RealClock::now() - started_).count();
+    pass_time(kRestartTime);
+    return std::move(log());
+  }
+
+ private:
+  JobLog& log() { return chronicle_.log(); }
+  Duration now() const { return world_.scheduler().now(); }
+  void pass_time(Duration duration) { world_.scheduler().sleep(duration); }
+  static Ticket ticket_of(const Gate& gate) { return {gate.rank, gate.request.number("number")}; }
+  static Duration wakes_at(const Gate& gate) {
+    const std::chrono::duration<double> length(gate.request.fields.value("seconds", 0.0));
+    return gate.arrived + std::chrono::duration_cast<Duration>(length);
+  }
+
+  /// Keeps the first reason. The ranks that are left go on until they wait, as they would until
+  /// their launcher notices.
+  void give_up(JobEnd end, std::string problem = {}) {
+    if (log().end != JobEnd::finished) return;
+    log().end = kill_at_ && end == JobEnd::hung ? JobEnd::killed : end;
+    log().problem = directory_.in_users_terms(std::move(problem));
+  }
+  void stop(JobEnd end, std::string problem = {}) {
+    give_up(end, std::move(problem));
+    over_ = true;
+  }
+
+  void settle() {
+    while (!over_) {
+      const bool settled = gates_.threads().settle(200ms);
+      if (launch_.keep_going && !launch_.keep_going()) throw Error("interrupted.");
+      if (RealClock::now() - started_ > launch_.time_limit) {
+        stop(JobEnd::too_long,
+             fmt::format("it still ran after {:g} s, having made {}\n{}", launch_.time_limit / 1.0s,
+                         counted(log().ranks[0].updates(), "update"), stacks()));
+      }
+      if (settled) return;
+    }
+  }
+
+  void take_stock(pid_t last_let_through) {
+    if (over_) return;
+    gates_.deliver();
+    const std::optional<Writing> writing = chronicle_.settled(gates_.waiting(), last_let_through);
+    const bool any_runs = std::ranges::count(running_, true) > 0;
+    const std::string activity = writing ? chronicle_.activity(writing->after_update) : "";
+    const std::optional<Effect> effect =
+        writing && any_runs
+            ? world_.faults().strike({CallGroup::task, "yield", "", {Effect::kill_all}},
+                                     {"job", "job", activity}, world_.choices())
+            : std::nullopt;
+    if (effect) {
+      log().lost_power = effect == Effect::power_loss;
+      chronicle_.record(chronicle_.job_name(), EventKind::fault, "is killed", "");
+      stop(JobEnd::killed);
+    }
+    if (kill_at_ && now() >= *kill_at_ && any_runs) {
+      chronicle_.record(chronicle_.job_name(), EventKind::fault, "is killed, as its grace ends",
+                        "");
+      stop(JobEnd::killed);
+    }
+    if (idle_gates_ > kMostIdleGates || idle_sleeps_ > kMostIdleSleeps) {
+      stop(JobEnd::hung, "the ranks poll for something that never comes\n" + stacks());
+    }
+    if (log().ranks[0].updates() > kMaxUpdates) {
+      stop(JobEnd::too_long, fmt::format("it makes more than {} updates", kMaxUpdates));
+    }
+  }
+
+  void on_arrival(const Gate& gate) {
+    if (gate.request.call == "update") chronicle_.begin_update(gate.rank);
+  }
+
+  void on_note(int rank, const Request& note) {
+    if (note.call == "step") {
+      idle_gates_ = idle_sleeps_ = 0;
+      return chronicle_.add_step(rank, note);
+    }
+    if (note.call == "edited") {
+      return stop(JobEnd::edited,
+                  last_waited_[rank] + "\nand writes to its output before it has waited for it");
+    }
+    const std::string text = directory_.in_users_terms(note.text("text"));
+    const std::string place = chronicle_.place(note.text("stack"));
+    if (note.call == "refused") return stop(JobEnd::refused, fmt::format("{}: {}", place, text));
+    failures_[rank] = {text, place};
+  }
+
+  void on_exit(int rank, int status) {
+    if (!running_[rank]) return;
+    running_[rank] = false;
+    const std::string lane = fmt::format("rank {}", rank);
+    if (status == 0) {
+      chronicle_.rank_finished(rank);
+      return chronicle_.record(lane, EventKind::log, "exits with 0", "");
+    }
+    gates_.kill_rank(rank);
+    auto [text, place] = failures_[rank];
+    if (text.empty()) {
+      text = status > 128 ? fmt::format("the signal \"{}\"", ::strsignal(status - 128))
+                          : fmt::format("exit status {}", status);
+    }
+    const std::string first_line = shortened(text.substr(0, text.find('\n')), 240);
+    const bool is_first = log().end == JobEnd::finished;
+    chronicle_.record(lane, is_first ? EventKind::milestone : EventKind::log,
+                      "ends with " + first_line, place);
+    if (is_first) log().output = gates_.output_of(rank);
+    give_up(kill_at_ ? JobEnd::killed : JobEnd::failed,
+            fmt::format("{} ends with {}   {}", lane, first_line, place));
+  }
+
+  bool is_ready(const Gate& gate) const {
+    const Request& request = gate.request;
+    if (request.call == "wait") return exchange_.missing(ticket_of(gate)).empty();
+    if (request.call == "sleep") return now() >= wakes_at(gate);
+    return request.call != "store" ||
+           !store_.would_wait(request.text("operation"), request.text("key"));
+  }
+
+  /// No gate can open.
+  void idle() {
+    if (log().end != JobEnd::finished || std::ranges::count(running_, true) == 0) {
+      over_ = true;
+      return;
+    }
+    std::optional<Duration> next;
+    std::vector<bool> elsewhere = running_;
+    for (const Gate* gate : gates_.waiting()) {
+      if (gate->is_main) elsewhere[gate->rank] = false;
+      if (gate->request.call != "sleep") continue;
+      next = std::min(next.value_or(Duration::max()), wakes_at(*gate));
+    }
+    if (next) {
+      const Duration least = ++idle_sleeps_ > kExactIdleSleeps ? 1s : 0s;
+      return pass_time(std::max(*next - now(), least));
+    }
+    const bool all_at_gates = std::ranges::count(elsewhere, true) == 0;
+    const auto deadline = RealClock::now() + (all_at_gates ? kSilenceAtGates : kSilenceElsewhere);
+    // A thread that computes makes no event.
+    while (RealClock::now() < deadline && !over_) {
+      if (gates_.threads().await(10ms) || !gates_.threads().settle(100ms)) return settle();
+      if (gates_.has_news()) return;
+    }
+    stop(JobEnd::hung, "no rank can go on\n" + stacks());
+  }
+
+  std::string describe(const Gate& gate) const {
+    const Request& request = gate.request;
+    if (gate.file) return gate.file->describe();
+    if (request.call == "wait") return "wait for " + exchange_.post_of(ticket_of(gate)).operation;
+    if (request.call == "post") return request.text("operation");
+    if (request.call == "update") return "an optimizer's step";
+    if (request.call != "store") return request.call;
+    return fmt::format("{} \"{}\" in the store", request.text("operation"), request.text("key"));
+  }
+
+  /// Each rank's pending call and stack.
+  std::string stacks() {
+    std::vector<std::string> lines;
+    const auto add = [&](std::string heading, const std::string& stack) {
+      lines.push_back(std::move(heading));
+      for (const std::string& frame : frames_of(stack, folders_)) lines.push_back("    " + frame);
+    };
+    for (int rank = 0; rank < std::ssize(running_); ++rank) {
+      bool shown = false;
+      for (const Gate* gate : gates_.waiting()) {
+        if (gate->rank != rank) continue;
+        shown |= gate->is_main;
+        const bool is_wait = gate->request.call == "wait";
+        const auto missing = is_wait ? exchange_.missing(ticket_of(*gate)) : std::vector<int>();
+        add(missing.empty()
+                ? fmt::format("{} is at: {}", chronicle_.lane_of(*gate), describe(*gate))
+                : fmt::format("{} waits in {} for rank {}", chronicle_.lane_of(*gate),
+                              exchange_.post_of(ticket_of(*gate)).operation,
+                              fmt::join(missing, ", ")),
+            gate->file ? "" : gate->request.text("stack"));
+      }
+      if (!running_[rank]) add(fmt::format("rank {} has ended", rank), "");
+      if (!running_[rank] || shown) continue;
+      gates_.take_stack(rank);
+      Gates::ask_for_stack(gates_.process_of(rank));
+      gates_.threads().settle(500ms);
+      add(fmt::format("rank {} is in", rank), gates_.take_stack(rank));
+    }
+    return fmt::format("{}", fmt::join(lines, "\n"));
+  }
+
+  static Call call_of(const Gate& gate) {
+    constexpr EffectSet kEndings = {Effect::kill_all, Effect::sigterm};
+    if (const auto& file = gate.file) {
+      return {CallGroup::storage, file->name, file->path.empty() ? file->new_path : file->path,
+              file->effects() | kEndings};
+    }
+    const std::string& call = gate.request.call;
+    if (call == "update") return {CallGroup::task, "yield", "", kEndings};
+    if (call == "sleep") return {CallGroup::task, "sleep", "", kEndings};
+    return {CallGroup::collective, call == "post" ? "exchange" : "wait", "", kEndings};
+  }
+
+  void let_through(const Gate& gate) {
+    if (gate.request.call == "thread") {
+      chronicle_.thread_started(gate);
+      gates_.reply(gate);
+      return settle();
+    }
+    ++idle_gates_;
+    pass_time(gate.request.call == "update" && gate.rank == 0 ? kUpdateTime : kGateTime);
+    const std::string process = fmt::format("rank {}", gate.rank);
+    const std::string lane = chronicle_.lane_of(gate);
+    const std::string activity = chronicle_.activity(log().ranks[gate.rank].updates());
+    const std::optional<Effect> effect =
+        world_.faults().strike(call_of(gate), {process, lane, activity}, world_.choices());
+    if (effect == Effect::kill || effect == Effect::kill_all || effect == Effect::power_loss) {
+      log().lost_power = effect == Effect::power_loss;
+      return kill_before(gate, effect != Effect::kill);
+    }
+    const bool signals = effect == Effect::sigterm && !kill_at_;
+    const std::string description = signals ? describe(gate) : "";
+    if (signals) send_sigterm();
+    const bool fails = effect && gate.file && gate.file->effects().has(*effect);
+    const std::string place =
+        gate.file ? make_file_call(gate, fails ? errno_of(*effect) : 0) : serve(gate);
+    chronicle_.add_point(gate, call_of(gate), place);
+    if (!signals) return;
+    chronicle_.record(chronicle_.job_name(), EventKind::fault,
+                      fmt::format("gets SIGTERM, with {} at: {}", lane, description), place);
+  }
+
+  void kill_before(const Gate& gate, bool all) {
+    const std::string call = describe(gate);
+    std::string stack = gate.file ? gates_.stack_before_death(gate) : gate.request.text("stack");
+    const std::string lane = chronicle_.lane_of(gate);
+    const std::int64_t updates = log().ranks[gate.rank].updates();
+    chronicle_.record(all ? chronicle_.job_name() : lane, EventKind::fault,
+                      fmt::format("is killed after {}, before {}{}", counted(updates, "update"),
+                                  all ? lane + "'s " : "", call),
+                      chronicle_.place(gate, stack));
+    if (all) return stop(JobEnd::killed);
+    give_up(JobEnd::killed);
+    running_[gate.rank] = false;
+    gates_.kill_rank(gate.rank);
+    settle();
+  }
+
+  void send_sigterm() {
+    kill_at_ = now() + kGracePeriod;
+    log().disturbed = true;
+    // To the main thread, since the kernel's choice of a thread would depend on timing.
+    for (int rank = 0; rank < std::ssize(running_); ++rank) {
+      if (running_[rank]) ::syscall(SYS_tkill, gates_.process_of(rank), SIGTERM);
+    }
+  }
+
+  /// Returns its place.
+  std::string make_file_call(const Gate& gate, int error) {
+    const FileCall& call = *gate.file;
+    // It may be read after this function has returned, if the call blocks.
+    const auto result = std::make_shared<std::int64_t>(-error);
+    gates_.take_stack(gate.rank);
+    chronicle_.before_file_call(call);
+    if (error != 0) {
+      gates_.fail_call(gate, error);
+    } else {
+      gates_.make_call(gate, [this, call, result](std::int64_t returned) {
+        *result = returned;
+        if (returned < 0 || !call.changes) return;
+        stamp(call);
+        if (launch_.disk != nullptr) mirror(call, *launch_.disk);
+      });
+    }
+    settle();
+    const std::string place = chronicle_.place(gate, gates_.take_stack(gate.rank));
+    const std::string text = *result >= 0 ? call.describe()
+                                          : fmt::format("{}: {}", call.describe(),
+                                                        error_text(static_cast<int>(-*result)));
+    chronicle_.record(chronicle_.lane_of(gate), error != 0 ? EventKind::fault : EventKind::call,
+                      text, place);
+    // Crossing file systems is a way of life, and no failure to be reported.
+    const bool disturbs = error != 0 && error != EXDEV;
+    log().disturbed |= disturbs;
+    chronicle_.add_file_call(gate, *result, place, disturbs ? text : "");
+    if (call.changes && *result >= 0) idle_gates_ = idle_sleeps_ = 0;
+    return place;
+  }
+
+  void stamp(const FileCall& call) {
+    if (call.name == "fsync") return;
+    const bool keeps_time = call.name == "rename" && !call.path.empty();
+    for (const std::string& path : {call.path, call.new_path}) {
+      if (path.empty()) continue;
+      if (!keeps_time) directory_.set_modified(path, now());
+      if (call.name == "write" || path == ".") continue;
+      directory_.set_modified(std::filesystem::path("./" + path).parent_path(), now());
+    }
+  }
+
+  /// Returns its place.
+  std::string serve(const Gate& gate) {
+    const Request& request = gate.request;
+    const std::string place = chronicle_.place(gate, request.text("stack"));
+    const std::string lane = chronicle_.lane_of(gate);
+    const Ticket ticket = ticket_of(gate);
+    std::string reply;
+    if (request.call == "post") {
+      const std::string operation = request.text("operation");
+      const auto mismatch =
+          exchange_.post(ticket, {request.text("channel"), request.fields.at("ranks"), operation,
+                                  request.text("signature"), request.payload, place});
+      chronicle_.record(lane, EventKind::collective, operation, place, exchange_.link_of(ticket));
+      if (mismatch) stop(JobEnd::mismatched, *mismatch);
+      not_waited_for_[ticket] = fmt::format("{} starts {}   {}", lane, operation, place);
+    } else if (request.call == "wait") {
+      const std::string& call = last_waited_[gate.rank] = not_waited_for_.at(ticket);
+      const bool waits_elsewhere = users_line(place) != users_line(exchange_.post_of(ticket).place);
+      if (waits_elsewhere && log().late_collective.empty()) log().late_collective = call;
+      if (request.fields.value("asked_for", false)) not_waited_for_.erase(ticket);
+      reply = exchange_.collect(ticket);
+    } else if (request.call == "store") {
+      chronicle_.record(lane, EventKind::collective, describe(gate), place);
+      reply = store_.apply(request.text("operation"), request.text("key"), request.payload,
+                           request.number("amount"));
+    }
+    gates_.reply(gate, std::move(reply));
+    settle();
+    return place;
+  }
+
+  World& world_;
+  const CodeFolders& folders_;
+  const JobDirectory& directory_;
+  const Launch& launch_;
+  RealClock::time_point started_ = RealClock::now();
+  Chronicle chronicle_;
+  Turns turns_;
+  Exchange exchange_;
+  KeyStore store_;
+  std::vector<bool> running_;
+  /// By rank: the exception that is ending it, and its place.
+  std::map<int, std::pair<std::string, std::string>> failures_;
+  /// Latest first, with a line that tells of each.
+  std::map<Ticket, std::string, std::greater<>> not_waited_for_;
+  std::map<int, std::string> last_waited_;
+  std::optional<Duration> kill_at_;
+  int idle_gates_ = 0;
+  int idle_sleeps_ = 0;
+  bool over_ = false;
+  /// Last, since its listener uses the rest.
+  Gates gates_;
+};
+
+}  // namespace
+
+JobLog run_job(World& world, const Servers& servers, const JobDirectory& directory,
+               const Launch& launch) {
+  JobLog log = RunningJob(world, servers, directory, launch).run();
+  if (log.lost_power) {
+    world.trace().add({world.scheduler().now(), "storage", EventKind::fault,
+                       "loses power: " + launch.disk->lose_power(world.choices())});
+  }
+  return log;
+}
+
+}  // namespace derail::sim::job

@@ -1,0 +1,43 @@
+#include "sim/job/linux/turns.h"
+
+#include <algorithm>
+
+namespace derail::sim::job {
+namespace {
+
+/// A thread that polls without sleeping must not starve the one that it waits for.
+constexpr int kLongestStreak = 200;
+
+}  // namespace
+
+const Gate& Turns::next(std::vector<const Gate*> ready, const std::vector<std::int64_t>& progress) {
+  const Gate* first = nullptr;
+  for (const Gate* gate : ready) {
+    if (gate->request.call == "thread") return *gate;
+    const bool is_alone = std::ranges::count(ready, gate->rank, &Gate::rank) == 1;
+    const bool is_shared = gate->file || gate->request.call == "store";
+    if (is_alone && !is_shared && (!first || progress[gate->rank] < progress[first->rank])) {
+      first = gate;
+    }
+  }
+  return first != nullptr ? *first : choose(std::move(ready));
+}
+
+const Gate& Turns::choose(std::vector<const Gate*> ready) {
+  const auto is_running = [&](const Gate* gate) { return gate->thread == running_; };
+  if (streak_ >= kLongestStreak && ready.size() > 1) std::erase_if(ready, is_running);
+  // In the plainest order a background save ends before training goes on.
+  std::ranges::stable_sort(
+      ready, {}, [&](const Gate* gate) { return std::pair(gate->is_main, !is_running(gate)); });
+  std::vector<TaskId> tasks;
+  tasks.reserve(ready.size());
+  for (const Gate* gate : ready) {
+    tasks.push_back(tasks_.try_emplace(gate->thread, tasks_.size()).first->second);
+  }
+  const Gate& chosen = *ready[choices_.pick_task(tasks, is_running(ready[0]))];
+  streak_ = is_running(&chosen) && !(chosen.file && chosen.file->changes) ? streak_ + 1 : 0;
+  running_ = chosen.thread;
+  return chosen;
+}
+
+}  // namespace derail::sim::job

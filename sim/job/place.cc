@@ -1,0 +1,89 @@
+#include "sim/job/place.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+namespace derail::sim::job {
+namespace {
+
+constexpr std::size_t kLibraryFramesShown = 3;
+/// Decorators and dispatchers, whose names tell a reader nothing.
+constexpr std::array<std::string_view, 12> kPlumbing = {"wrapper",    "inner",
+                                                        "wrapped_fn", "decorate_context",
+                                                        "_call_impl", "_wrapped_call_impl",
+                                                        "__call__",   "<lambda>",
+                                                        "inner_func", "handle_torch_function",
+                                                        "_fn",        "wrap"};
+
+struct Frame {
+  /// From its library folder, or from the working one.
+  std::string_view file;
+  std::string_view line;
+  std::string_view function;
+  bool is_users = false;
+
+  std::string_view package() const { return file.substr(0, file.find('/')); }
+};
+
+std::vector<Frame> parse_frames(std::string_view stack, const CodeFolders& folders) {
+  constexpr std::string_view kFile = "  File \"";
+  constexpr std::string_view kLine = "\", line ";
+  constexpr std::string_view kIn = " in ";
+  std::vector<Frame> frames;
+  for (const auto range : std::views::split(stack, '\n')) {
+    const std::string_view text(range.begin(), range.end());
+    const std::size_t line = text.rfind(kLine);
+    const std::size_t in = text.find(kIn, std::min(line, text.size()));
+    if (!text.starts_with(kFile) || in == std::string_view::npos) continue;
+    Frame frame{text.substr(kFile.size(), line - kFile.size()),
+                text.substr(line + kLine.size(), in - line - kLine.size()),
+                text.substr(in + kIn.size())};
+    if (frame.file.starts_with(folders.derail) || frame.file == "<string>") continue;
+    std::size_t library = 0;
+    for (const std::string& folder : folders.libraries) {
+      if (frame.file.starts_with(folder)) library = std::max(library, folder.size());
+    }
+    frame.is_users = library == 0 && !frame.file.starts_with('<');
+    const bool nearby = frame.is_users && frame.file.starts_with(folders.working);
+    frame.file.remove_prefix(nearby ? folders.working.size() : library);
+    if (frame.is_users || std::ranges::count(kPlumbing, frame.function) == 0) {
+      frames.push_back(frame);
+    }
+  }
+  return frames;
+}
+
+}  // namespace
+
+std::string place_of(std::string_view stack, const CodeFolders& folders) {
+  const std::vector<Frame> frames = parse_frames(stack, folders);
+  if (frames.empty()) return {};
+  const auto users = std::ranges::find_if(frames, &Frame::is_users);
+  if (users == frames.end()) {
+    return fmt::format("{}:{} {}", frames[0].file, frames[0].line, frames[0].function);
+  }
+  std::string place = fmt::format("{}:{}", users->file, users->line);
+  if (users == frames.begin()) return place;
+  // Under a call such as train(), the library's last function says more than its first.
+  const auto called = std::prev(users);
+  const auto deepest = std::ranges::find(frames, called->package(), &Frame::package);
+  place += fmt::format(" {}", called->function);
+  const bool says_more = deepest->function != called->function && called->package() != "torch" &&
+                         called->package() != called->file;
+  return says_more ? fmt::format("{} > {}", place, deepest->function) : place;
+}
+
+std::vector<std::string> frames_of(std::string_view stack, const CodeFolders& folders) {
+  std::vector<std::string> lines;
+  for (const Frame& frame : parse_frames(stack, folders)) {
+    if (!frame.is_users && lines.size() >= kLibraryFramesShown) continue;
+    lines.push_back(fmt::format("{}:{} in {}", frame.file, frame.line, frame.function));
+  }
+  std::ranges::reverse(lines);
+  return lines;
+}
+
+}  // namespace derail::sim::job

@@ -1,0 +1,1 @@
+"""What runs inside the ranks of `derail run`. It needs only torch."""

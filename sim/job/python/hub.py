@@ -1,0 +1,53 @@
+"""Requests to derail, which traces this process. sim/job/linux/gates.h lists them.
+
+A request is a write to a descriptor that does not exist, and derail decides when it returns. So it
+works from any thread or child, and waits in the same queue as a file operation.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+HUB_DESCRIPTOR = 0x7FFFDE7A
+# Where a thread writes its Python stack when derail signals it.
+STACKS_DESCRIPTOR = 999
+MOST_FRAMES = 100
+MOST_PAYLOAD_BYTES = 1 << 30
+
+# False in a server, which nobody traces.
+connected = False
+
+
+class Refused(BaseException):
+    """The job needs something that derail cannot give it. No `except Exception` may hide that."""
+
+
+def ask(call: str, payload: bytes = b"", **fields: Any) -> bytes:
+    if len(payload) > MOST_PAYLOAD_BYTES:
+        raise Refused(f"a collective of {len(payload) >> 20} MiB is over the limit of 1 GiB")
+    head = json.dumps({"call": call, **fields}, allow_nan=False).encode()
+    size = os.pwrite(HUB_DESCRIPTOR, head + b"\n" + payload, 0)
+    return os.pread(HUB_DESCRIPTOR, size, 0) if size else b""
+
+
+def virtual_seconds() -> float:
+    return os.lseek(HUB_DESCRIPTOR, 0, os.SEEK_SET) / 1e6
+
+
+def frame_line(frame: FrameType, line: int | None) -> str:
+    """A frame as faulthandler writes it, so that derail reads both alike."""
+    return f'  File "{frame.f_code.co_filename}", line {line} in {frame.f_code.co_name}\n'
+
+
+def stack() -> str:
+    """The caller's frames, innermost first."""
+    lines: list[str] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and len(lines) < MOST_FRAMES:
+        lines.append(frame_line(frame, frame.f_lineno))
+        frame = frame.f_back
+    return "".join(lines)

@@ -1,0 +1,121 @@
+"""Does a job's imports once, then forks a rank for each connection.
+
+There is a server for each rank, since some libraries read the rank when they are imported.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import clock, frameworks, late_imports
+from .sources import Sources, files_of, library_folders
+
+PR_SET_PDEATHSIG = 1
+WARMING_STEPS = 10
+# torch imports these on the first step of an optimizer, a DataLoader or a checkpoint.
+SHARED_BY_RANKS = ["torch._dynamo", "torch.distributed.checkpoint", "numpy.random"]
+
+
+def warm_up() -> None:
+    """torch sets much up on first use, which each rank would otherwise do anew."""
+    import torch
+
+    layer = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.AdamW(layer.parameters())
+    for _ in range(WARMING_STEPS):
+        layer(torch.ones(2, 2)).sum().backward()
+        optimizer.step()
+        torch.save(optimizer.state_dict(), io.BytesIO())
+
+
+def serve(index: int, job: dict[str, Any], sources: Sources, announce: int) -> NoReturn:
+    from . import rank
+
+    rank.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(index)))
+    sources.import_libraries()
+    # The Trainer and Accelerate import it only in mid-run.
+    if sources.mention(b"deepspeed"):
+        late_imports.import_all(["deepspeed"], {})
+    frameworks.keep_deepspeed_in_sight()
+    if not job["gpu"]:
+        frameworks.put_on_cpu()
+    listener = socket.socket(socket.AF_UNIX)
+    # The path of a socket may be only 107 bytes long.
+    folder = os.open(job["scratch"], os.O_PATH)
+    address = f"/proc/self/fd/{folder}/server-{index}"
+    listener.bind(address)
+    listener.listen(1024)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    sys.stdout.flush()
+    gc.freeze()
+    os.write(announce, json.dumps({"libraries": library_folders()}).encode() + b"\n")
+    os.close(announce)
+    watcher: late_imports.Watcher | None = late_imports.Watcher(address)
+    while True:
+        connection, _ = listener.accept()
+        with connection:
+            with connection.makefile("rb") as lines:
+                line = lines.readline()
+            if not line.endswith(b"\n"):
+                continue
+            order = json.loads(line)
+            if "modules" in order:
+                late_imports.import_all(**order)
+                gc.freeze()
+            elif os.fork() == 0:
+                listener.close()
+                rank.live(connection, order, watcher)
+            watcher = None
+
+
+def main(job: dict[str, Any]) -> None:
+    arguments, scratch = job["arguments"], job["scratch"]
+    announce = os.dup(1)
+    os.dup2(2, 1)
+    if arguments[0] == "-m":
+        sys.path[0] = os.getcwd()
+        first = files_of(arguments[1] + ".__main__", sys.path)
+    else:
+        sys.path[0] = os.path.dirname(os.path.realpath(arguments[0]))
+        first = [Path(arguments[0])]
+    sources = Sources(first, arguments)
+    clock.install()
+    import torch
+
+    from . import cuda_on_cpu, devices, distributed, observer, rank
+
+    late_imports.import_all(SHARED_BY_RANKS, {})
+    if not job["gpu"]:
+        warm_up()
+    distributed.install()
+    observer.install()
+    if job["gpu"]:
+        if not torch.cuda.is_available():
+            os.write(announce, b"derail refuses: --device cuda: this Python's torch sees no GPU\n")
+            sys.exit(1)
+        devices.share_one_gpu()
+    # It slows every operation, so a job that never names CUDA goes without.
+    elif sources.mention(b"cuda", b"nccl", b"torch.accelerator"):
+        cuda_on_cpu.install()
+    atexit._clear()
+    for index in range(job["ranks"]):
+        if os.fork() == 0:
+            serve(index, job, sources, announce)
+    os.close(announce)
+
+    # Should derail be killed, this process outlives it for long enough to clear up.
+    rank.prctl(PR_SET_PDEATHSIG, 0)
+    sys.stdin.buffer.read()
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)

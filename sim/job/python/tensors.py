@@ -1,0 +1,79 @@
+"""Tensors as bytes. Nothing here calls numpy(), which would freeze a storage that FSDP resizes."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+MOST_NESTING = 6
+# An edit of a quiet NaN would leave the same bits; an edit of a signalling one does not.
+SIGNALLING_NAN = {
+    torch.float16: (torch.int16, 0x7D01),
+    torch.bfloat16: (torch.int16, 0x7FA1),
+    torch.float32: (torch.int32, 0x7FA00001),
+    torch.float64: (torch.int64, 0x7FF4000000000001),
+}
+
+
+def local(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's part as a plain, dense tensor outside autograd."""
+    tensor = getattr(tensor, "_local_tensor", tensor).detach()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    if tensor.is_meta or type(tensor) is not torch.Tensor or tensor.untyped_storage().size() == 0:
+        return torch.empty(0, device="cpu")
+    return tensor
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    return bool(
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and tensor.is_contiguous()
+        and tensor.untyped_storage().size()
+    )
+
+
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    with torch._C.DisableTorchFunction():
+        if not is_plain(tensor):
+            tensor = local(tensor).cpu().contiguous()
+        return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
+
+
+def flat_tensor(data: bytes | memoryview, dtype: torch.dtype) -> torch.Tensor:
+    if not data:
+        return torch.empty(0, dtype=dtype, device="cpu")
+    return torch.frombuffer(bytearray(data), dtype=dtype)
+
+
+def digest(parts: Iterable[Any]) -> str:
+    """Tensors and bytes count by their contents, and all else by its repr."""
+    result = hashlib.sha1(usedforsecurity=False)
+    for part in parts:
+        if isinstance(part, torch.Tensor):
+            part = bytes_of(part)
+        result.update(part if isinstance(part, bytes) else repr(part).encode())
+    return result.hexdigest()[:12]
+
+
+def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif depth < MOST_NESTING and isinstance(value, (Mapping, list, tuple)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(item, depth + 1)
+
+
+def poison(tensor: torch.Tensor) -> None:
+    """Through .data, so that autograd sees no edit."""
+    if tensor.dtype in SIGNALLING_NAN:
+        same_size, bits = SIGNALLING_NAN[tensor.dtype]
+        tensor.data.view(same_size).fill_(bits)
+    else:
+        tensor.data.fill_(93)
