@@ -1,11 +1,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "model/backends/local.h"
 #include "model/env/error.h"
-#include "model/env/files.h"
 #include "model/env/hash.h"
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
@@ -108,25 +106,6 @@ props::SearchOptions search_options(const CheckFlags& flags) {
       std::ranges::find(kStrategies, flags.strategy) - kStrategies.begin());
   if (!flags.runs && !flags.time) options.workers.time_limit = kDefaultSearchTime;
   return options;
-}
-
-/// Never replaces a different scenario, which may be the only record of a rare failure.
-std::string write_scenario(const std::string& directory, const props::Scenario& scenario) {
-  const std::string text = props::format_scenario(scenario);
-  for (int number = 1;; ++number) {
-    std::string path = join_path(
-        directory, scenario.found + (number == 1 ? "" : fmt::format("-{}", number)) + ".json");
-    std::error_code ignored;
-    if (!std::filesystem::exists(path, ignored)) {
-      props::write_output(path, text);
-      return path;
-    }
-    try {
-      if (props::format_scenario(props::read_scenario(path)) == text) return path;
-    } catch (const UsageError&) {
-      // Not ours, so it stays.
-    }
-  }
 }
 
 props::ReportCase describe_finding(const CheckFlags& flags, const props::Finding& finding,

@@ -6,6 +6,7 @@ namespace derail::cli {
 
 int run(int argc, char** argv) {
   return Command::run_program(argc, argv, [](Command& derail) {
+    add_run_command(derail);
     add_check_command(derail);
     add_replay_command(derail);
     add_zoo_command(derail);

@@ -7,6 +7,7 @@ class Command;
 /// The whole program. Returns its exit status.
 int run(int argc, char** argv);
 
+void add_run_command(Command& derail);
 void add_check_command(Command& derail);
 void add_ckpt_command(Command& derail);
 void add_replay_command(Command& derail);

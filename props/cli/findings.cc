@@ -3,6 +3,10 @@
 #include <fmt/format.h>
 #include <sched.h>
 
+#include <filesystem>
+
+#include "model/env/error.h"
+#include "model/env/files.h"
 #include "props/cli/tensors.h"
 #include "props/harness/terminal.h"
 
@@ -45,12 +49,31 @@ void ReportFlags::add_events(props::ReportCase& entry, const props::Scenario& sc
       execute(*props::find_suite(scenario.suite, scenario.source).suite, scenario, options);
   entry.events = std::move(outcome.events);
   entry.updates = std::move(outcome.updates);
+  entry.comparison = std::move(outcome.comparison);
 }
 
 void ReportFlags::write(const std::string& title,
                         const std::vector<props::ReportCase>& cases) const {
-  if (!html.empty()) props::write_output(html, props::html_report(title, cases));
+  if (!html.empty()) props::write_output(html, props::html_report(title, cases, opens_on_overview));
   if (!junit.empty()) props::write_output(junit, props::junit_report(title, cases));
+}
+
+std::string write_scenario(const std::string& directory, const props::Scenario& scenario) {
+  const std::string text = props::format_scenario(scenario);
+  for (int number = 1;; ++number) {
+    std::string path = join_path(
+        directory, scenario.found + (number == 1 ? "" : fmt::format("-{}", number)) + ".json");
+    std::error_code ignored;
+    if (!std::filesystem::exists(path, ignored)) {
+      props::write_output(path, text);
+      return path;
+    }
+    try {
+      if (props::format_scenario(props::read_scenario(path)) == text) return path;
+    } catch (const UsageError&) {
+      // Not ours, so it stays.
+    }
+  }
 }
 
 std::string indented(const std::vector<std::string>& lines) {

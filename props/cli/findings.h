@@ -27,6 +27,7 @@ struct WorkerFlags {
 struct ReportFlags {
   std::string html;
   std::string junit;
+  bool opens_on_overview = false;
 
   void declare(Command& command);
   /// With --html, runs the scenario again in this process for its events. Call it only once no
@@ -35,6 +36,10 @@ struct ReportFlags {
                   props::RunOptions options) const;
   void write(const std::string& title, const std::vector<props::ReportCase>& cases) const;
 };
+
+/// Returns the path. Never replaces a different scenario, which may be the only record of a rare
+/// failure.
+std::string write_scenario(const std::string& directory, const props::Scenario& scenario);
 
 /// Each line indented, and ended.
 std::string indented(const std::vector<std::string>& lines);

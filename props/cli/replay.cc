@@ -170,6 +170,9 @@ Result replay(const ReplayFlags& flags) {
     require_suite_for(*entries[0].options.bug, suite_of(entries[0]), "--bug");
   }
   catch_interrupts();
+  for (const Replayed& entry : entries) {
+    suite_of(entry).prepare(JsonView(entry.scenario.workload, entry.scenario.source, "workload"));
+  }
   run_all(flags, entries);
 
   Result result{.json = {{"scenarios", Json::array()}, {"violations", Json::array()}}};

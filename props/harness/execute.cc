@@ -43,7 +43,8 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
                   .evaluations = run.evaluations(),
                   .strikes = world.faults().strikes(),
                   .addresses = world.faults().addresses(),
-                  .updates = run.updates()};
+                  .updates = run.updates(),
+                  .comparison = run.comparison()};
   for (std::size_t i = 0; i < scenario.faults.size(); ++i) {
     if (!world.faults().has_struck(i)) outcome.idle_faults.push_back(i);
   }

@@ -34,6 +34,7 @@ struct Outcome {
   /// Indices of the scenario's faults that matched no call.
   std::vector<std::size_t> idle_faults;
   std::vector<UpdateCounts> updates;
+  std::vector<ComparedUpdate> comparison;
 };
 
 /// Runs a scenario once, under its own schedule, or the plainest if it has none.

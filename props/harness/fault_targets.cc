@@ -4,22 +4,24 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
+#include <array>
 
 #include "model/env/error.h"
 #include "model/text/words.h"
+#include "sim/fault_plan.h"
 
 namespace derail::props {
 namespace {
 
-/// Whether `text` is `pattern`, with a number as the simulator writes it in place of a last " N".
+/// Whether `text` is `pattern`, with a number as the simulator writes it in place of each " N".
 bool fits_pattern(std::string_view text, std::string_view pattern) {
-  if (!pattern.ends_with(" N")) return text == pattern;
-  pattern.remove_suffix(1);
-  if (!text.starts_with(pattern)) return false;
-  const std::string_view number = text.substr(pattern.size());
+  const std::size_t mark = pattern.find(" N");
+  if (mark == std::string_view::npos) return text == pattern;
+  if (!text.starts_with(pattern.substr(0, mark + 1))) return false;
+  text.remove_prefix(mark + 1);
+  const std::string_view number = text.substr(0, text.find_first_not_of("0123456789"));
   return !number.empty() && (number == "0" || number[0] != '0') &&
-         std::ranges::all_of(number, [](unsigned char c) { return std::isdigit(c) != 0; });
+         fits_pattern(text.substr(number.size()), pattern.substr(mark + 2));
 }
 
 }  // namespace
@@ -37,6 +39,16 @@ void require_possible_addresses(const Scenario& scenario, const FaultTargets& ta
           choices.empty() ? "none" : choices,
           choices.find(" N") == std::string::npos ? "" : "; N is a number"));
     };
+    using enum sim::Effect;
+    const bool is_real = fault.effect >= kill_all;
+    const bool is_both =
+        std::ranges::count(std::array{kill, power_loss, error, eio, enospc}, fault.effect) > 0;
+    if (!is_both && is_real != targets.has_real_processes) {
+      throw UsageError(
+          fmt::format("{}: faults[{}].effect: the {} suite has no effect \"{}\", so the fault "
+                      "could never strike.",
+                      scenario.source, index, scenario.suite, name_of(fault.effect)));
+    }
     const auto is_task = [&](std::string_view task) { return fits_pattern(fault.task, task); };
     if (!fault.task.empty() && std::ranges::none_of(targets.tasks, is_task)) {
       throw refusal("task", "task", fault.task, targets.tasks);

@@ -13,6 +13,8 @@ namespace derail::props {
 struct FaultTargets {
   std::vector<std::string_view> tasks;
   std::vector<std::string_view> activities;
+  /// Some effects strike only real processes, and others only simulated storage.
+  bool has_real_processes = false;
 };
 
 /// Throws UsageError for a fault whose address no run of the suite could have.

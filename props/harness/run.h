@@ -27,6 +27,15 @@ struct UpdateCounts {
   std::map<int, double> actual;
 };
 
+/// One update of a user's job beside the unbroken run's, for reports.
+struct ComparedUpdate {
+  /// Such as "7, rank 0".
+  std::string label;
+  /// The batch, the learning rate, the optimizer's state and the new weights. Empty for a run that
+  /// makes no such update.
+  std::vector<std::string> unbroken, actual;
+};
+
 /// What a suite is given for one run, and where its findings go.
 class Run {
  public:
@@ -57,10 +66,12 @@ class Run {
   sim::Ending run_processes();
 
   void show_update(UpdateCounts update) { updates_.push_back(std::move(update)); }
+  void show_comparison(std::vector<ComparedUpdate> rows) { comparison_ = std::move(rows); }
 
   const std::optional<Violation>& violation() const { return violation_; }
   const std::map<std::string_view, std::uint64_t>& evaluations() const { return evaluations_; }
   const std::vector<UpdateCounts>& updates() const { return updates_; }
+  const std::vector<ComparedUpdate>& comparison() const { return comparison_; }
 
  private:
   void fail(const Invariant& invariant, std::string explanation);
@@ -71,6 +82,7 @@ class Run {
   std::optional<Violation> violation_;
   std::map<std::string_view, std::uint64_t> evaluations_;
   std::vector<UpdateCounts> updates_;
+  std::vector<ComparedUpdate> comparison_;
 };
 
 }  // namespace derail::props

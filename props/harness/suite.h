@@ -39,6 +39,9 @@ class Suite {
   /// Throws UsageError, through `workload`, if that is malformed.
   virtual void run(const JsonView& workload, Run& run) const = 0;
 
+  /// Does what all runs of `workload` share, before workers are forked. Throws as `run` does.
+  virtual void prepare(const JsonView& /*workload*/) const {}
+
   /// Whether a config, an accumulation and a device mean anything to it.
   virtual bool tests_engine() const { return false; }
   /// Whether it tests the part of the reference that `bug` is planted in.

@@ -62,15 +62,23 @@ Json case_json(const ReportCase& entry) {
                        {"expected", counts_json(update.expected)},
                        {"actual", counts_json(update.actual)}});
   }
-  return {{"group", entry.group},       {"name", entry.name},     {"verdict", verdict_of(entry)},
-          {"headline", entry.headline}, {"story", entry.story},   {"omitted", omitted},
-          {"events", events},           {"snapshots", snapshots}, {"updates", updates}};
+  Json comparison = Json::array();
+  for (const ComparedUpdate& row : entry.comparison) {
+    comparison.push_back(
+        {{"label", row.label}, {"unbroken", row.unbroken}, {"actual", row.actual}});
+  }
+  return {{"comparison", comparison},   {"group", entry.group},
+          {"name", entry.name},         {"verdict", verdict_of(entry)},
+          {"headline", entry.headline}, {"story", entry.story},
+          {"omitted", omitted},         {"events", events},
+          {"snapshots", snapshots},     {"updates", updates}};
 }
 
 }  // namespace
 
-std::string html_report(const std::string& title, const std::vector<ReportCase>& cases) {
-  Json data = {{"title", title}, {"cases", Json::array()}};
+std::string html_report(const std::string& title, const std::vector<ReportCase>& cases,
+                        bool opens_on_overview) {
+  Json data = {{"title", title}, {"overview", opens_on_overview}, {"cases", Json::array()}};
   for (const ReportCase& entry : cases) data["cases"].push_back(case_json(entry));
 
   // The script puts users' text only into text nodes, and no '<' of theirs can end this element.

@@ -111,23 +111,81 @@ function showUpdates() {
   }
 }
 
+function showComparison() {
+  const parts = ["batch", "rate", "optimizer", "weights"];
+  byId("comparison-section").hidden = shown.comparison.length === 0;
+  const body = startTable("comparison", ["", "unbroken", "this run"]);
+  const head = byId("comparison").tHead;
+  head.rows[0].cells[1].colSpan = head.rows[0].cells[2].colSpan = parts.length;
+  addRow(head, ["update", ...parts, ...parts], "th");
+  for (const { label, unbroken, actual } of shown.comparison) {
+    const padded = (cells) => parts.map((_, part) => cells[part] ?? "none");
+    const row = addRow(body, [label, ...padded(unbroken), ...padded(actual)]);
+    parts.forEach((_, part) => {
+      row.cells[1 + parts.length + part].classList.toggle("wrong", unbroken[part] !== actual[part]);
+    });
+  }
+}
+
+function showHeading(verdict, name, isOverview) {
+  byId("verdict").textContent = verdict.toUpperCase();
+  byId("verdict").className = verdict;
+  byId("name").textContent = name;
+  byId("overview").hidden = !isOverview;
+  byId("filter").hidden = document.querySelector("main").hidden = isOverview;
+}
+
 function showCase(index) {
   shown = report.cases[index];
-  byId("verdict").textContent = shown.verdict.toUpperCase();
-  byId("verdict").className = shown.verdict;
-  byId("name").textContent = shown.name;
+  showHeading(shown.verdict, shown.name, false);
   byId("story").textContent = shown.story.join("\n") || shown.headline;
+  showComparison();
   showUpdates();
   showEvents();
 }
+
+function showOverview() {
+  const add = (parent, tag, properties) =>
+    parent.appendChild(Object.assign(document.createElement(tag), properties));
+  const worst = ["failed", "error", "passed", "skipped"];
+  const order = (index) => worst.indexOf(report.cases[index].verdict);
+  const indexes = [...report.cases.keys()].sort((a, b) => order(a) - order(b));
+  showHeading(worst[order(indexes[0])], report.title, true);
+  byId("overview").replaceChildren();
+  for (const index of indexes) {
+    const { verdict, group, name, story, headline, events } = report.cases[index];
+    const article = add(byId("overview"), "article");
+    const heading = add(article, "h2");
+    add(heading, "span", { className: verdict, textContent: verdict.toUpperCase() });
+    const link = add(heading, "a", { textContent: `${group}: ${name}` });
+    if (events.length > 0) link.href = `#${index}`;
+    add(article, "pre", { textContent: story.join("\n") || headline });
+  }
+}
+
+// The address says what is shown, so that Back works and a link can name one case.
+function showAddressed() {
+  const address = location.hash.slice(1) || home;
+  const isCase = /^\d+$/.test(address) && address in report.cases;
+  byId("case").value = isCase ? address : "all";
+  if (isCase) showCase(Number(address));
+  else showOverview();
+}
+
+const firstFailure = report.cases.findIndex((entry) => ["failed", "error"].includes(entry.verdict));
+const home = report.overview ? "all" : String(Math.max(0, firstFailure));
 
 document.title = report.title;
 report.cases.forEach((entry, index) => {
   const label = `${entry.verdict}: ${entry.group}, ${entry.name}`;
   byId("case").add(new Option(label, index));
 });
+byId("case").add(new Option("overview", "all"));
 byId("case").hidden = report.cases.length < 2;
-byId("case").addEventListener("change", () => showCase(Number(byId("case").value)));
+byId("case").addEventListener("change", () => {
+  location.hash = byId("case").value;
+  showAddressed();
+});
 byId("brief").addEventListener("change", () => shown && showEvents());
 byId("timeline").addEventListener("keydown", (key) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[key.key];
@@ -138,10 +196,9 @@ byId("timeline").addEventListener("keydown", (key) => {
 });
 
 if (report.cases.length > 0) {
-  const first = report.cases.findIndex((entry) => ["failed", "error"].includes(entry.verdict));
-  byId("case").value = Math.max(0, first);
-  showCase(Number(byId("case").value));
+  window.addEventListener("hashchange", showAddressed);
+  showAddressed();
 } else {
   byId("name").textContent = `${report.title}: nothing failed`;
-  document.querySelector("main").style.display = "none";
+  document.querySelector("main").hidden = true;
 }

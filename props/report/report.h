@@ -25,13 +25,15 @@ struct ReportCase {
   bool could_not_run = false;
   /// It was left out, and the verdict on the rest stands.
   bool skipped = false;
+  std::vector<ComparedUpdate> comparison;
 };
 
 /// The case that says why a command has no verdict.
 ReportCase could_not_run_case(const std::string& group, const std::string& cause);
 
-/// One self-contained page.
-std::string html_report(const std::string& title, const std::vector<ReportCase>& cases);
+/// One self-contained page. It opens on the first failure, or on an overview of all cases.
+std::string html_report(const std::string& title, const std::vector<ReportCase>& cases,
+                        bool opens_on_overview = false);
 std::string junit_report(const std::string& title, const std::vector<ReportCase>& cases);
 
 }  // namespace derail::props

@@ -7,6 +7,7 @@
 #include "model/text/words.h"
 #include "props/suites/checkpoint/suite.h"
 #include "props/suites/prune/suite.h"
+#include "props/tools/run/suite.h"
 #include "props/zoo/checkpoint/bugs.h"
 
 namespace derail::props {
@@ -67,6 +68,9 @@ std::vector<ListedSuite> suites_with_bugs() {
 }
 
 const ListedSuite& find_suite(std::string_view name, std::string_view place) {
+  // Its scenarios come from `derail run`, so no search draws any.
+  static const ListedSuite job{&job::job_suite()};
+  if (name == job.suite->name()) return job;
   const auto found = std::ranges::find(entries(), name, &Entry::name);
   if (found == entries().end()) {
     const std::vector<std::string> names = suite_names();

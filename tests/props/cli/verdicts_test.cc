@@ -189,6 +189,8 @@ TEST_F(Verdicts, AFaultAtAnAddressThatCannotExistIsRefused) {
     EXPECT_THAT(no_verdict(replay(R"("during": ")" + during + '"')), HasSubstr("faults[0].during"))
         << during;
   }
+  EXPECT_THAT(no_verdict({"replay", scenario_with(R"("faults": [{"effect": "sigterm"}])")}),
+              HasSubstr("faults[0].effect"));
   EXPECT_EQ(passes(replay(R"("during": "save")"))["scenarios"][0]["notes"], Json::array());
   for (const char* idle :
        {R"("task": "rank 7")", R"("during": "save 20")", R"("path": "nowhere")"}) {

@@ -1,0 +1,39 @@
+#pragma once
+
+// What `derail run` did and did not test.
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "props/cli/verdict.h"
+#include "props/tools/run/search.h"
+
+namespace derail::cli {
+
+struct RunCoverage {
+  const props::job::Reference& reference;
+  const props::job::Plan& plan;
+  const std::set<props::job::Check>& asked;
+  const props::job::JobSearchResult& found;
+
+  std::uint64_t runs() const;
+  /// The JSON's `checks`.
+  Json checks_json() const;
+  std::vector<std::string> tested() const;
+  std::vector<Gap> gaps() const;
+  /// One for each check that ran and found nothing.
+  std::vector<props::ReportCase> held_cases() const;
+  std::optional<std::string> why_no_pass() const;
+
+ private:
+  /// Null if the check made no run.
+  const props::job::CheckTally* tally_of(props::job::Check check) const;
+  std::string why_not_run(props::job::Check check) const;
+  std::string summary_of(props::job::Check check) const;
+  std::uint64_t planned_for(props::job::Check check) const;
+};
+
+}  // namespace derail::cli

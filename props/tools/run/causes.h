@@ -1,0 +1,83 @@
+#pragma once
+
+#include <string_view>
+
+#include "props/harness/invariant.h"
+
+namespace derail::props::job {
+
+/// What can be wrong with a job. Its name is public.
+struct Cause {
+  Invariant invariant;
+  /// What the user can do about it, in lines.
+  std::string_view advice;
+};
+
+inline constexpr Cause kDataDiffers{
+    {"resume-data-differs", "A resumed job gets the batches that an unbroken one gets."},
+    "Save the epoch and the position in it. Derive the order from a seed and the epoch "
+    "(set_epoch),\n"
+    "and any random augmentation from the seed, the epoch and the sample's index."};
+inline constexpr Cause kRngDiffers{
+    {"resume-rng-differs", "A resumed job makes the random draws that an unbroken one makes."},
+    "Save each rank's random state, and restore it last. iter(DataLoader) draws from it, so give\n"
+    "the loader a generator of its own. Or seed from the step's number before each step."};
+inline constexpr Cause kRateDiffers{
+    {"resume-lr-differs", "A resumed job has the learning rates that an unbroken one has."},
+    "Save the scheduler's state_dict after its step(), and load it after the optimizer's."};
+inline constexpr Cause kOptimizerDiffers{
+    {"resume-optimizer-differs", "A resumed job turns the same gradients into the same update."},
+    "Save and load the state_dict of each optimizer, and of a GradScaler. With a sharded "
+    "optimizer,\n"
+    "each rank needs its own part."};
+inline constexpr Cause kWeightsDiffer{
+    {"resume-weights-differ", "A resumed job starts from weights and buffers that were saved."},
+    "Save the whole state_dict at full precision, and load it with strict=True on every rank.\n"
+    "Write a checkpoint under a new name, so that a kill cannot mix two."};
+inline constexpr Cause kLengthDiffers{
+    {"resume-length-differs", "A resumed job makes the updates that are left, and no others."},
+    "Check whether the saved counter is the last step done or the next to do."};
+inline constexpr Cause kRestartFails{
+    {"restart-fails", "A job that was stopped starts again with no help."},
+    "Write each checkpoint under a temporary name in the same directory, wait for all ranks, and\n"
+    "rename it. Resume only from names that a rename made."};
+inline constexpr Cause kProgressLost{
+    {"progress-lost", "A restart resumes from the last save that was finished, or a later one."},
+    "Delete an old checkpoint only once the new one is whole. Number them by the global step, and\n"
+    "sort them as numbers."};
+inline constexpr Cause kErrorIgnored{
+    {"error-ignored", "A job does not train on as if a failed save had worked."},
+    "Let the error end the job, or try the save again. After a library's save, check that the "
+    "file\n"
+    "is there; for a background save, ask its future for the result."};
+inline constexpr Cause kHang{
+    {"hang", "Every rank ends."},
+    "Each rank must make the same collective calls. Look for one under `if rank == 0`, and for a\n"
+    "decision that each rank takes from its own data or its own look at the files."};
+inline constexpr Cause kCollectiveMismatch{
+    {"collective-mismatch", "All ranks make the same collective calls in the same order."},
+    "Make the call on every rank, with the same sizes. Take a decision on one rank and broadcast "
+    "it,\n"
+    "and give a background thread a process group of its own."};
+inline constexpr Cause kUsedBeforeWait{
+    {"used-before-wait", "The output of a collective is left alone until it is waited for."},
+    "Keep the handle that async_op=True returns, and call its wait() before you use the tensor."};
+inline constexpr Cause kJobFails{
+    {"job-fails", "The job works in every order of its ranks and threads."},
+    "Put a barrier between one rank's write and another's read. Use makedirs(exist_ok=True) in\n"
+    "place of a test and a mkdir, and let only one rank rename or delete."};
+inline constexpr Cause kResultDiffers{
+    {"result-differs", "The job gives the same weights in every order of its ranks and threads."},
+    "Put a barrier between one rank's write and another's look at that file."};
+
+/// In place of a cause's own advice, if it takes a power loss.
+inline constexpr std::string_view kPowerAdvice =
+    "fsync each file of a checkpoint and its folder, rename it, and fsync the folder above.\n"
+    "Only then delete the old one. `derail crash` names each fsync that is missing.";
+
+inline constexpr const Cause* kCauses[] = {
+    &kDataDiffers,   &kRngDiffers,         &kRateDiffers,    &kOptimizerDiffers, &kWeightsDiffer,
+    &kLengthDiffers, &kRestartFails,       &kProgressLost,   &kErrorIgnored,     &kHang,
+    &kJobFails,      &kCollectiveMismatch, &kUsedBeforeWait, &kResultDiffers};
+
+}  // namespace derail::props::job

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "props/harness/run.h"
+#include "props/tools/run/causes.h"
+#include "sim/job/log.h"
+
+namespace derail::props::job {
+
+struct Difference {
+  const Cause* cause = nullptr;
+  /// The first thing that differs, and how much that matters, in lines.
+  std::string text;
+  std::vector<ComparedUpdate> updates;
+};
+
+/// Compares `job` with the unbroken run from the steps `first`, one for each rank. Only what
+/// changes the weights or rank 0's buffers counts, and the length of a job that ran to its end.
+std::optional<Difference> find_difference(const sim::job::JobLog& unbroken,
+                                          const std::vector<std::size_t>& first,
+                                          const sim::job::JobLog& job);
+
+}  // namespace derail::props::job

@@ -1,0 +1,202 @@
+#include "props/tools/run/judge.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "model/env/error.h"
+
+namespace derail::props::job {
+namespace {
+
+constexpr std::size_t kCallsBeforeFailure = 5;
+constexpr std::size_t kCallsAfterFailure = 2;
+/// A job that takes this many times as long as the unbroken one is in a loop, and not just slow.
+constexpr double kSlowest = 10;
+
+/// The last file calls before the first rank failed, and the next ones of the others.
+std::string calls_around_failure(std::span<const sim::Event> events) {
+  const auto failure = std::ranges::find_if(events, [](const sim::Event& event) {
+    return event.kind == sim::EventKind::milestone && event.text.starts_with("ends with");
+  });
+  const auto calls_in = [](auto range, std::size_t most) {
+    std::vector<std::string> lines;
+    for (const sim::Event& event : range) {
+      if (event.kind != sim::EventKind::call || lines.size() == most) continue;
+      const std::string line = fmt::format("\n    {}   {}", event.lane, event.text);
+      if (lines.empty() || lines.back() != line) lines.push_back(line);
+    }
+    return lines;
+  };
+  std::string text = "the last calls on files were";
+  const auto before =
+      calls_in(std::span(events.begin(), failure) | std::views::reverse, kCallsBeforeFailure);
+  for (const std::string& line : before | std::views::reverse) text += line;
+  const auto after = calls_in(std::span(failure, events.end()), kCallsAfterFailure);
+  if (!after.empty()) text += "\nand only then came";
+  for (const std::string& line : after) text += line;
+  return text;
+}
+
+class Judge {
+ public:
+  Judge(const Reference& reference, bool poison, std::span<const sim::Event> events)
+      : reference_(reference), poison_(poison), events_(events) {}
+
+  void add(const PlayedJob& job) {
+    ++number_;
+    if (number_ > 1 && job.start) judge_start(*job.start);
+    if (number_ > 1 && !job.start && job.log.end == sim::job::JobEnd::finished) judge_idle_job();
+    judge_course(job);
+    judge_end(job.log);
+    remember(job);
+  }
+  std::vector<Difference> findings() && { return std::move(findings_); }
+
+ private:
+  struct Save {
+    std::int64_t update = 0;
+    /// Its name, or the error that struck it.
+    std::string text;
+  };
+
+  void find(const Cause& cause, std::string text) {
+    findings_.push_back({&cause, std::move(text)});
+  }
+  bool compares() const { return reference_.works() && reference_.incomparable.empty(); }
+
+  void judge_start(const ResumePoint& start) {
+    if (reference_.stands_still()) return;
+    if (!start.updates) {
+      if (!compares()) return;
+      return find(kWeightsDiffer,
+                  fmt::format("job {} reads a checkpoint, but then has weights that "
+                              "no earlier job had after one and the same update",
+                              number_));
+    }
+    const std::string resumes =
+        *start.updates == 0
+            ? fmt::format("job {} trains from the beginning", number_)
+            : fmt::format("job {} resumes from after update {}", number_, *start.updates);
+    if (failed_save_ && *start.updates < failed_save_->update) {
+      find(kErrorIgnored, fmt::format("{}, and {}", ignored_error(), resumes));
+    } else if (last_save_ && *start.updates < last_save_->update) {
+      find(kProgressLost, fmt::format("{}, though {} had been saved after update {}", resumes,
+                                      last_save_->text, last_save_->update));
+    }
+    // What is lost is lost once.
+    if (last_save_ && *start.updates < last_save_->update) last_save_.reset();
+    failed_save_.reset();
+  }
+
+  std::string ignored_error() const {
+    return fmt::format("the save after update {} met an error ({}), the job went on",
+                       failed_save_->update, failed_save_->text);
+  }
+
+  void judge_idle_job() {
+    if (!compares() || furthest_ >= reference_.updates()) return;
+    find(kLengthDiffers,
+         fmt::format("job {} exits with 0 and makes no update, though only {} of {} were made",
+                     number_, furthest_, reference_.updates()));
+  }
+
+  void judge_course(const PlayedJob& job) {
+    if (!compares() || !job.start || job.start->steps.empty()) return;
+    // A job may well train otherwise once it has met an error or a signal.
+    if (job.log.disturbed) return;
+    std::optional<Difference> found =
+        find_difference(reference_.unbroken, job.start->steps, job.log);
+    if (!found) return;
+    if (number_ == 1 && poison_) return find_early_use(job.log);
+    if (number_ == 1) {
+      found->cause = &kResultDiffers;
+      found->text = "with the ranks in another order, " + found->text;
+    }
+    findings_.push_back(std::move(*found));
+  }
+
+  void find_early_use(const JobLog& log) {
+    find(kUsedBeforeWait,
+         fmt::format(
+             "{}\nand reads its output before it has waited for it: what that holds "
+             "meanwhile changes the job's result",
+             log.late_collective.empty() ? "a rank starts a collective" : log.late_collective));
+  }
+
+  void judge_end(const JobLog& log) {
+    using enum sim::job::JobEnd;
+    // A job that stops on a fault is no finding.
+    if (log.disturbed) return;
+    if (log.end == too_long && log.real_seconds < kSlowest * reference_.unbroken.real_seconds) {
+      throw UsageError(fmt::format("a job ran out of time: {}\nShorten it, or raise --job-timeout.",
+                                   log.problem));
+    }
+    if (log.end == edited) find(kUsedBeforeWait, log.problem);
+    if (log.end == finished || log.end == killed || log.end == edited) return;
+    if (poison_ && number_ == 1 && reference_.works()) return find_early_use(log);
+    if (log.end == hung || log.end == too_long) find(kHang, log.problem);
+    if (log.end == mismatched) find(kCollectiveMismatch, log.problem);
+    if (log.end != failed) return;
+    if (number_ == 1) {
+      find(kJobFails, "the job fails in this order of its ranks, and works in another; " +
+                          calls_around_failure(events_));
+    } else if (failed_save_) {
+      find(kErrorIgnored, fmt::format("{}, and job {} cannot start", ignored_error(), number_));
+    } else if (!training_done_) {
+      // A job may refuse on purpose to run again once it has finished.
+      find(kRestartFails,
+           fmt::format("job {} fails by itself, on what the one before has left", number_));
+    }
+  }
+
+  void remember(const PlayedJob& job) {
+    training_done_ |= job.log.end == sim::job::JobEnd::finished && !job.log.disturbed;
+    if (!job.start) return;
+    if (!job.start->updates) {
+      // Nobody can say how far such a job has come, or what it has saved.
+      furthest_ = reference_.updates();
+      last_save_.reset();
+      return;
+    }
+    const std::int64_t inherited = *job.start->updates;
+    for (const auto& rank : job.log.ranks)
+      furthest_ = std::max(furthest_, inherited + rank.updates());
+    for (const sim::job::Writing& writing : job.log.writings) {
+      const std::int64_t update = inherited + writing.after_update;
+      const std::string name = reference_.name_save(writing);
+      if (!writing.error.empty() && std::ranges::count(reference_.saves, update) > 0) {
+        // A job need not ask how a background save went until it ends.
+        const bool went_on =
+            !writing.failed_in_background || job.log.end == sim::job::JobEnd::finished;
+        if (went_on) failed_save_ = {update, writing.error};
+      } else if (writing.error.empty() && !name.empty()) {
+        last_save_ = {update, name};
+        failed_save_.reset();
+      }
+    }
+  }
+
+  const Reference& reference_;
+  bool poison_;
+  std::span<const sim::Event> events_;
+  std::vector<Difference> findings_;
+  int number_ = 0;
+  std::optional<Save> last_save_;
+  /// One that the job went on from, with no good save since.
+  std::optional<Save> failed_save_;
+  std::int64_t furthest_ = 0;
+  bool training_done_ = false;
+};
+
+}  // namespace
+
+std::vector<Difference> judge(const Reference& reference, const std::vector<PlayedJob>& jobs,
+                              bool poison, std::span<const sim::Event> events) {
+  Judge judge(reference, poison, events);
+  for (const PlayedJob& job : jobs) judge.add(job);
+  return std::move(judge).findings();
+}
+
+}  // namespace derail::props::job

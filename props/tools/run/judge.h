@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "props/tools/run/difference.h"
+#include "props/tools/run/subject.h"
+
+namespace derail::props::job {
+
+/// All that is wrong in one run, earliest first. `events` are its trace. Throws UsageError if a job
+/// ran out of time where that shows nothing.
+std::vector<Difference> judge(const Reference& reference, const std::vector<PlayedJob>& jobs,
+                              bool poison, std::span<const sim::Event> events);
+
+}  // namespace derail::props::job

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "props/harness/search.h"
+#include "props/tools/run/plan.h"
+
+namespace derail::props::job {
+
+struct JobFinding {
+  Check check = Check::resume;
+  Finding finding;
+  std::vector<sim::Event> events;
+  std::vector<ComparedUpdate> comparison;
+};
+
+struct CheckTally {
+  std::uint64_t runs = 0;
+  std::uint64_t planned_runs = 0;
+  /// By Case::kind.
+  Counts kinds;
+  std::set<std::string> causes;
+};
+
+struct JobSearchResult {
+  std::map<Check, CheckTally> checks;
+  /// For each cause, the earliest run, shrunk.
+  std::vector<JobFinding> findings;
+};
+
+/// Makes the first `runs` runs of `plan`, or those that `workers` has time for. Throws Error.
+JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t runs,
+                           WorkPlan workers);
+
+}  // namespace derail::props::job

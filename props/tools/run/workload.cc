@@ -1,0 +1,52 @@
+#include "props/tools/run/workload.h"
+
+#include <algorithm>
+
+namespace derail::props::job {
+namespace {
+
+constexpr std::size_t kMostWords = 10'000;
+
+std::vector<std::string> read_words(const JsonView& list) {
+  std::vector<std::string> words;
+  for (const JsonView& word : list.items(kMostWords)) words.push_back(word.string());
+  return words;
+}
+
+}  // namespace
+
+bool JobSpec::names_directory() const {
+  return !directory.empty() || std::ranges::any_of(command, [](const std::string& word) {
+    return word.find("{}") != std::string::npos;
+  });
+}
+
+Json to_json(const Workload& workload) {
+  const JobSpec& job = workload.job;
+  Json json = {{"command", job.command}, {"nproc", job.ranks}};
+  if (!job.directory.empty()) json["dir"] = job.directory;
+  if (!job.resume_arguments.empty()) json["resume_args"] = job.resume_arguments;
+  if (job.time_limit != JobSpec().time_limit) json["job_timeout_ms"] = job.time_limit.count();
+  if (job.on_gpu) json["gpu"] = true;
+  json["jobs"] = workload.jobs;
+  if (workload.poison) json["poison"] = true;
+  if (!workload.cause.empty()) json["cause"] = workload.cause;
+  return json;
+}
+
+Workload read_workload(const JsonView& view) {
+  view.allow_only({"command", "nproc", "dir", "resume_args", "job_timeout_ms", "gpu", "jobs",
+                   "poison", "cause"});
+  JobSpec job{read_words(view["command"]),
+              static_cast<int>(view.integer_or("nproc", 1, 1, kMaxRanks)),
+              view.string_or("dir", "")};
+  if (job.command.empty()) view["command"].fail("it is empty");
+  if (const auto words = view.find("resume_args")) job.resume_arguments = read_words(*words);
+  job.time_limit = std::chrono::milliseconds(
+      view.integer_or("job_timeout_ms", job.time_limit.count(), 1, std::int64_t{1} << 40));
+  job.on_gpu = view.boolean_or("gpu", false);
+  return {std::move(job), static_cast<int>(view.integer_or("jobs", 1, 1, kMaxJobsInRun)),
+          view.boolean_or("poison", false), view.string_or("cause", "")};
+}
+
+}  // namespace derail::props::job

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "model/text/json.h"
+
+namespace derail::props::job {
+
+inline constexpr int kMaxRanks = 64;
+inline constexpr int kMaxJobsInRun = 8;
+
+/// The user's job, as the command line gives it. Paths are from the current directory.
+struct JobSpec {
+  /// "{}" in it stands for the directory.
+  std::vector<std::string> command;
+  int ranks = 1;
+  /// Where a job with a fixed path saves; else empty.
+  std::string directory;
+  /// "{latest}" in them stands for the newest checkpoint.
+  std::vector<std::string> resume_arguments;
+  std::chrono::milliseconds time_limit{60'000};
+  bool on_gpu = false;
+
+  bool names_directory() const;
+  auto operator<=>(const JobSpec&) const = default;
+};
+
+struct Workload {
+  JobSpec job;
+  /// How often the job is started, each time after the last has ended or died.
+  int jobs = 1;
+  /// Whether the outputs of a collective hold NaN until it is waited for.
+  bool poison = false;
+  /// Which cause to tell of, if the run shows several.
+  std::string cause;
+};
+
+Json to_json(const Workload& workload);
+/// Throws UsageError.
+Workload read_workload(const JsonView& view);
+
+}  // namespace derail::props::job
