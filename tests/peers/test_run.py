@@ -1,0 +1,223 @@
+"""`derail run` on the jobs of fixtures/run, in the real frameworks."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+JOBS = Path(__file__).resolve().parents[2] / "fixtures/run"
+LIGHTNING = ("pytorch-lightning==2.6.6", "torchmetrics==1.9.0", "lightning-utilities==0.15.3")
+CORRECT = [
+    "ddp",
+    "ddp --workers 2",
+    "fsdp",
+    "fsdp --async-save",
+    *(f"deepspeed --stage {stage}" for stage in range(4)),
+    "accelerate",
+    "accelerate_rotating",
+    "trainer",
+    "lightning",
+]
+
+specification = importlib.util.spec_from_file_location("twins", JOBS / "twins.py")
+twins = importlib.util.module_from_spec(specification)
+specification.loader.exec_module(twins)
+
+
+def short_if_among(names, *short):
+    return [pytest.param(name, marks=[pytest.mark.short] * (name in short)) for name in names]
+
+
+@pytest.fixture
+def command_of(python_with):
+    """The command of a correct job, as "fsdp --async-save", less its --out."""
+
+    def command(job):
+        name, *options = job.split()
+        python = python_with(*LIGHTNING) if name == "lightning" else sys.executable
+        return [python, JOBS / f"train_{name}.py", *options]
+
+    return command
+
+
+@pytest.fixture
+def search(run_derail, tmp_path):
+    def run(command, *flags, status, ranks=2):
+        flags = ["--json", "--nproc", ranks, *flags]
+        done = run_derail("run", *flags, "--", *command, "--out", "{}", status=status, cwd=tmp_path)
+        return json.loads(done.stdout)
+
+    return run
+
+
+def causes(report):
+    return {violation["cause"]: violation for violation in report["violations"]}
+
+
+def assert_green(report, runs):
+    assert report["runs"] == runs and not report["violations"]
+    assert [check["result"] for check in report["checks"]] == ["held"] * 3
+
+
+@pytest.mark.parametrize("job", [*CORRECT, "gpu", "gan"])
+def test_a_correct_job_is_green(search, command_of, job):
+    assert_green(search(command_of(job), "--runs", 200, status=0), 200)
+
+
+@pytest.mark.short
+@pytest.mark.parametrize("job", ["ddp", "fsdp --async-save", "trainer", "gpu", "gan"])
+def test_a_correct_job_is_green_at_first(search, command_of, job):
+    assert_green(search(command_of(job), "--runs", 10, status=0), 10)
+
+
+@pytest.mark.parametrize("job", ["ddp --workers 1", "fsdp --async-save", "gpu", "gan"])
+def test_the_oldest_torch_shows_only_its_own_fault(search, command_of, python_with, job):
+    # Its torch.save does not report a failure of the last write.
+    expected = set() if "fsdp" in job else {"error-ignored"}
+    command = [python_with("oldest"), *command_of(job)[1:]]
+    assert set(causes(search(command, "--runs", 10, status=len(expected)))) == expected
+
+
+@pytest.mark.parametrize(
+    ("job", "edits"),
+    [
+        ("trainer", {"use_cpu=True": "bf16=True, tf32=True, ddp_backend='nccl'"}),
+        ("accelerate", {"cpu=True": "mixed_precision='bf16'"}),
+        (
+            "lightning",
+            {'"cpu"': '"gpu", precision="16-mixed"', "int(os.environ": "[0, 1] or (os.environ"},
+        ),
+    ],
+)
+def test_a_framework_that_is_asked_for_gpus_runs_on_the_cpu(
+    search, command_of, tmp_path, job, edits
+):
+    twins.write_twin(twins.Twin("", edits, f"train_{job}.py"), tmp_path)
+    assert_green(search([command_of(job)[0], "train.py"], "--runs", 8, status=0), 8)
+
+
+@contextlib.contextmanager
+def busy_cores():
+    spin = [sys.executable, "-c", "while True: pass"]
+    spinners = [subprocess.Popen(spin) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+@pytest.mark.parametrize("name", short_if_among(twins.TWINS, "waits-on-one-rank", "missing-wait"))
+def test_a_twin_shows_its_cause_and_that_replays(search, run_derail, tmp_path, name):
+    twin = twins.TWINS[name]
+    twins.write_twin(twin, tmp_path)
+    runs = 40 if twin.cause in ("job-fails", "result-differs", "error-ignored") else 6
+    found = causes(search([sys.executable, "train.py"], "--runs", runs, status=1))
+    # Without the barrier, a checkpoint can also lack a file.
+    assert set(found) - {twin.cause} <= ({"restart-fails"} if name == "missing-barrier" else set())
+    story = found[twin.cause]["story"]
+    assert "train.py:" in "\n".join(story)
+    with busy_cores():
+        files = [found[twin.cause]["file"]] * 20
+        done = run_derail("replay", "--json", *files, status=1, cwd=tmp_path)
+    replays = json.loads(done.stdout)["scenarios"]
+    assert [(each["story"], each["notes"]) for each in replays] == [(story, [])] * 20
+
+
+def test_the_twins_show_every_cause(root):
+    manual = (root / "docs/run.md").read_text()
+    table = manual[manual.index("## Causes") : manual.index("### How")]
+    documented = {line.split("`")[1] for line in table.splitlines() if line.startswith("| `")}
+    assert {twin.cause for twin in twins.TWINS.values()} == documented
+
+
+@pytest.mark.parametrize("name", twins.STOCK)
+def test_a_framework_shows_its_own_fault(search, python_with, tmp_path, name):
+    twin = twins.STOCK[name]
+    twins.write_twin(twin, tmp_path)
+    python = python_with(*LIGHTNING) if "lightning" in name else sys.executable
+    assert twin.cause in causes(
+        search([python, "train.py"], "--runs", 20, status=1, ranks=twin.ranks)
+    )
+
+
+def test_an_older_accelerate_skips_into_the_wrong_epoch(search, python_with):
+    job = JOBS / "train_accelerate.py"
+    flags = ["--only", "resume", "--runs", 4]
+    report = search([python_with("accelerate==1.14.0"), job], *flags, status=1)
+    assert set(causes(report)) == {"resume-data-differs"}
+    search([python_with("accelerate==1.15.0"), job], *flags, status=0)
+
+
+@pytest.mark.short
+def test_power_loss_needs_fsyncs(search, tmp_path):
+    flags = ["--model", "power", "--only", "preempt", "--runs", 24]
+    twins.write_twin(twins.Twin("", {}), tmp_path)
+    report = search([sys.executable, "train.py"], *flags, status=1)
+    assert all("loses power" in "\n".join(found["story"]) for found in report["violations"])
+    twins.write_twin(twins.Twin("", twins.FSYNCS), tmp_path)
+    report = search([sys.executable, "train.py"], *flags, status=0)
+    assert report["checks"][1]["tried"]["power failure"] > 3
+
+
+def test_a_background_save_whose_result_nobody_asks_for(search, tmp_path):
+    twins.write_twin(twins.Twin("", {"saving.result()": "pass"}, "train_fsdp.py"), tmp_path)
+    job = [sys.executable, "train.py", "--async-save"]
+    found = causes(search(job, "--only", "preempt", "--runs", 6, status=1))
+    assert "train.py:" in found["error-ignored"]["story"][0]
+
+
+def on_gloo(command, ranks, tmp_path):
+    launcher = [command[0], "-m", "torch.distributed.run", "--standalone"]
+    launcher += ["--local-addr", "127.0.0.1", "--nproc-per-node", str(ranks)]
+    environment = {**os.environ, "DS_ACCELERATOR": "cpu"}
+    subprocess.run([*launcher, *command[1:]], check=True, cwd=tmp_path, env=environment)
+
+
+def take_files(folder):
+    files = {file.name: file.read_text() for file in folder.iterdir()}
+    for name in files:
+        (folder / name).unlink()
+    return files
+
+
+@pytest.mark.parametrize("job", short_if_among(CORRECT, "ddp"))
+def test_final_weights_equal_those_on_gloo(search, command_of, tmp_path, monkeypatch, job):
+    weights = tmp_path / "weights"
+    weights.mkdir()
+    monkeypatch.setenv("TOY_WEIGHTS", str(weights))
+    on_gloo([*command_of(job), "--out", tmp_path / "out"], 2, tmp_path)
+    expected = take_files(weights)
+    search(command_of(job), "--only", "schedule", "--runs", 1, status=0)
+    assert len(expected) == 2 and all(expected.values()) and take_files(weights) == expected
+
+
+@pytest.mark.short
+def test_each_collective_gives_what_gloo_gives(run_derail, tmp_path):
+    results = tmp_path / "results"
+    results.mkdir()
+    command = [sys.executable, Path(__file__).with_name("collectives.py"), results]
+    on_gloo(command, 3, tmp_path)
+    expected = take_files(results)
+    run_derail("run", "--nproc", 3, "--", *command, cwd=tmp_path)
+    assert len(expected) == 3 and take_files(results) == expected
+
+
+@pytest.mark.short
+def test_the_report_opens_on_an_overview(search, browser, tmp_path):
+    twins.write_twin(twins.TWINS["forgets-the-scheduler"], tmp_path)
+    search([sys.executable, "train.py"], "--runs", 2, "--html", "page.html", status=1)
+    browser.get((tmp_path / "page.html").as_uri())
+    assert not browser.find_element("tag name", "main").is_displayed()
+    browser.find_element("link text", "resume: resume-lr-differs").click()
+    deadline = time.monotonic() + 30
+    while not browser.find_element("id", "comparison").is_displayed():
+        assert time.monotonic() < deadline
+    assert browser.find_elements("css selector", "#comparison td.wrong")

@@ -1,0 +1,180 @@
+"""What `derail run` refuses, what it says it did not test, and what it leaves behind."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.short
+
+TRAINS = """
+import os, shutil, sys, time, torch
+torch.manual_seed(0)
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+def train(step):
+    optimizer.zero_grad()
+    model(torch.full((1, 2), step + 1.0)).sum().backward()
+    optimizer.step()
+"""
+RESUMES = """
+path = sys.argv[1] if sys.argv[1:] else "saves/none"
+first = 0
+if os.path.exists(path):
+    first, weights = torch.load(path)
+    model.load_state_dict(weights)
+for step in range(first, 4):
+    train(step)
+    torch.save((step + 1, model.state_dict()), "saves/draft")
+    os.replace("saves/draft", f"saves/step-{step + 1}.pt")
+"""
+
+
+@pytest.fixture
+def run(run_derail, tmp_path):
+    def run(script, *flags, status, arguments=()):
+        (tmp_path / "job.py").write_text(TRAINS + script)
+        command = [sys.executable, "job.py", *arguments]
+        done = run_derail("run", *flags, "--", *command, status=status, cwd=tmp_path)
+        return done.stdout + done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("", "makes no update"),
+        ("train(0)", "saves nothing"),
+        ("train(0); torch.save(model, sys.argv[1] + '/a.pt')", "never resumes"),
+        ("torch.cuda.CUDAGraph()", "torch.cuda.CUDAGraph cannot run on the CPU"),
+        ("torch.distributed.init_process_group('gloo', rank=0, world_size=4)", "--nproc"),
+        ("while True: train(0)", "more than 2000 updates"),
+    ],
+)
+def test_no_verdict_says_why(run, script, words):
+    assert words in run(script, status=2, arguments=["{}"])
+
+
+def test_a_job_that_is_too_long_is_told_where_it_is(run):
+    text = run("while True: pass", "--job-timeout", "2s", status=2)
+    assert "too long" in text and "job.py:10" in text
+
+
+def test_weights_that_stand_still_are_not_compared(run, tmp_path):
+    (tmp_path / "saves").mkdir()
+    script = "model.requires_grad_(); optimizer.param_groups[0]['lr'] = 0" + RESUMES
+    flags = ["--dir", "saves", "--resume-args", "{latest}", "--only", "resume"]
+    assert "stop changing its weights" in run(script, *flags, status=2)
+
+
+def test_a_fixed_directory_stays_as_it_was(run, tmp_path):
+    (tmp_path / "saves").mkdir()
+    (tmp_path / "saves/notes").write_text("mine")
+    flags = ["--dir", "saves", "--resume-args", "{latest}", "--json"]
+    script = "shutil.move('saves/notes', 'saves/old') if os.path.exists('saves/notes') else 0"
+    report = json.loads(run(script + RESUMES, *flags, status=0))
+    assert [check["result"] for check in report["checks"]] == ["held", "held", "not-run"]
+    assert {file.name: file.read_text() for file in (tmp_path / "saves").iterdir()} == {
+        "notes": "mine"
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_calls_on_a_fixed_directory_work_and_reach_only_its_copy(run_derail, tmp_path, seed):
+    def snapshot():
+        return {
+            file: (
+                file.stat().st_mode,
+                file.stat().st_mtime_ns,
+                file.is_file() and file.read_text(),
+            )
+            for file in [tmp_path / "saves", *(tmp_path / "saves").rglob("*")]
+        }
+
+    for folder in ("saves/a/b", "beside"):
+        (tmp_path / folder).mkdir(parents=True)
+    for file in ("saves/b", "saves/a/a"):
+        (tmp_path / file).write_text("mine")
+    (tmp_path / "alias").symlink_to("saves")
+    before = snapshot()
+    command = [sys.executable, Path(__file__).with_name("file_calls.py"), str(seed)]
+    done = run_derail("run", "--dir", "saves", "--", *command, "traced", status=2, cwd=tmp_path)
+    assert "makes no update" in done.stdout and snapshot() == before
+    subprocess.run([*command, "real"], cwd=tmp_path, check=True)
+    assert (tmp_path / "traced").read_text() == (tmp_path / "real").read_text()
+
+
+def test_a_baseline_excuses_its_causes(run, tmp_path):
+    (tmp_path / "saves").mkdir()
+    script = RESUMES.replace("train(step)", "train(step - first)")
+    flags = ["--dir", "saves", "--resume-args", "{latest}", "--runs", 2]
+    assert "FAILED resume-data-differs" in run(script, *flags, status=1)
+    run(script, *flags, "--write-baseline", "known.json", status=0)
+    assert "known resume-data-differs" in run(script, *flags, "--baseline", "known.json", status=0)
+
+
+def processes_in(folder):
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        try:
+            found += [link.parent.name] * (os.readlink(link) == str(folder))
+        except OSError:
+            continue
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_is_left_when_derail_is_stopped(derail, tmp_path, ending):
+    work, scratch = tmp_path / "work", tmp_path / "scratch"
+    (work / "saves").mkdir(parents=True)
+    (work / "saves/notes").write_text("mine")
+    scratch.mkdir()
+    (work / "job.py").write_text(
+        TRAINS + "shutil.rmtree('saves')\n"
+        "import subprocess; subprocess.Popen(['sleep', '1000'], start_new_session=True)\n"
+        "open('begun', 'w').close()\n"
+        "while True: pass"
+    )
+    search = subprocess.Popen(
+        [derail, "run", "--dir", "saves", "--", sys.executable, "job.py"],
+        cwd=work,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until((work / "begun").exists)
+    search.send_signal(ending)
+    assert search.wait() == (2 if ending == signal.SIGINT else -ending)
+    wait_until(lambda: not processes_in(work) and not list(scratch.glob("derail*")))
+    assert (work / "saves/notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "torchrun --nproc-per-node 4",
+        "accelerate launch --num_processes=4",
+        "deepspeed --num_gpus 4",
+    ],
+)
+def test_a_launcher_is_refused_with_the_line_to_use(run_derail, launcher):
+    done = run_derail("run", "--", *launcher.split(), "train.py", "--lr", "1", status=2)
+    assert "derail run --nproc 4 -- python train.py --lr 1" in done.stderr
+
+
+def test_cuda_needs_a_gpu(run, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "sees no GPU" in run("train(0)", "--device", "cuda", status=2)
