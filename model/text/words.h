@@ -27,6 +27,9 @@ std::string shortened(std::string_view text, std::size_t most = 60);
 /// "1 run", "2 runs".
 std::string counted(std::uint64_t count, std::string_view noun);
 
+/// `text` with `value` for each `word`.
+std::string replaced(std::string text, std::string_view word, std::string_view value);
+
 std::string_view without_byte_order_mark(std::string_view text);
 
 /// Reads "90", "1.5s", "500ms", "2m" or "1h". Throws UsageError naming `place`.

@@ -50,6 +50,7 @@ void ReportFlags::add_events(props::ReportCase& entry, const props::Scenario& sc
   entry.events = std::move(outcome.events);
   entry.updates = std::move(outcome.updates);
   entry.comparison = std::move(outcome.comparison);
+  entry.gradients = std::move(outcome.gradients);
 }
 
 void ReportFlags::write(const std::string& title,

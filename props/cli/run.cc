@@ -9,6 +9,7 @@
 #include "props/cli/baseline_flags.h"
 #include "props/cli/commands.h"
 #include "props/cli/findings.h"
+#include "props/cli/gradient_table.h"
 #include "props/cli/run_coverage.h"
 #include "props/cli/verdict.h"
 #include "props/harness/terminal.h"
@@ -29,6 +30,8 @@ struct RunFlags {
   job::JobSpec job;
   std::int64_t ranks = 1;
   std::string resume_arguments;
+  std::optional<std::string> same_as;
+  std::optional<std::int64_t> same_as_ranks;
   std::optional<std::string> only;
   std::string model = "kill";
   std::string device = "cpu";
@@ -47,6 +50,13 @@ job::JobSpec job_of(const RunFlags& flags) {
   if (job.command.empty()) throw UsageError("a command is required, after --: python train.py");
   job.ranks = static_cast<int>(flags.ranks);
   job.resume_arguments = job::split_words(flags.resume_arguments, "--resume-args");
+  if (flags.same_as || flags.same_as_ranks) {
+    job.other_arguments = job::split_words(flags.same_as.value_or(""), "--same-as");
+    job.other_ranks = static_cast<int>(flags.same_as_ranks.value_or(flags.ranks));
+    if (job.other_arguments.empty() && job.other_ranks == job.ranks) {
+      throw UsageError("--same-as and --same-as-nproc leave the job as it is. Give its other form, as in --same-as '--batch 8 --accumulate 1'.");
+    }
+  }
   job.on_gpu = flags.device == "cuda";
   job.time_limit = flags.job_timeout.value_or(job.time_limit);
   return job;
@@ -97,6 +107,16 @@ props::ReportCase describe_job_finding(const RunFlags& flags, const job::JobFind
           .comparison = found.comparison};
 }
 
+/// The table goes in the text, and the picture with each case of the check.
+void add_gradients(const Json& account, Result& result, std::vector<props::ReportCase>& cases) {
+  const std::vector<std::string> table = account.is_null() ? std::vector<std::string>() : gradient_table(account);
+  if (table.empty()) return;
+  result.text += fmt::format("The weight of each backward in its update\n{}\n", indented(table));
+  for (props::ReportCase& entry : cases) {
+    if (entry.group == job::name_of(job::Check::gradients)) entry.gradients = account;
+  }
+}
+
 job::JobSearchResult search_with(const RunFlags& flags, const job::JobSpec& job,
                                  const job::Plan& plan, RunClock::time_point started) {
   props::WorkPlan workers = flags.workers.plan();
@@ -117,6 +137,9 @@ Result run_job(const RunFlags& flags) {
   if (flags.runs && flags.time) throw UsageError("give --runs or --time, not both");
   const job::JobSpec job = job_of(flags);
   const std::set<job::Check> checks = checks_of(flags);
+  if (job.other_ranks != 0 && !checks.contains(job::Check::gradients)) {
+    throw UsageError("--same-as is part of the gradients check. Add gradients to --only.");
+  }
   auto baseline = flags.baselines.read<job::Baseline>();
   catch_interrupts();
   const auto started = RunClock::now();
@@ -125,7 +148,7 @@ Result run_job(const RunFlags& flags) {
   const job::JobSearchResult found = search_with(flags, job, plan, started);
   const std::chrono::duration<double> took = RunClock::now() - started;
 
-  const RunCoverage coverage{reference, plan, checks, found};
+  const RunCoverage coverage{reference, plan, checks, found, job.other_ranks != 0};
   const std::optional<std::string> no_pass = coverage.why_no_pass();
   if (!flags.baselines.write_to.empty() && !no_pass) {
     baseline = flags.baselines.write<job::Baseline>(found.findings);
@@ -134,7 +157,8 @@ Result run_job(const RunFlags& flags) {
   Result result{.json = {{"runs", coverage.runs()},
                          {"violations", Json::array()},
                          {"checks", coverage.checks_json()},
-                         {"seed", flags.seed},
+                         {"gradients", found.gradients},
+{"seed", flags.seed},
                          {"seconds", took.count()},
                          {"interrupted", interrupted()},
                          {"not_seen", unseen}}};
@@ -145,6 +169,7 @@ Result run_job(const RunFlags& flags) {
   }
   result.text += unseen_line(unseen);
   std::ranges::move(coverage.held_cases(), std::back_inserter(cases));
+  add_gradients(found.gradients, result, cases);
   describe_scope(coverage.tested(), coverage.gaps(), result, cases);
   result.text +=
       fmt::format("{}{} in {:.1f} s, {}   seed {}\n", interrupted() ? "Interrupted: " : "",
@@ -160,9 +185,10 @@ Result run_job(const RunFlags& flags) {
 
 void add_run_command(Command& derail) {
   Command command = derail.add_command(
-      "run", "Test an unmodified training job: its resumes, its preemptions and its orders",
+      "run", "Test an unmodified training job: its resumes, preemptions, orders and gradients",
       {"derail run --nproc 2 -- python train.py --out {}",
        "derail run --dir checkpoints --resume-args '--resume {latest}' -- python train.py",
+       "derail run --only gradients --same-as '--batch 8 --gas 1' -- python train.py --gas 4",
        "derail run --nproc 2 --only schedule --time 5m --html report.html -- python -m my.train"});
   const auto flags = std::make_shared<RunFlags>();
   command.integer("--nproc", flags->ranks, 1, job::kMaxRanks, "Ranks");
@@ -170,7 +196,9 @@ void add_run_command(Command& derail) {
                "Where a job with a fixed path saves. It works on a copy, so this stays as it is");
   command.text("--resume-args", flags->resume_arguments,
                "Added when the job is started again; {latest} is its newest checkpoint");
-  command.text("--only", flags->only, "Only these checks: resume,preempt,schedule");
+  command.text("--only", flags->only, "Only these checks: resume,preempt,schedule,gradients");
+  command.text("--same-as", flags->same_as, "Added to ARGS for a second form of the job, which should make the same updates");
+  command.integer("--same-as-nproc", flags->same_as_ranks, 1, job::kMaxRanks, "The ranks of that second form (default: --nproc)");
   command.choice("--model", flags->model, {"kill", "power"},
                  "Process death only, or power loss as well");
   command.choice("--device", flags->device, {"cpu", "cuda"},

@@ -7,6 +7,7 @@
 
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
+#include "props/tools/run/causes.h"
 
 namespace derail::cli {
 
@@ -16,7 +17,10 @@ using props::job::kChecks;
 
 const CheckTally* RunCoverage::tally_of(Check check) const {
   const auto tally = found.checks.find(check);
-  return tally == found.checks.end() ? nullptr : &tally->second;
+  if (tally == found.checks.end()) return nullptr;
+  const bool tells_nothing = check == Check::gradients && tally->second.causes.empty() &&
+      found.gradients["known"] == 0 && (!has_other_form || !why_forms_not_compared().empty());
+  return tells_nothing ? nullptr : &tally->second;
 }
 
 std::uint64_t RunCoverage::planned_for(Check check) const {
@@ -25,13 +29,38 @@ std::uint64_t RunCoverage::planned_for(Check check) const {
 
 std::string RunCoverage::why_not_run(Check check) const {
   if (!plan.obstacle(check).empty()) return plan.obstacle(check);
+  if (found.checks.contains(check)) return "derail can tell the weight of no backward";
   return interrupted() ? "the search was interrupted" : "the search ended before its first run";
 }
 
 std::string RunCoverage::summary_of(Check check) const {
+  if (check == Check::gradients) {
+    return fmt::format("{} of backwards in {}", counted(found.gradients["known"], "weight"),
+                       counted(found.gradients["updates"], "update"));
+  }
   std::vector<std::string> kinds;
   for (const auto& [kind, count] : tally_of(check)->kinds) kinds.push_back(counted(count, kind));
   return in_prose(kinds);
+}
+
+std::string RunCoverage::why_forms_not_compared() const {
+  return found.gradients.is_null() ? why_not_run(Check::gradients)
+                                   : found.gradients["same_as"]["obstacle"].get<std::string>();
+}
+
+Json RunCoverage::same_as_json() const {
+  const std::string obstacle = why_forms_not_compared();
+  const bool ran = obstacle.empty();
+  const std::string cause(props::job::kUpdateDiffers.invariant.name);
+  const bool failed = ran && found.checks.at(Check::gradients).causes.contains(cause);
+  const std::uint64_t updates = ran ? found.gradients["same_as"]["updates"].get<std::uint64_t>() : 0;
+  return {{"name", "same-as"},
+          {"result", !ran ? "not-run" : failed ? "failed" : "held"},
+          {"reason", !ran ? obstacle : failed ? cause : counted(updates, "update") + " alike"},
+          {"runs", ran ? 1 : 0},
+          {"planned", 1},
+          {"planned_runs", ran ? 1 : 0},
+          {"tried", {{"update", updates}}}};
 }
 
 std::uint64_t RunCoverage::runs() const {
@@ -58,6 +87,7 @@ Json RunCoverage::checks_json() const {
                       {"planned_runs", tally.planned_runs},
                       {"tried", tally.kinds}});
   }
+  if (has_other_form) checks.push_back(same_as_json());
   return checks;
 }
 
@@ -70,8 +100,13 @@ std::vector<std::string> RunCoverage::tested() const {
         reference.saves.empty() ? "" : ", with " + counted(reference.saves.size(), "save")));
   }
   for (const auto& [check, tally] : found.checks) {
+    if (tally_of(check) == nullptr) continue;
     lines.push_back(fmt::format("{} {}: {}.", name_of(check),
                                 tally.causes.empty() ? "held" : "failed", summary_of(check)));
+  }
+  if (has_other_form && why_forms_not_compared().empty()) {
+    const Json same_as = same_as_json();
+    lines.push_back(fmt::format("same-as {}: {}.", same_as["result"].get<std::string>(), same_as["reason"].get<std::string>()));
   }
   return lines;
 }
@@ -90,6 +125,12 @@ std::vector<Gap> RunCoverage::gaps() const {
                                   counted(planned_for(check), "planned run"))});
     }
   }
+  if (has_other_form && !why_forms_not_compared().empty()) {
+    gaps.push_back({"gradients", "same-as", fmt::format("same-as: {}.", why_forms_not_compared())});
+  }
+  for (const Json& doubt : found.gradients.is_null() ? Json() : found.gradients["cannot_tell"]) {
+    gaps.push_back({"gradients", "some weights", "gradients: " + doubt.get<std::string>()});
+  }
   if (!reference.incomparable.empty()) {
     gaps.push_back(
         {"run", "comparisons",
@@ -104,7 +145,7 @@ std::vector<Gap> RunCoverage::gaps() const {
 std::vector<props::ReportCase> RunCoverage::held_cases() const {
   std::vector<props::ReportCase> cases;
   for (const auto& [check, tally] : found.checks) {
-    if (!tally.causes.empty()) continue;
+    if (!tally.causes.empty() || tally_of(check) == nullptr) continue;
     cases.push_back({std::string(name_of(check)), "every cause", false, summary_of(check)});
   }
   return cases;
@@ -112,7 +153,8 @@ std::vector<props::ReportCase> RunCoverage::held_cases() const {
 
 std::optional<std::string> RunCoverage::why_no_pass() const {
   if (interrupted()) return "the search was interrupted.";
-  if (found.checks.empty()) return "none of the checks could run.";
+  const auto ran = [&](Check check) { return tally_of(check) != nullptr; };
+  if (std::ranges::none_of(kChecks, ran)) return "none of the checks could run.";
   return std::nullopt;
 }
 

@@ -18,6 +18,7 @@ struct RunCoverage {
   const props::job::Plan& plan;
   const std::set<props::job::Check>& asked;
   const props::job::JobSearchResult& found;
+  bool has_other_form = false;
 
   std::uint64_t runs() const;
   /// The JSON's `checks`.
@@ -29,10 +30,13 @@ struct RunCoverage {
   std::optional<std::string> why_no_pass() const;
 
  private:
-  /// Null if the check made no run.
+  /// Null if the check made no run, or none that could tell anything.
   const props::job::CheckTally* tally_of(props::job::Check check) const;
   std::string why_not_run(props::job::Check check) const;
   std::string summary_of(props::job::Check check) const;
+  /// Empty if the two forms of --same-as were compared.
+  std::string why_forms_not_compared() const;
+  Json same_as_json() const;
   std::uint64_t planned_for(props::job::Check check) const;
 };
 

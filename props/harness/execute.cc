@@ -44,7 +44,8 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
                   .strikes = world.faults().strikes(),
                   .addresses = world.faults().addresses(),
                   .updates = run.updates(),
-                  .comparison = run.comparison()};
+                  .comparison = run.comparison(),
+                  .gradients = run.gradients()};
   for (std::size_t i = 0; i < scenario.faults.size(); ++i) {
     if (!world.faults().has_struck(i)) outcome.idle_faults.push_back(i);
   }

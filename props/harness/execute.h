@@ -35,6 +35,7 @@ struct Outcome {
   std::vector<std::size_t> idle_faults;
   std::vector<UpdateCounts> updates;
   std::vector<ComparedUpdate> comparison;
+  Json gradients;
 };
 
 /// Runs a scenario once, under its own schedule, or the plainest if it has none.

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "model/text/json.h"
 #include "props/harness/bug.h"
 #include "props/harness/invariant.h"
 #include "sim/world.h"
@@ -67,11 +68,14 @@ class Run {
 
   void show_update(UpdateCounts update) { updates_.push_back(std::move(update)); }
   void show_comparison(std::vector<ComparedUpdate> rows) { comparison_ = std::move(rows); }
+  /// The weight of each backward of a user's job in each update, as the JSON report has it.
+  void show_gradients(Json account) { gradients_ = std::move(account); }
 
   const std::optional<Violation>& violation() const { return violation_; }
   const std::map<std::string_view, std::uint64_t>& evaluations() const { return evaluations_; }
   const std::vector<UpdateCounts>& updates() const { return updates_; }
   const std::vector<ComparedUpdate>& comparison() const { return comparison_; }
+  const Json& gradients() const { return gradients_; }
 
  private:
   void fail(const Invariant& invariant, std::string explanation);
@@ -83,6 +87,7 @@ class Run {
   std::map<std::string_view, std::uint64_t> evaluations_;
   std::vector<UpdateCounts> updates_;
   std::vector<ComparedUpdate> comparison_;
+  Json gradients_;
 };
 
 }  // namespace derail::props

@@ -71,7 +71,7 @@ Json case_json(const ReportCase& entry) {
           {"name", entry.name},         {"verdict", verdict_of(entry)},
           {"headline", entry.headline}, {"story", entry.story},
           {"omitted", omitted},         {"events", events},
-          {"snapshots", snapshots},     {"updates", updates}};
+          {"snapshots", snapshots},     {"updates", updates}, {"gradients", entry.gradients}};
 }
 
 }  // namespace

@@ -127,6 +127,45 @@ function showComparison() {
   }
 }
 
+// A bar for each backward: full at a weight of 1.
+function addShare(cell, share, title) {
+  const bar = cell.appendChild(document.createElement("span"));
+  const mark = { none: "\u00b7", unknown: "?", excused: "\u2013" }[share.kind];
+  bar.className = `share ${share.kind}${share.cause ? " faulty" : ""}`;
+  bar.textContent = mark ?? share.weight;
+  bar.title = `${title}: ${share.cause ?? share.kind}`;
+  bar.style.setProperty("--height", `${100 * Math.min(1, Math.abs(share.weight ?? 0))}%`);
+}
+
+function gradientPicture(account) {
+  const table = Object.assign(document.createElement("table"), { className: "gradients" });
+  const ranks = (account.rows[0]?.ranks ?? []).map((_, rank) => `rank ${rank}`);
+  addRow(table.createTHead(), ["update", "parameters", ...ranks, "earlier"], "th");
+  const body = table.createTBody();
+  const lines = account.rows.flatMap((row) => row.updates.map((update) => ({ update, row })));
+  for (const { update, row } of lines.sort((a, b) => a.update - b.update)) {
+    const line = addRow(body, [update, ""]);
+    const names = line.cells[1].appendChild(document.createElement("details"));
+    const more = row.parameters.length > 1 ? ` and ${row.parameters.length - 1} more` : "";
+    names.appendChild(document.createElement("summary")).textContent =
+      row.parameters[0] + more + ("on_rank" in row ? `, on rank ${row.on_rank}` : "");
+    names.append(row.parameters.join(", "));
+    for (const shares of row.ranks) {
+      const cell = line.insertCell();
+      shares.forEach((share, index) => addShare(cell, share, `backward ${index + 1}`));
+    }
+    addShare(line.insertCell(), row.earlier, "earlier backwards");
+  }
+  table.createCaption().textContent =
+    "The weight of each backward in its update: 1 counted once, ? cannot tell, " +
+    "\u00b7 no gradient, \u2013 not owed";
+  return table;
+}
+
+function showGradients() {
+  byId("gradients").replaceChildren(...(shown.gradients ? [gradientPicture(shown.gradients)] : []));
+}
+
 function showHeading(verdict, name, isOverview) {
   byId("verdict").textContent = verdict.toUpperCase();
   byId("verdict").className = verdict;
@@ -140,6 +179,7 @@ function showCase(index) {
   showHeading(shown.verdict, shown.name, false);
   byId("story").textContent = shown.story.join("\n") || shown.headline;
   showComparison();
+  showGradients();
   showUpdates();
   showEvents();
 }
@@ -152,6 +192,7 @@ function showOverview() {
   const indexes = [...report.cases.keys()].sort((a, b) => order(a) - order(b));
   showHeading(worst[order(indexes[0])], report.title, true);
   byId("overview").replaceChildren();
+  const pictured = indexes.findLast((index) => report.cases[index].gradients);
   for (const index of indexes) {
     const { verdict, group, name, story, headline, events } = report.cases[index];
     const article = add(byId("overview"), "article");
@@ -160,6 +201,7 @@ function showOverview() {
     const link = add(heading, "a", { textContent: `${group}: ${name}` });
     if (events.length > 0) link.href = `#${index}`;
     add(article, "pre", { textContent: story.join("\n") || headline });
+    if (index === pictured) article.append(gradientPicture(report.cases[index].gradients));
   }
 }
 

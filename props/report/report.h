@@ -26,6 +26,8 @@ struct ReportCase {
   /// It was left out, and the verdict on the rest stands.
   bool skipped = false;
   std::vector<ComparedUpdate> comparison;
+  /// See Run::show_gradients.
+  Json gradients;
 };
 
 /// The case that says why a command has no verdict.

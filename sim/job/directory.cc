@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "model/text/words.h"
 #include "model/env/error.h"
 #include "sim/record/real_file.h"
 
@@ -111,11 +112,7 @@ std::string JobDirectory::link_target(const std::string& target) const {
 }
 
 std::string JobDirectory::in_users_terms(std::string text) const {
-  const std::string known = fixed_.empty() ? "{}" : fixed_;
-  for (std::size_t at = 0; (at = text.find(path_, at)) != std::string::npos; at += known.size()) {
-    text.replace(at, path_.size(), known);
-  }
-  return text;
+  return replaced(std::move(text), path_, fixed_.empty() ? "{}" : fixed_);
 }
 
 void JobDirectory::set_modified(const std::string& relative, Duration virtual_time) const {

@@ -18,6 +18,7 @@ constexpr std::size_t kLossesNamed = 3;
 
 std::string bytes_in(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
+  if (!file) throw Error(fmt::format("cannot read {}, which a power loss would need", path));
   return {std::istreambuf_iterator<char>(file), {}};
 }
 

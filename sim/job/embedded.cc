@@ -64,6 +64,26 @@ const std::vector<std::pair<std::string_view, std::string_view>>& rank_python() 
           "work.py",
 #include "sim/job/python/work.py.inc"
       },
+      {
+          "draws.py",
+#include "sim/job/python/draws.py.inc"
+      },
+      {
+          "gradients.py",
+#include "sim/job/python/gradients.py.inc"
+      },
+      {
+          "parameters.py",
+#include "sim/job/python/parameters.py.inc"
+      },
+      {
+          "shards.py",
+#include "sim/job/python/shards.py.inc"
+      },
+      {
+          "sketch.py",
+#include "sim/job/python/sketch.py.inc"
+      },
   };
   return files;
 }

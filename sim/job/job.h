@@ -36,6 +36,8 @@ struct Launch {
   std::chrono::milliseconds time_limit{60'000};
   /// Needed if the power may be lost.
   DiskMirror* disk = nullptr;
+  /// Whether the ranks fill in their GradientLogs.
+  bool gradients = false;
 
   /// For the story: what a Writing saves, or nothing if it is no save.
   std::function<std::string(const Writing&)> name_save;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "sim/fault_plan.h"
+#include "sim/job/gradient_log.h"
 
 namespace derail::sim::job {
 
@@ -36,6 +37,7 @@ using SampledWeights = std::map<std::int64_t, std::vector<double>>;
 struct RankLog {
   std::vector<OptimizerStep> steps;
   SampledWeights first_weights, last_weights;
+  GradientLog gradients;
 
   std::int64_t updates() const { return steps.empty() ? 0 : steps.back().update; }
 };

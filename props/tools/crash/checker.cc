@@ -124,13 +124,6 @@ std::unique_ptr<Checker> make_command_checker(CheckCommand command, const std::s
   return std::make_unique<CommandChecker>(std::move(command), workspace);
 }
 
-std::string replaced(std::string text, std::string_view word, std::string_view value) {
-  for (std::size_t at = 0; (at = text.find(word, at)) != std::string::npos; at += value.size()) {
-    text.replace(at, word.size(), value);
-  }
-  return text;
-}
-
 std::string last_line(std::string_view text) {
   text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
   return shortened(text.substr(text.find_last_of("\r\n") + 1), 300);

@@ -38,9 +38,6 @@ struct CheckCommand {
 
 std::unique_ptr<Checker> make_command_checker(CheckCommand command, const std::string& workspace);
 
-/// `text` with `value` for each `word`.
-std::string replaced(std::string text, std::string_view word, std::string_view value);
-
 /// The last line of `text` that is not blank, made fit for a message.
 std::string last_line(std::string_view text);
 

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <map>
 
+#include "model/text/words.h"
 #include "model/os/interrupts.h"
 #include "props/harness/terminal.h"
 #include "props/tools/crash/builtin.h"

@@ -1,5 +1,6 @@
 #include "props/tools/crash/trials.h"
 
+#include "model/text/words.h"
 #include "model/env/files.h"
 #include "model/os/interrupts.h"
 

@@ -76,14 +76,15 @@ Schedule drawn_schedule(sim::SplitMix& random) {
 Plan::Plan(JobSpec job, const Reference& reference, const std::set<Check>& checks,
            std::uint64_t seed, bool loses_power)
     : job_(std::move(job)), reference_(reference), seed_(seed), loses_power_(loses_power) {
-  auto& [no_resume, no_preempt, no_schedule] = obstacles_;
+  auto& [no_resume, no_preempt, no_schedule, no_gradients] = obstacles_;
   if (!reference.works()) {
-    no_resume = no_preempt = "the unbroken job does not work";
+    no_resume = no_preempt = no_gradients = "the unbroken job does not work";
     planned_ = {make(Check::schedule, "order", 1, {})};
     return;
   }
   no_resume = no_preempt = reference.cannot_resume;
   if (no_resume.empty()) no_resume = reference.incomparable;
+  if (reference.updates() == 0) no_gradients = reference.cannot_resume;
   if (job_.ranks == 1 && !reference.has_choices) {
     no_schedule = "one rank with no background work has only one order";
   }
@@ -91,6 +92,10 @@ Plan::Plan(JobSpec job, const Reference& reference, const std::set<Check>& check
     if (!checks.contains(static_cast<Check>(i))) obstacles_[i] = "it was not asked for";
   }
   std::vector<Cases> lists;
+  if (no_gradients.empty()) {
+    lists.push_back({make(Check::gradients, "account", 1, {})});
+    lists[0][0].scenario.workload = to_json(Workload{.job = job_, .gradients = true});
+  }
   if (no_resume.empty()) lists.push_back(resumes());
   if (no_schedule.empty()) lists.push_back(orders());
   if (no_preempt.empty()) std::ranges::move(preemptions(), std::back_inserter(lists));

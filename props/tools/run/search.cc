@@ -117,6 +117,7 @@ JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t r
     const Case tried = plan.at(run);
     CheckTally& tally = result.checks[tried.check];
     ++tally.runs;
+    if (tried.check == Check::gradients) result.gradients = message["gradients"];
     ++tally.kinds[std::string(tried.kind)];
     tally.planned_runs += run < plan.planned().size() ? 1 : 0;
     for (const Json& cause : message["causes"]) tally.causes.insert(cause.get<std::string>());
@@ -141,7 +142,7 @@ JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t r
       }
       causes.push_back(cause);
     }
-    worker.send({{"run", run}, {"causes", causes}});
+    worker.send({{"run", run}, {"causes", causes}, {"gradients", outcome.gradients}});
   });
   for (auto& [cause, found] : earliest) result.findings.push_back(std::move(found));
   std::ranges::stable_sort(result.findings, {},

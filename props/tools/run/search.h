@@ -30,6 +30,8 @@ struct JobSearchResult {
   std::map<Check, CheckTally> checks;
   /// For each cause, the earliest run, shrunk.
   std::vector<JobFinding> findings;
+  /// The account of the gradients check; null if that made no run.
+  Json gradients;
 };
 
 /// Makes the first `runs` runs of `plan`, or those that `workers` has time for. Throws Error.

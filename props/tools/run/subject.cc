@@ -10,6 +10,7 @@
 
 #include "model/env/error.h"
 #include "model/os/interrupts.h"
+#include "model/text/words.h"
 #include "props/harness/terminal.h"
 #include "props/tools/run/command_line.h"
 #include "props/tools/run/difference.h"
@@ -25,13 +26,6 @@ using sim::job::name_pattern;
 
 constexpr int kOtherOrdersTried = 12;
 constexpr std::size_t kKindsOfFileTried = 3;
-
-std::string replaced(std::string text, std::string_view word, const std::string& by) {
-  for (std::size_t at = 0; (at = text.find(word, at)) != std::string::npos; at += by.size()) {
-    text.replace(at, word.size(), by);
-  }
-  return text;
-}
 
 std::string absolute_directory(const std::string& given) {
   if (given.empty()) return {};
@@ -49,8 +43,11 @@ std::string absolute_directory(const std::string& given) {
   return path;
 }
 
-sim::job::PythonCommand announced(sim::job::PythonCommand command) {
+/// Servers choose what to import by the arguments too, so they are given those of both forms.
+sim::job::PythonCommand server_command(sim::job::PythonCommand command, const JobSpec& job, int ranks) {
   show_progress("doing the job's imports");
+  std::ranges::copy(job.other_arguments, std::back_inserter(command.arguments));
+  command.ranks = ranks;
   return command;
 }
 
@@ -87,7 +84,10 @@ Subject::Subject(JobSpec job)
       job_(std::move(job)),
       command_(python_command(job_)),
       fixed_directory_(absolute_directory(job_.directory)),
-      servers_(announced(command_)) {
+      servers_(server_command(command_, job_, job_.ranks)) {
+  if (job_.other_ranks != 0 && job_.other_ranks != job_.ranks) {
+    other_servers_.emplace(server_command(command_, job_, job_.other_ranks));
+  }
   run_unbroken();
   if (reference_.works()) find_saves();
   show_progress("");
@@ -100,7 +100,7 @@ Subject& Subject::of(const JobSpec& job) {
   return *subject;
 }
 
-std::vector<PlayedJob> Subject::play(sim::World& world, int jobs, bool poison) const {
+std::vector<PlayedJob> Subject::play(sim::World& world, int jobs, bool poison, bool gradients) const {
   const sim::job::JobDirectory directory(servers_.scratch(), fixed_directory_);
   const std::string& known_as = fixed_directory_.empty() ? directory.path() : fixed_directory_;
   std::optional<sim::job::DiskMirror> disk;
@@ -114,7 +114,7 @@ std::vector<PlayedJob> Subject::play(sim::World& world, int jobs, bool poison) c
       return find_resume_point(reference_.unbroken, ancestors, log);
     };
     sim::job::Launch launch{number, arguments_for(known_as, directory.path(), played), poison,
-                            job_.time_limit, disk ? &*disk : nullptr};
+                            job_.time_limit, disk ? &*disk : nullptr, gradients};
     launch.name_save = [&](const auto& writing) { return reference_.name_save(writing); };
     launch.keep_going = keep_going;
     if (number > 1) {
@@ -144,6 +144,26 @@ std::vector<PlayedJob> Subject::play(sim::World& world, int jobs, bool poison) c
     if (job.start && job.start->updates) ancestors.push_back({&job.log, *job.start->updates});
   }
   return played;
+}
+
+JobLog Subject::play_other_form() const {
+  const sim::job::Servers& servers = other_servers_ ? *other_servers_ : servers_;
+  const sim::job::JobDirectory directory(servers.scratch(), fixed_directory_);
+  const std::string& known_as = fixed_directory_.empty() ? directory.path() : fixed_directory_;
+  sim::job::Launch launch{.arguments = arguments_for(known_as, directory.path(), {}),
+                          .time_limit = job_.time_limit,
+                          .gradients = true,
+                          .keep_going = keep_going};
+  for (const std::string& word : job_.other_arguments) {
+    launch.arguments.push_back(replaced(word, "{}", known_as));
+  }
+  sim::World world(sim::replay_strategy({}));
+  JobLog log = run_job(world, servers, directory, launch);
+  if (log.end != JobEnd::finished) {
+    throw UsageError(fmt::format("the job's other form, of --same-as, does not finish: {}\n{}",
+                                 log.problem, log.output));
+  }
+  return log;
 }
 
 std::vector<std::string> Subject::arguments_for(const std::string& directory,

@@ -30,7 +30,10 @@ class Subject {
 
   const Reference& reference() const { return reference_; }
   /// Starts the job `jobs` times in one fresh directory. Throws Error.
-  std::vector<PlayedJob> play(sim::World& world, int jobs, bool poison = false) const;
+  std::vector<PlayedJob> play(sim::World& world, int jobs, bool poison = false,
+                              bool gradients = false) const;
+  /// The second form, once, with its gradients. Throws UsageError unless it finishes.
+  JobLog play_other_form() const;
 
   /// Asked several times a second while a job runs. False ends it with an Error.
   std::function<bool()> keep_going;
@@ -48,6 +51,8 @@ class Subject {
   /// Absolute, or empty.
   std::string fixed_directory_;
   sim::job::Servers servers_;
+  /// Only for a second form with another number of ranks.
+  std::optional<sim::job::Servers> other_servers_;
   Reference reference_;
 };
 

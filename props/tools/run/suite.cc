@@ -5,10 +5,24 @@
 #include <algorithm>
 
 #include "model/env/error.h"
+#include "props/tools/run/gradients/account.h"
 #include "props/tools/run/judge.h"
 
 namespace derail::props::job {
 namespace {
+
+std::vector<Difference> judge_gradients(const JobSpec& job, const JobLog& log, Run& run) {
+  if (log.end != sim::job::JobEnd::finished) {
+    throw UsageError(fmt::format(
+        "the job does not finish while derail watches its gradients; --only can leave that check "
+        "out. {}\n{}", log.problem, log.output));
+  }
+  const std::optional<JobLog> other =
+      job.other_ranks == 0 ? std::nullopt : std::optional(Subject::of(job).play_other_form());
+  GradientAccount account = account_for_gradients(log.ranks, other ? &other->ranks : nullptr);
+  run.show_gradients(std::move(account.json));
+  return std::move(account.findings);
+}
 
 class JobSuite final : public Suite {
  public:
@@ -41,8 +55,10 @@ class JobSuite final : public Suite {
   void run(const JsonView& view, Run& run) const override {
     const Workload workload = read_workload(view);
     const Subject& subject = Subject::of(workload.job);
-    const std::vector<PlayedJob> jobs = subject.play(run.world(), workload.jobs, workload.poison);
+    const std::vector<PlayedJob> jobs =
+        subject.play(run.world(), workload.jobs, workload.poison, workload.gradients);
     const std::vector<Difference> findings =
+        workload.gradients ? judge_gradients(workload.job, jobs[0].log, run) :
         judge(subject.reference(), jobs, workload.poison, run.world().trace().events());
     if (findings.empty()) return;
     auto told = std::ranges::find(findings, workload.cause, [](const Difference& finding) {

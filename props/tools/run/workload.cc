@@ -28,6 +28,9 @@ Json to_json(const Workload& workload) {
   if (!job.resume_arguments.empty()) json["resume_args"] = job.resume_arguments;
   if (job.time_limit != JobSpec().time_limit) json["job_timeout_ms"] = job.time_limit.count();
   if (job.on_gpu) json["gpu"] = true;
+  if (!job.other_arguments.empty()) json["same_as"] = job.other_arguments;
+  if (job.other_ranks != 0) json["same_as_nproc"] = job.other_ranks;
+  if (workload.gradients) json["gradients"] = true;
   json["jobs"] = workload.jobs;
   if (workload.poison) json["poison"] = true;
   if (!workload.cause.empty()) json["cause"] = workload.cause;
@@ -36,7 +39,7 @@ Json to_json(const Workload& workload) {
 
 Workload read_workload(const JsonView& view) {
   view.allow_only({"command", "nproc", "dir", "resume_args", "job_timeout_ms", "gpu", "jobs",
-                   "poison", "cause"});
+                   "poison", "cause", "gradients", "same_as", "same_as_nproc"});
   JobSpec job{read_words(view["command"]),
               static_cast<int>(view.integer_or("nproc", 1, 1, kMaxRanks)),
               view.string_or("dir", "")};
@@ -45,8 +48,15 @@ Workload read_workload(const JsonView& view) {
   job.time_limit = std::chrono::milliseconds(
       view.integer_or("job_timeout_ms", job.time_limit.count(), 1, std::int64_t{1} << 40));
   job.on_gpu = view.boolean_or("gpu", false);
-  return {std::move(job), static_cast<int>(view.integer_or("jobs", 1, 1, kMaxJobsInRun)),
-          view.boolean_or("poison", false), view.string_or("cause", "")};
+  if (const auto words = view.find("same_as")) job.other_arguments = read_words(*words);
+  job.other_ranks = static_cast<int>(view.integer_or("same_as_nproc", 0, 1, kMaxRanks));
+  if (job.other_ranks == 0 && view.find("same_as")) job.other_ranks = job.ranks;
+  Workload workload{std::move(job), static_cast<int>(view.integer_or("jobs", 1, 1, kMaxJobsInRun)),
+          view.boolean_or("poison", false), view.string_or("cause", ""), view.boolean_or("gradients", false)};
+  if (workload.gradients && (workload.jobs > 1 || workload.poison)) {
+    view["gradients"].fail("it needs a run of one job, without poison");
+  }
+  return workload;
 }
 
 }  // namespace derail::props::job

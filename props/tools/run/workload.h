@@ -22,6 +22,9 @@ struct JobSpec {
   std::vector<std::string> resume_arguments;
   std::chrono::milliseconds time_limit{60'000};
   bool on_gpu = false;
+  /// A second form of the job: what is added to its arguments, and its ranks, or 0 if it has none.
+  std::vector<std::string> other_arguments;
+  int other_ranks = 0;
 
   bool names_directory() const;
   auto operator<=>(const JobSpec&) const = default;
@@ -35,6 +38,8 @@ struct Workload {
   bool poison = false;
   /// Which cause to tell of, if the run shows several.
   std::string cause;
+  /// Whether the run accounts for gradients, and compares the job's second form.
+  bool gradients = false;
 };
 
 Json to_json(const Workload& workload);

@@ -17,7 +17,7 @@
 namespace derail::sim::job {
 namespace {
 
-constexpr std::array<std::string_view, 4> kNotes = {"step", "fails", "refused", "edited"};
+constexpr std::array<std::string_view, 7> kNotes = {"step", "fails", "refused", "edited", "backward", "apply", "draw"};
 constexpr off_t kOutputShownBytes = 4000;
 
 std::string read_rest(const Descriptor& file) {
@@ -51,6 +51,7 @@ Gates::Gates(const Servers& servers, const JobDirectory& directory, const Launch
     // A job that seeds nothing must neither differ between runs nor be right by luck at a restart.
     const Json order = {{"arguments", launch.arguments},
                         {"poison", launch.poison},
+{"gradients", launch.gradients},
                         {"seed", mix_seeds(launch.number, rank) >> 33},
                         {"output", file("output")},
                         {"stacks", file("stacks")},

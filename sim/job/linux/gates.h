@@ -22,6 +22,7 @@ namespace derail::sim::job {
 ///   store, sleep
 ///   update                        an optimizer is about to step
 ///   step, fails, refused, edited  notes, which are no gates
+///   backward, apply, draw         notes for a GradientLog
 struct Request {
   std::string call;
   Json fields;

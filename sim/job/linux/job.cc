@@ -15,6 +15,7 @@
 #include "sim/job/exchange.h"
 #include "sim/job/linux/chronicle.h"
 #include "sim/job/linux/gates.h"
+#include "sim/job/linux/pending.h"
 #include "sim/job/linux/turns.h"
 
 namespace derail::sim::job {
@@ -100,7 +101,6 @@ class RunningJob {
   JobLog& log() { return chronicle_.log(); }
   Duration now() const { return world_.scheduler().now(); }
   void pass_time(Duration duration) { world_.scheduler().sleep(duration); }
-  static Ticket ticket_of(const Gate& gate) { return {gate.rank, gate.request.number("number")}; }
   static Duration wakes_at(const Gate& gate) {
     const std::chrono::duration<double> length(gate.request.fields.value("seconds", 0.0));
     return gate.arrived + std::chrono::duration_cast<Duration>(length);
@@ -175,6 +175,9 @@ class RunningJob {
     }
     const std::string text = directory_.in_users_terms(note.text("text"));
     const std::string place = chronicle_.place(note.text("stack"));
+    if (note.call == "backward" || note.call == "apply" || note.call == "draw") {
+      return log().ranks[rank].gradients.add(note.call, note.fields, note.payload, place);
+    }
     if (note.call == "refused") return stop(JobEnd::refused, fmt::format("{}: {}", place, text));
     failures_[rank] = {text, place};
   }
@@ -237,46 +240,8 @@ class RunningJob {
     stop(JobEnd::hung, "no rank can go on\n" + stacks());
   }
 
-  std::string describe(const Gate& gate) const {
-    const Request& request = gate.request;
-    if (gate.file) return gate.file->describe();
-    if (request.call == "wait") return "wait for " + exchange_.post_of(ticket_of(gate)).operation;
-    if (request.call == "post") return request.text("operation");
-    if (request.call == "update") return "an optimizer's step";
-    if (request.call != "store") return request.call;
-    return fmt::format("{} \"{}\" in the store", request.text("operation"), request.text("key"));
-  }
-
-  /// Each rank's pending call and stack.
-  std::string stacks() {
-    std::vector<std::string> lines;
-    const auto add = [&](std::string heading, const std::string& stack) {
-      lines.push_back(std::move(heading));
-      for (const std::string& frame : frames_of(stack, folders_)) lines.push_back("    " + frame);
-    };
-    for (int rank = 0; rank < std::ssize(running_); ++rank) {
-      bool shown = false;
-      for (const Gate* gate : gates_.waiting()) {
-        if (gate->rank != rank) continue;
-        shown |= gate->is_main;
-        const bool is_wait = gate->request.call == "wait";
-        const auto missing = is_wait ? exchange_.missing(ticket_of(*gate)) : std::vector<int>();
-        add(missing.empty()
-                ? fmt::format("{} is at: {}", chronicle_.lane_of(*gate), describe(*gate))
-                : fmt::format("{} waits in {} for rank {}", chronicle_.lane_of(*gate),
-                              exchange_.post_of(ticket_of(*gate)).operation,
-                              fmt::join(missing, ", ")),
-            gate->file ? "" : gate->request.text("stack"));
-      }
-      if (!running_[rank]) add(fmt::format("rank {} has ended", rank), "");
-      if (!running_[rank] || shown) continue;
-      gates_.take_stack(rank);
-      Gates::ask_for_stack(gates_.process_of(rank));
-      gates_.threads().settle(500ms);
-      add(fmt::format("rank {} is in", rank), gates_.take_stack(rank));
-    }
-    return fmt::format("{}", fmt::join(lines, "\n"));
-  }
+  std::string describe(const Gate& gate) const { return describe_call(gate, exchange_); }
+  std::string stacks() { return describe_ranks(gates_, chronicle_, exchange_, folders_, running_); }
 
   static Call call_of(const Gate& gate) {
     constexpr EffectSet kEndings = {Effect::kill_all, Effect::sigterm};

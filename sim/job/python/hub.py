@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 HUB_DESCRIPTOR = 0x7FFFDE7A
@@ -38,9 +38,9 @@ def virtual_seconds() -> float:
     return os.lseek(HUB_DESCRIPTOR, 0, os.SEEK_SET) / 1e6
 
 
-def frame_line(frame: FrameType, line: int | None) -> str:
+def frame_line(code: CodeType, line: int | None) -> str:
     """A frame as faulthandler writes it, so that derail reads both alike."""
-    return f'  File "{frame.f_code.co_filename}", line {line} in {frame.f_code.co_name}\n'
+    return f'  File "{code.co_filename}", line {line} in {code.co_name}\n'
 
 
 def stack() -> str:
@@ -48,6 +48,6 @@ def stack() -> str:
     lines: list[str] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and len(lines) < MOST_FRAMES:
-        lines.append(frame_line(frame, frame.f_lineno))
+        lines.append(frame_line(frame.f_code, frame.f_lineno))
         frame = frame.f_back
     return "".join(lines)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import random
-import sys
 import threading
 import weakref
 from dataclasses import dataclass
@@ -15,7 +13,8 @@ import torch
 from torch.optim import optimizer as optimizers
 
 from . import hub
-from .tensors import bytes_of, digest, local, tensors_in
+from .gradients import Accountant
+from .tensors import bytes_of, digest, generator_digests, local, tensors_in
 
 SAMPLED_WEIGHTS = 128
 MOST_SAMPLES = 4096
@@ -34,14 +33,6 @@ class Forward:
     outputs: str = ""
     # Which backward of the window reached it first, from 1.
     backward: int = 0
-
-
-def generators_digest() -> str:
-    states: list[Any] = [torch.get_rng_state(), hash(random.getstate()[1])]
-    if numpy := sys.modules.get("numpy"):
-        _, words, position, *_ = numpy.random.get_state()
-        states += [words.tobytes(), position]
-    return digest(states)
 
 
 def samples_of(inputs: list[torch.Tensor]) -> list[str]:
@@ -83,6 +74,7 @@ class Observer:
         self.sampled: weakref.WeakSet[Any] = weakref.WeakSet()
         # The step that began last. One that holds another, as ZeRO's does, is left to that one.
         self.open_step: dict[str, Any] | None = None
+        self.accountant: Accountant | None = None
 
     def forward(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if getattr(self.thread, "inside", False) or not torch.is_grad_enabled():
@@ -92,12 +84,13 @@ class Observer:
             next(self.orders),
             digest(inputs),
             samples_of(inputs),
-            generators_digest(),
+            digest(generator_digests().values()),
             digest(saved_buffers(module)),
         )
         self.thread.inside = True
+        run = functools.partial(call, module, *args, **kwargs)
         try:
-            result = call(module, *args, **kwargs)
+            result = self.accountant.forward(run, inputs) if self.accountant else run()
         finally:
             self.thread.inside = False
         outputs = [tensor for tensor in tensors_in(result) if tensor.grad_fn is not None]
@@ -177,8 +170,10 @@ def observed(method: Callable[..., Any], original: Callable[..., Any]) -> Callab
     return call
 
 
+observer = Observer()
+
+
 def install() -> None:
-    observer = Observer()
     # A global hook would not get keyword arguments, and would turn off modules' fast paths.
     torch.nn.Module._call_impl = observed(observer.forward, torch.nn.Module._call_impl)
     torch.autograd.backward = observed(observer.backward, torch.autograd.backward)

@@ -20,8 +20,9 @@ from typing import Any, NoReturn
 
 import torch
 
-from . import clock, hub, work
+from . import clock, gradients, hub, work
 from .late_imports import Watcher
+from .observer import observer
 
 PR_SET_SECCOMP = 22
 PR_SET_NO_NEW_PRIVS = 38
@@ -89,7 +90,7 @@ def report(error: BaseException) -> None:
         text=printable(
             str(error) if isinstance(error, hub.Refused) else f"{type(error).__name__}: {error}"
         ),
-        stack="".join(hub.frame_line(frame, line) for frame, line in frames),
+        stack="".join(hub.frame_line(frame.f_code, line) for frame, line in frames),
     )
     if not isinstance(error, (hub.Refused, SystemExit)):
         start = error.__traceback__
@@ -131,6 +132,8 @@ def live(connection: socket.socket, order: dict[str, Any], watcher: Watcher | No
     clock.hold_new_threads()
     for start in clock.thread_starters:
         start()
+    if order["gradients"]:
+        observer.accountant = gradients.install()
     seed_generators(order["seed"])
     status = run_job(order["arguments"])
     if watcher is not None:

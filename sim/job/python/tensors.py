@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import random
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -60,6 +62,20 @@ def digest(parts: Iterable[Any]) -> str:
             part = bytes_of(part)
         result.update(part if isinstance(part, bytes) else repr(part).encode())
     return result.hexdigest()[:12]
+
+
+def generator_digests() -> dict[str, str]:
+    """The state of each global random generator, by its module."""
+    states: dict[str, list[Any]] = {
+        "torch": [torch.get_rng_state()],
+        "random": [hash(random.getstate()[1])],
+    }
+    if torch.cuda.is_initialized() and torch.cuda.default_generators:
+        states["torch.cuda"] = [torch.cuda.default_generators[0].get_state()]
+    if numpy := sys.modules.get("numpy"):
+        _, words, position, *_ = numpy.random.get_state()
+        states["numpy.random"] = [words.tobytes(), position]
+    return {name: digest(state) for name, state in states.items()}
 
 
 def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:

@@ -1,0 +1,106 @@
+#include "props/tools/run/gradients/account.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "model/text/words.h"
+#include "props/tools/run/gradients/divergence.h"
+#include "props/tools/run/gradients/rows.h"
+#include "props/tools/run/gradients/same_as.h"
+#include "props/tools/run/gradients/shared_data.h"
+#include "props/tools/run/gradients/unmoved.h"
+#include "props/tools/run/gradients/wrong_weights.h"
+
+namespace derail::props::job {
+namespace {
+
+struct Reason {
+  std::size_t weights = 0;
+  std::set<std::string> names;
+
+  std::string describe() const {
+    return fmt::format("{} of {}", counted(weights, "weight"),
+                       some_names({names.begin(), names.end()}));
+  }
+};
+
+/// Counts the weights that are known, and says why the others are unknown or excused.
+void add_coverage(const std::vector<Reach>& reaches, Json& json) {
+  std::size_t known = 0;
+  std::map<std::string_view, Reason> unknown, excused;
+  for (const Reach& reach : reaches) {
+    for (const std::vector<Share>& of_rank : reach.window) {
+      for (const Share& share : of_rank) {
+        known += share.kind == Share::Kind::known ? 1 : 0;
+        const bool is_unknown = share.kind == Share::Kind::unknown;
+        if (!is_unknown && (share.reason.empty() || share.weight == 1)) continue;
+        Reason& reason = (is_unknown ? unknown : excused)[share.reason];
+        ++reason.weights;
+        reason.names.insert(reach.name);
+      }
+    }
+  }
+  json["known"] = known;
+  for (const auto& [why, reason] : unknown) {
+    json["unknown"] = json["unknown"].get<std::size_t>() + reason.weights;
+    json["cannot_tell"].push_back(fmt::format("{}, since {}.", reason.describe(), why));
+  }
+  for (const auto& [why, reason] : excused) {
+    json["excused"] = json["excused"].get<std::size_t>() + reason.weights;
+    json["notes"].push_back(fmt::format("Excused: {}, since {}.", reason.describe(), why));
+  }
+}
+
+void add_leftovers(const RankLogs& ranks, Json& json) {
+  const auto is_cut = [](const RankLog& rank) { return rank.gradients.cut_at.has_value(); };
+  if (std::ranges::any_of(ranks, is_cut)) {
+    json["cannot_tell"].push_back(fmt::format(
+        "the updates after {}, which are past the limit of the check.", updates_seen(ranks)));
+    return;
+  }
+  const sim::job::GradientLog& log = ranks[0].gradients;
+  const auto left = std::ranges::count(log.backwards, log.updates() + 1, &Backward::update);
+  if (left > 0 && log.updates() > 0) {
+    json["notes"].push_back(
+        fmt::format("No update comes after the last {}.", counted(left, "backward")));
+  }
+}
+
+}  // namespace
+
+GradientAccount account_for_gradients(const RankLogs& ranks, const RankLogs* other_form) {
+  const std::vector<SharedParameter> parameters = shared_parameters(ranks);
+  std::vector<Reach> reaches = find_reaches(ranks, parameters);
+  excuse_intended(reaches);
+  const Unmoved unmoved = find_unmoved(ranks);
+  GradientAccount account{find_wrong_weights(reaches),
+                          {{"updates", updates_seen(ranks)},
+                           {"known", 0},
+                           {"unknown", 0},
+                           {"excused", 0},
+                           {"rows", rows_of(reaches)},
+                           {"cannot_tell", Json::array()},
+                           {"notes", unmoved.notes}}};
+  for (const auto& found : {find_divergence(ranks, parameters), find_shared_data(ranks, parameters),
+                            unmoved.finding}) {
+    if (found) account.findings.push_back(*found);
+  }
+  add_coverage(reaches, account.json);
+  add_leftovers(ranks, account.json);
+  if (!unmoved.moved_unseen.empty()) {
+    account.json["cannot_tell"].push_back(
+        fmt::format("the weights of {}, since no optimizer that derail knows holds what moves them.",
+                    some_names(unmoved.moved_unseen)));
+  }
+  if (other_form != nullptr) {
+    const FormComparison forms = compare_forms(ranks, *other_form);
+    if (forms.finding) account.findings.push_back(*forms.finding);
+    account.json["same_as"] = {{"updates", forms.updates}, {"obstacle", forms.obstacle}};
+  }
+  return account;
+}
+
+}  // namespace derail::props::job

@@ -1,0 +1,22 @@
+#pragma once
+
+// The gradients check.
+
+#include <vector>
+
+#include "model/text/json.h"
+#include "props/tools/run/difference.h"
+#include "props/tools/run/gradients/replicas.h"
+
+namespace derail::props::job {
+
+struct GradientAccount {
+  std::vector<Difference> findings;
+  /// The report's `gradients`, as docs/run-gradients.md has it.
+  Json json;
+};
+
+/// `other_form` is the job of --same-as, or null.
+GradientAccount account_for_gradients(const RankLogs& ranks, const RankLogs* other_form);
+
+}  // namespace derail::props::job

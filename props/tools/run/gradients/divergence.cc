@@ -1,0 +1,176 @@
+#include "props/tools/run/gradients/divergence.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace derail::props::job {
+namespace {
+
+/// A parameter's weights on one rank, by the update after which it has them. With `true` they are
+/// the model's at the next backward, and else the optimizer's own.
+using History = std::map<std::pair<std::int64_t, bool>, const Sketch*>;
+
+History history_of(const RankLog& rank, const std::string& name) {
+  History history;
+  for (const Backward& backward : rank.gradients.backwards) {
+    const auto found = backward.weights.find(name);
+    if (found != backward.weights.end()) {
+      history.try_emplace({backward.update - 1, true}, &found->second);
+    }
+  }
+  for (const Application& step : rank.gradients.applications) {
+    if (step.weights.contains(name)) history[{step.update, false}] = &step.weights.at(name);
+  }
+  return history;
+}
+
+struct Parting {
+  std::int64_t update = 0;
+  std::string name;
+  int one = 0;
+  int other = 0;
+  double last_gap = 0;
+};
+
+std::optional<Parting> parting_of(const RankLogs& ranks, const std::string& name, int one,
+                                  int other) {
+  const History theirs = history_of(ranks[other], name);
+  std::optional<Parting> parting;
+  for (const auto& [time, own] : history_of(ranks[one], name)) {
+    const auto twin = theirs.find(time);
+    if (twin == theirs.end() || (own->known & twin->second->known).none()) continue;
+    const double gap = gap_between(*own, *twin->second);
+    // Copies that meet again are averaged or broadcast on purpose.
+    if (parting && gap == 0) return std::nullopt;
+    if (!parting && gap > kEqualSketches) parting = {time.first, name, one, other};
+    if (parting && gap > 0) parting->last_gap = gap;
+  }
+  return parting;
+}
+
+std::string reason_for(const RankLogs& ranks, const Parting& parting) {
+  const std::string& name = parting.name;
+  for (std::int64_t update = 1; update <= parting.update; ++update) {
+    const auto own = steps_with(ranks[parting.one], update, name);
+    const auto theirs = steps_with(ranks[parting.other], update, name);
+    if (own.empty() || theirs.empty()) continue;
+    const double gap = gap_between(own[0]->gradients.at(name), theirs[0]->gradients.at(name));
+    if (gap > kEqualSketches) {
+      return fmt::format("in update {} they apply gradients that are {:.2g}% apart   {}", update,
+                         100 * gap, own[0]->place);
+    }
+    if (own[0]->rates.at(name) != theirs[0]->rates.at(name)) {
+      return fmt::format("in update {} their learning rates are {:g} and {:g}   {}", update,
+                         own[0]->rates.at(name), theirs[0]->rates.at(name), own[0]->place);
+    }
+  }
+  return "they apply the same gradients at the same rate, so their optimizers differ, or "
+         "something else changes one rank's weights";
+}
+
+std::optional<std::string> find_parting(const RankLogs& ranks,
+                                        const std::vector<SharedParameter>& parameters) {
+  std::optional<Parting> first;
+  std::vector<std::string> names;
+  for (const auto& [name, group] : parameters) {
+    if (!update_together(ranks, group)) continue;
+    // Each rank against the first that has the same shard.
+    for (const int other : group) {
+      const int one = *std::ranges::find_if(group, [&](int rank) {
+        return first_weights(ranks[rank], name)->known == first_weights(ranks[other], name)->known;
+      });
+      const auto parting = one == other ? std::nullopt : parting_of(ranks, name, one, other);
+      if (!parting) continue;
+      if (names.empty() || names.back() != name) names.push_back(name);
+      if (!first || parting->update < first->update) first = parting;
+    }
+  }
+  if (!first) return std::nullopt;
+  return fmt::format(
+      "ranks {} and {} have different copies of {} after update {}\n{}\n"
+      "this happens to {}; the first end {:.2g}% apart",
+      first->one, first->other, some_names({first->name}), first->update,
+      reason_for(ranks, *first), some_names(names), 100 * first->last_gap);
+}
+
+std::optional<std::string> find_idle_rank(const RankLogs& ranks,
+                                          const std::vector<SharedParameter>& parameters) {
+  for (const auto& [name, group] : parameters) {
+    const auto is_idle = [&](int rank) { return ranks[rank].gradients.applications.empty(); };
+    const auto idle = std::ranges::find_if(group, is_idle);
+    const auto busy = std::ranges::find_if_not(group, is_idle);
+    if (idle == group.end() || busy == group.end()) continue;
+    const auto moves = [&](int rank) {
+      const Sketch& first = *first_weights(ranks[rank], name);
+      return std::ranges::any_of(ranks[rank].gradients.backwards, [&](const Backward& backward) {
+        return backward.weights.contains(name) && gap_between(first, backward.weights.at(name)) > 0;
+      });
+    };
+    if (!moves(*busy) || moves(*idle)) continue;
+    return fmt::format("rank {} updates {}   {}\nrank {} never steps, and its copy stays as it was",
+                       *busy, some_names({name}), ranks[*busy].gradients.applications[0].place,
+                       *idle);
+  }
+  return std::nullopt;
+}
+
+/// Ranks that apply the same gradient to a parameter mean to have copies of it.
+std::optional<std::string> find_unequal_start(const RankLogs& ranks,
+                                              const std::vector<SharedParameter>& parameters) {
+  for (std::size_t i = 1; i < parameters.size(); ++i) {
+    const std::string& name = parameters[i].name;
+    if (parameters[i - 1].name != name) continue;
+    const int one = parameters[i - 1].ranks[0];
+    const int other = parameters[i].ranks[0];
+    const auto own = steps_with(ranks[one], 1, name);
+    const auto theirs = steps_with(ranks[other], 1, name);
+    if (own.empty() || theirs.empty()) continue;
+    const Sketch& gradient = own[0]->gradients.at(name);
+    const Sketch& twin = theirs[0]->gradients.at(name);
+    if (gradient.norm() > 0 && gradient.known == twin.known &&
+        gap_between(gradient, twin) <= kEqualSketches &&
+        gap_between(*first_weights(ranks[one], name), *first_weights(ranks[other], name)) >
+            kEqualSketches) {
+      return fmt::format(
+          "ranks {} and {} apply the same gradient to {}   {}\nbut they start it from different "
+          "weights. derail seeds each rank differently, as a real start does",
+          one, other, some_names({name}), own[0]->place);
+    }
+  }
+  return std::nullopt;
+}
+
+/// Stages of a pipeline have other names or get no batch, and tensor parallelism shares its batch.
+std::optional<std::string> find_separate_models(const RankLogs& ranks,
+                                                const std::vector<SharedParameter>& parameters) {
+  std::map<std::string, std::size_t> copies;
+  for (const auto& [name, group] : parameters) ++copies[name];
+  const bool all_apart = std::ranges::all_of(
+      copies, [&](const auto& entry) { return entry.second == ranks.size(); });
+  std::set<std::string> batches;
+  for (const RankLog& rank : ranks) {
+    if (!rank.steps.empty() && !rank.steps[0].samples.empty()) batches.insert(rank.steps[0].batches);
+  }
+  if (ranks.size() < 2 || copies.empty() || !all_apart || batches.size() < ranks.size()) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "each rank trains a model of its own   {}\nthey have the same parameters by name, but share "
+      "neither weights, gradients nor batches",
+      ranks[0].steps[0].place);
+}
+
+}  // namespace
+
+std::optional<Difference> find_divergence(const RankLogs& ranks,
+                                          const std::vector<SharedParameter>& parameters) {
+  for (const auto find : {find_unequal_start, find_parting, find_idle_rank, find_separate_models}) {
+    if (auto text = find(ranks, parameters)) return Difference{&kRanksDiverge, std::move(*text)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace derail::props::job

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "props/tools/run/difference.h"
+#include "props/tools/run/gradients/replicas.h"
+
+namespace derail::props::job {
+
+/// The first place at which copies of a parameter part for good, or never were the same.
+std::optional<Difference> find_divergence(const RankLogs& ranks,
+                                          const std::vector<SharedParameter>& parameters);
+
+}  // namespace derail::props::job

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "props/tools/run/difference.h"
+#include "props/tools/run/gradients/replicas.h"
+
+namespace derail::props::job {
+
+/// Whether data-parallel ranks, which are those that share every parameter, get the same samples
+/// or the same random augmentations.
+std::optional<Difference> find_shared_data(const RankLogs& ranks,
+                                           const std::vector<SharedParameter>& parameters);
+
+}  // namespace derail::props::job

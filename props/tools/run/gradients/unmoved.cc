@@ -1,0 +1,120 @@
+#include "props/tools/run/gradients/unmoved.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "model/text/words.h"
+
+namespace derail::props::job {
+namespace {
+
+/// A gradient this far below the model's largest may be rounding alone, as that of a bias before a
+/// softmax is. In half precision rounding is larger.
+constexpr double kFaintGradient = 1e-4;
+constexpr double kFaintHalfGradient = 1e-2;
+
+/// The whole job, as one parameter has seen it.
+struct Life {
+  /// The largest typical element of its backwards'.
+  double gradient = 0;
+  bool is_held = false;
+  bool is_half_precision = false;
+  bool moves = false;
+  /// The updates that gave its optimizer a gradient for it, and those of them at a rate above 0.
+  std::set<std::int64_t> given, applied;
+  std::string_view place;
+};
+
+std::map<std::string, Life> lives_of(const RankLogs& ranks) {
+  std::map<std::string, Life> lives;
+  for (const RankLog& rank : ranks) {
+    // A model's weights and an optimizer's may have different precisions.
+    std::map<std::string, const Sketch*> in_model;
+    std::map<std::string, const Sketch*> in_optimizer;
+    const auto watch = [&](const sim::job::Sketches& weights, auto& first) {
+      for (const auto& [name, sketch] : weights) {
+        const Sketch& earlier = *first.try_emplace(name, &sketch).first->second;
+        lives[name].moves |= gap_between(earlier, sketch) != 0;
+      }
+    };
+    for (const Backward& backward : rank.gradients.backwards) {
+      watch(backward.weights, in_model);
+      for (const auto& [name, gradient] : backward.gradients) {
+        if (!gradient.is_finite()) continue;
+        lives[name].gradient = std::max(lives[name].gradient, gradient.typical_element());
+      }
+    }
+    for (const Application& step : rank.gradients.applications) {
+      watch(step.weights, in_optimizer);
+      for (const auto& [name, gradient] : step.gradients) {
+        Life& life = lives[name];
+        life.is_held = true;
+        life.is_half_precision = step.weights.at(name).is_half_precision;
+        life.place = step.place;
+        if (!gradient.is_finite() || gradient.norm() == 0) continue;
+        life.given.insert(step.update);
+        if (step.rates.at(name) != 0) life.applied.insert(step.update);
+      }
+    }
+  }
+  return lives;
+}
+
+}  // namespace
+
+Unmoved find_unmoved(const RankLogs& ranks) {
+  const std::map<std::string, Life> lives = lives_of(ranks);
+  std::set<std::string> reached;
+  for (const RankLog& rank : ranks) {
+    for (const Backward& backward : rank.gradients.backwards) {
+      for (const auto& [name, gradient] : backward.gradients) reached.insert(name);
+    }
+  }
+  double largest = 0;
+  for (const auto& [name, life] : lives) largest = std::max(largest, life.gradient);
+
+  Unmoved result;
+  std::vector<std::string> unused, left_out, without_rate, stuck;
+  bool any_rate = false;
+  for (const auto& [name, life] : lives) {
+    any_rate |= !life.applied.empty();
+    if (life.is_held && !reached.contains(name) && life.given.empty()) unused.push_back(name);
+    if (life.gradient == 0) continue;
+    if (!life.is_held) (life.moves ? result.moved_unseen : left_out).push_back(name);
+    if (life.moves || life.given.size() < 2) continue;
+    const double faint = life.is_half_precision ? kFaintHalfGradient : kFaintGradient;
+    if (life.applied.empty()) without_rate.push_back(name);
+    if (life.applied.size() > 1 && life.gradient >= faint * largest) stuck.push_back(name);
+  }
+
+  const auto find = [&](const std::vector<std::string>& names, const std::string& how) {
+    result.finding = {&kNeverUpdated, fmt::format("backwards reach {}, but no update moves {}\n{}",
+                                                  some_names(names),
+                                                  names.size() == 1 ? "it" : "them", how)};
+  };
+  if (!left_out.empty() && !unused.empty()) {
+    find(left_out, fmt::format("the optimizer holds {} instead, which the model never uses   {}",
+                               some_names(unused), lives.at(unused[0]).place));
+  } else if (!stuck.empty()) {
+    const Life& life = lives.at(stuck[0]);
+    find(stuck, fmt::format("the optimizer steps {} times, and {}   {}", life.applied.size(),
+                            life.is_half_precision ? "half precision rounds each step away"
+                                                   : "the weights stay the same, bit for bit",
+                            life.place));
+  } else if (!without_rate.empty() && !any_rate) {
+    find(without_rate, fmt::format("every learning rate is 0 in every update   {}",
+                                   lives.at(without_rate[0]).place));
+  }
+  const auto note = [&](const std::vector<std::string>& names, std::string_view what) {
+    if (names.empty() || result.finding) return;
+    result.notes.push_back(fmt::format("{}: {}.", what, some_names(names)));
+  };
+  note(left_out, "Given gradients, but in no optimizer that steps");
+  note(unused, "In an optimizer, but never given a gradient");
+  note(without_rate, "Given gradients, but at a learning rate of 0");
+  return result;
+}
+
+}  // namespace derail::props::job

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "props/tools/run/difference.h"
+#include "props/tools/run/gradients/replicas.h"
+
+namespace derail::props::job {
+
+/// What becomes of the parameters that get gradients, and that no optimizer is seen to move.
+struct Unmoved {
+  std::optional<Difference> finding;
+  /// Sentences on those that may be left as they are on purpose.
+  std::vector<std::string> notes;
+  /// They move, but derail cannot tell which of an optimizer's tensors stand for them.
+  std::vector<std::string> moved_unseen;
+};
+
+Unmoved find_unmoved(const RankLogs& ranks);
+
+}  // namespace derail::props::job
