@@ -62,7 +62,7 @@ def causes(report):
 
 def assert_green(report, runs):
     assert report["runs"] == runs and not report["violations"]
-    assert [check["result"] for check in report["checks"]] == ["held"] * 3
+    assert [check["result"] for check in report["checks"]] == ["held"] * 4
 
 
 @pytest.mark.parametrize("job", [*CORRECT, "gpu", "gan"])
@@ -134,8 +134,10 @@ def test_a_twin_shows_its_cause_and_that_replays(search, run_derail, tmp_path, n
 def test_the_twins_show_every_cause(root):
     manual = (root / "docs/run.md").read_text()
     table = manual[manual.index("## Causes") : manual.index("### How")]
+    manual = (root / "docs/run-gradients.md").read_text()
+    table += manual[manual.index("## Causes") : manual.index("### How")]
     documented = {line.split("`")[1] for line in table.splitlines() if line.startswith("| `")}
-    assert {twin.cause for twin in twins.TWINS.values()} == documented
+    assert {twin.cause for twin in (twins.TWINS | twins.GRADIENTS).values()} == documented
 
 
 @pytest.mark.parametrize("name", twins.STOCK)
