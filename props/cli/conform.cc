@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -15,6 +14,7 @@
 #include "props/cli/command.h"
 #include "props/cli/commands.h"
 #include "props/cli/conform_coverage.h"
+#include "props/cli/conform_findings.h"
 #include "props/cli/findings.h"
 #include "props/harness/terminal.h"
 #include "props/tools/conform/baseline.h"
@@ -44,13 +44,7 @@ struct ConformArguments {
   std::string framework() const { return std::filesystem::path(ranks.framework).stem().string(); }
 };
 
-/// A finding as the user gets it.
-struct Reported {
-  const Finding* finding = nullptr;
-  std::string script;
-  bool known = false;
-  bool fails = false;
-};
+using Reported = ConformFindings::Reported;
 
 std::vector<Reported> write_scripts(const std::vector<Finding>& findings, const Baseline& baseline,
                                     const ConformArguments& arguments) {
@@ -71,69 +65,18 @@ std::vector<Reported> write_scripts(const std::vector<Finding>& findings, const 
   return all;
 }
 
-std::string_view heading_of(Kind kind) {
-  constexpr std::string_view kHeadings[] = {
-      "Wrong under its own documented use",
-      "Results that change with the stage",
-      "Differences from derail's stricter contract",
-      "Loud refusals",
-  };
-  return kHeadings[static_cast<std::size_t>(kind)];
-}
-
-std::vector<std::string> story_of(const Reported& reported, const ConformArguments& arguments) {
-  std::vector<std::string> story = reported.finding->story();
-  story.push_back(fmt::format("{} {}", props::shell_quoted(arguments.ranks.python),
-                              props::shell_quoted(reported.script)));
-  return story;
-}
-
-/// What fails is told in full, and the rest in two lines each.
-std::string findings_text(const std::vector<Reported>& all, const ConformArguments& arguments) {
-  std::string text;
-  std::optional<Kind> section;
-  for (const Reported& reported : all) {
-    const Finding& finding = *reported.finding;
-    if (section != finding.kind) text += fmt::format("\n== {} ==\n", heading_of(finding.kind));
-    section = finding.kind;
-    const std::string title =
-        fmt::format("{}   {}", finding.name(), describe_stages(finding.stages));
-    if (reported.fails) {
-      text += fmt::format("\nFAILED {}\n  {}\n  {}\n", title, finding.headline(),
-                          fmt::join(story_of(reported, arguments), "\n  "));
-    } else {
-      text += fmt::format(
-          "{}{}\n  {}\n", reported.known ? "known " : "", title,
-          finding.kind == Kind::refused ? finding.outcome().message : finding.headline());
-    }
-  }
-  return text;
-}
-
-std::vector<props::ReportCase> cases_of(const std::vector<Reported>& all,
-                                        const ConformArguments& arguments) {
-  std::vector<props::ReportCase> cases;
-  for (const Reported& reported : all) {
-    const Finding& finding = *reported.finding;
-    cases.push_back({.group = fmt::format("conform.{}", name_of(finding.kind)),
-                     .name = finding.name(),
-                     .failed = reported.fails,
-                     .headline = finding.headline(),
-                     .story = story_of(reported, arguments)});
-  }
-  return cases;
-}
-
 Result report(const SearchResult& found, const Description& target, const Baseline& baseline,
               const ConformArguments& arguments) {
-  const std::vector<Reported> all = write_scripts(found.findings, baseline, arguments);
-  std::vector<props::ReportCase> cases = cases_of(all, arguments);
-  const auto failures = std::ranges::count_if(all, &Reported::fails);
+  const ConformFindings findings{.all = write_scripts(found.findings, baseline, arguments),
+                                 .causes = fold_into_causes(found.findings, target),
+                                 .python = arguments.ranks.python};
+  std::vector<props::ReportCase> cases = findings.cases();
+  const bool fails = std::ranges::any_of(findings.all, &Reported::fails);
   const std::vector<std::string> unseen = baseline.unseen(found.findings);
 
-  Result result{.status = failures > 0 ? Status::found : Status::held};
+  Result result{.status = fails ? Status::found : Status::held};
   result.text = fmt::format("{} on {}, {}\n{}\n", target.title(), counted(arguments.world, "rank"),
-                            arguments.ranks.device, findings_text(all, arguments));
+                            arguments.ranks.device, findings.text());
   result.text += unseen_line(unseen);
   const ConformCoverage coverage{found.coverage, target, arguments.ranks};
   if (cases.empty() && found.coverage.loops > 0) {
@@ -142,10 +85,10 @@ Result report(const SearchResult& found, const Description& target, const Baseli
   }
   describe_scope(coverage.tested(), coverage.gaps(), result, cases);
   result.text += fmt::format(
-      "{}{} on {}, seed {}: {}, {} failing{}\n", found.interrupted ? "Interrupted after " : "",
-      counted(found.runs, "loop"), counted(found.engines_started, "engine"), arguments.seed,
-      counted(all.size(), "finding"), failures,
-      all.empty() ? "" : fmt::format("; each has a script in {}", arguments.out));
+      "{}{} on {}, seed {}: {}{}\n", found.interrupted ? "Interrupted after " : "",
+      counted(found.runs + found.listed, "loop"), counted(found.engines_started, "engine"),
+      arguments.seed, findings.summary(),
+      found.findings.empty() ? "" : fmt::format("; each has a script in {}", arguments.out));
 
   result.json.update({{"framework", arguments.framework()},
                       {"versions", target.versions},
@@ -153,17 +96,13 @@ Result report(const SearchResult& found, const Description& target, const Baseli
                       {"device", arguments.ranks.device},
                       {"seed", arguments.seed},
                       {"runs", found.runs},
+                      {"ordinary_loops", found.listed},
                       {"engines", found.engines_started},
                       {"interrupted", found.interrupted},
                       {"notes", target.notes},
                       {"not_seen", unseen},
                       {"covered", coverage.json()},
-                      {"findings", Json::array()}});
-  for (const Reported& reported : all) {
-    Json& json = result.json["findings"].emplace_back(to_json(*reported.finding));
-    json.update(
-        {{"fails", reported.fails}, {"known", reported.known}, {"script", reported.script}});
-  }
+                      {"findings", findings.json()}});
   if (found.interrupted) withhold_pass("conform", "the search was interrupted.", result, cases);
   arguments.reports.write("derail conform: " + target.title(), cases);
   return result;
@@ -214,7 +153,8 @@ void add_conform_command(Command& derail) {
                   "Only this gradient accumulation, whatever the config says");
   command.duration("--time", arguments->time,
                    "Search this long once the ranks are up (default 60s)");
-  command.integer("--runs", arguments->runs, 1, 1'000'000'000, "Try this many loops");
+  command.integer("--runs", arguments->runs, 1, 1'000'000'000,
+                  "Draw this many loops; ordinary ones are tried between them");
   command.integer("--seed", arguments->seed, 0, INT64_MAX, "Chooses the loops (default 1)");
   command.integer("--world", arguments->world, 1, kMostRanks, "The number of ranks (default 2)");
   command.choice("--device", ranks.device, {"cpu", "cuda"}, "cuda needs a GPU for each rank");

@@ -14,6 +14,11 @@ Words united(Words first, const Words& second) {
   return first;
 }
 
+Words without(Words whole, const Words& part) {
+  for (const std::string& word : part) whole.erase(word);
+  return whole;
+}
+
 std::string join_words(const Words& words) { return fmt::to_string(fmt::join(words, "+")); }
 
 Words split_words(std::string_view text) {

@@ -2,6 +2,7 @@
 
 // What derail asks of a framework.
 
+#include <cstdint>
 #include <set>
 #include <string>
 #include <string_view>
@@ -16,6 +17,7 @@ using Words = std::set<std::string, std::less<>>;
 
 bool includes(const Words& whole, const Words& part);
 Words united(Words first, const Words& second);
+Words without(Words whole, const Words& part);
 /// "bf16+offload", and back.
 std::string join_words(const Words& words);
 Words split_words(std::string_view text);
@@ -29,10 +31,22 @@ struct Loop {
   bool operator==(const Loop&) const = default;
 };
 
+/// What a loop trains, and so how it is judged.
+enum class Probe : std::uint8_t {
+  /// The driver's plainest model, whose weights count micro-batches.
+  plain,
+  /// An awkward model, such as one with tied weights, that counts in the same way.
+  model,
+  /// An optimizer that cannot count. It is held to the same data, each window as one batch.
+  optimizer,
+};
+
 /// A loop under some of the driver's settings, at any stage.
 struct Case {
   Loop loop;
+  /// Unless the probe is plain, some of them name its model or its optimizer.
   Words settings;
+  Probe probe = Probe::plain;
 };
 
 /// "gas 2, bf16: backward step". With its ops folded, unless `exact`.

@@ -25,9 +25,9 @@ Coverage Coverage::missing(const Description& target) const {
     if (!features.contains(feature.name)) left.features.emplace(feature.name);
   }
   if (target.config ? target.config->managed : !target.unmanaged) left.features.erase("unmanaged");
-  for (const Words& variant : target.variants) {
-    for (const std::string& setting : variant) {
-      if (!settings.contains(setting)) left.settings.insert(setting);
+  for (const Probe probe : {Probe::plain, Probe::model, Probe::optimizer}) {
+    for (const Words& variant : target.variants_of(probe)) {
+      left.settings.merge(without(variant, settings));
     }
   }
   return left;

@@ -21,6 +21,22 @@ const std::vector<EmbeddedFile>& embedded_python() {
 #include "props/tools/conform/python/deepspeed_config.py.inc"
       },
       {
+          "deepspeed_user_config.py",
+#include "props/tools/conform/python/deepspeed_user_config.py.inc"
+      },
+      {
+          "case.py",
+#include "props/tools/conform/python/case.py.inc"
+      },
+      {
+          "scripts.py",
+#include "props/tools/conform/python/scripts.py.inc"
+      },
+      {
+          "stack.py",
+#include "props/tools/conform/python/stack.py.inc"
+      },
+      {
           "driver.py",
 #include "props/tools/conform/python/driver.py.inc"
       },

@@ -29,9 +29,7 @@ std::string_view name_of(Kind kind) {
   return kNames[static_cast<std::size_t>(kind)];
 }
 
-std::set<Symptom> Finding::symptoms() const {
-  return symptoms_of(outcome(), contract_outcome(example.loop));
-}
+std::set<Symptom> Finding::symptoms() const { return symptoms_of(outcome(), example); }
 
 std::string Finding::name() const {
   std::vector<std::string> words(cause.begin(), cause.end());
@@ -56,7 +54,7 @@ std::string Finding::headline() const {
 
 std::vector<std::string> Finding::story() const {
   std::vector lines = {describe(example)};
-  for (const std::string& line : comparison("contract", contract_outcome(example.loop), outcomes)) {
+  for (const std::string& line : comparison(example, outcomes)) {
     lines.push_back("  " + line);
   }
   return lines;
@@ -66,6 +64,9 @@ ScriptRequest script_request(const Finding& finding, const Description& target) 
   ScriptRequest request{.test = finding.example, .stages = {finding.example_stage}};
   if (finding.symptoms().contains(Symptom::moved)) {
     request.test = up_to_first_difference(request.test, finding.outcome());
+  }
+  if (const auto& deviation = finding.outcome().deviation) {
+    request.test.loop.ops.resize(deviation->op + 1);
   }
   if (is_fault(finding.kind) && !finding.outcome().broke_down()) {
     request.stages.clear();
@@ -95,7 +96,7 @@ Json to_json(const Finding& finding) {
           {"managed", loop.managed},
           {"settings", finding.example.settings},
           {"ops", format_ops(loop.ops)},
-          {"expected", to_json(contract_outcome(loop))},
+          {"expected", to_json(expected_outcome(finding.example))},
           {"actual", actual},
           {"found_at_run", finding.found_at_run}};
 }

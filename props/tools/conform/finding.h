@@ -38,7 +38,7 @@ struct Finding {
   int example_stage = 0;
   /// Of the example, at every stage.
   std::map<int, Outcome> outcomes;
-  /// How many loops had been tried by then.
+  /// The run in which, or just before which, it was found.
   std::uint64_t found_at_run = 0;
   std::string script;
 

@@ -34,7 +34,7 @@ Outcome Judge::outcome(const Case& test, int stage) {
 }
 
 bool Judge::departs(const Case& test, int stage) {
-  return !outcome(test, stage).same_as(contract_outcome(test.loop));
+  return !outcome(test, stage).same_as(expected_outcome(test));
 }
 
 Kind Judge::kind(const Case& test, int stage) {
@@ -62,15 +62,38 @@ Kind Judge::kind(const Case& test, int stage) {
 Case Judge::with_fewest_settings(const Case& test, int stage) {
   const Outcome actual = outcome(test, stage);
   Case fewest = test;
-  for (const Words& settings : target_.description().variants) {
+  for (const Words& settings : target_.description().variants_of(test.probe)) {
     if (settings.size() >= fewest.settings.size() || !includes(test.settings, settings)) continue;
-    const Outcome other = outcome({test.loop, settings}, stage);
+    const Outcome other = outcome({test.loop, settings, test.probe}, stage);
     if (!other.same_as(actual) || other.refused_op != actual.refused_op) continue;
     // A setting also matters if it is what makes the other stages, or the manual, disagree.
-    const Kind without = kind({test.loop, settings}, stage);
+    const Kind without = kind({test.loop, settings, test.probe}, stage);
     if (is_fault(without) || without <= kind(test, stage)) fewest.settings = settings;
   }
   return fewest;
+}
+
+Case Judge::with_plainest_probe(const Case& test, int stage) {
+  if (test.probe == Probe::plain) return test;
+  const Description& target = target_.description();
+  const Words variant = without(test.settings, target.probe_words(test.settings));
+  if (Case plain{test.loop, variant}; departs(plain, stage)) return plain;
+  if (target.models.empty()) return test;
+  const Case layered{test.loop, united(variant, target.models[0]), Probe::model};
+  const bool offered = std::ranges::count(target.models, layered.settings) > 0;
+  return offered && departs(layered, stage) ? layered : test;
+}
+
+bool Judge::differs_from_counted_windows(const Case& test, int stage) {
+  const std::vector<Update> windows = contract_outcome(test.loop).updates;
+  const auto size = [](const Update& window) { return window.counts.size(); };
+  if (windows.empty()) return false;
+  const std::size_t gas = size(windows[0]);
+  if (!std::cmp_equal(std::ranges::count(windows, gas, size), windows.size())) return false;
+  const Loop counted{static_cast<int>(gas), true, parse_ops("backward step", gas * windows.size())};
+  return !std::ranges::equal(outcome(test, stage).updates,
+                             outcome({counted, test.settings, test.probe}, stage).updates, {},
+                             &Update::counts, &Update::counts);
 }
 
 }  // namespace derail::props::conform

@@ -24,6 +24,12 @@ class Judge {
   /// With the fewest settings that give the very same outcome. It is not enough that the case
   /// still goes wrong: a setting that makes it go wrong in another way has a fault of its own.
   Case with_fewest_settings(const Case& test, int stage);
+  /// The same loop on a plainer probe, if it goes wrong there already. A model or an optimizer is
+  /// to blame only for a loop that is right without it.
+  Case with_plainest_probe(const Case& test, int stage);
+  /// Whether windows that the loop ends by hand go another way than they do when gas is their size.
+  /// False if they are not all of one size.
+  bool differs_from_counted_windows(const Case& test, int stage);
 
   /// From now on, a stage that this finding shows to be wrong is no witness against the others.
   void distrust(const Finding& wrong) { distrusted_.emplace_back(wrong.cause, wrong.stages); }

@@ -14,10 +14,7 @@ namespace {
 
 using Ending = Outcome::Ending;
 
-/// The probe's numbers are exact in every dtype, but a framework may divide by gas or by the world
-/// size in bf16, which is off by up to 0.4% each time.
 double rounded(double count) {
-  constexpr double kRounding = 0.02;
   if (!std::isfinite(count) || std::abs(count) > 1e15) return kNotFinite;
   const double whole = std::round(count);
   if (std::abs(count - whole) <= kRounding * std::abs(whole)) return whole + 0.0;
@@ -81,7 +78,24 @@ constexpr SymptomWords kSymptomWords[] = {
     {"dropped", "a micro-batch is dropped"},
     {"kept", "a micro-batch that should be discarded counts"},
     {"moved", "a micro-batch counts at another step"},
+    {"partly-dropped", "some parameters lose a micro-batch"},
+    {"partly-repeated", "some parameters get a micro-batch again"},
+    {"unlike-one-batch", "the weights are not those that the same data gives as one batch"},
 };
+
+/// Compares update by update, since the places behind a count are not known.
+std::set<Symptom> partial_symptoms(const Outcome& actual, const Outcome& expected) {
+  std::set<Symptom> symptoms;
+  for (const Update& update : actual.updates) {
+    const auto due = std::ranges::find(expected.updates, update.op, &Update::op);
+    for (const auto& [batch, count] : update.counts) {
+      const double right = due != expected.updates.end() && due->counts.contains(batch) ? 1 : 0;
+      if (*count.begin() < right) symptoms.insert(Symptom::partly_dropped);
+      if (*count.rbegin() > right) symptoms.insert(Symptom::partly_repeated);
+    }
+  }
+  return symptoms;
+}
 
 }  // namespace
 
@@ -94,8 +108,12 @@ Outcome contract_outcome(const Loop& loop) {
   return outcome;
 }
 
+Outcome expected_outcome(const Case& test) {
+  return test.probe == Probe::optimizer ? Outcome{} : contract_outcome(test.loop);
+}
+
 Outcome read_outcome(const std::vector<JsonView>& replies, const Loop& loop) {
-  Outcome outcome;
+  Outcome outcome = read_ending(replies, loop);
   Totals before;
   for (auto& [op, totals] : read_totals(replies, loop)) {
     const Update update = difference(op, before, totals);
@@ -104,6 +122,11 @@ Outcome read_outcome(const std::vector<JsonView>& replies, const Loop& loop) {
     const auto spoilt = [](const auto& entry) { return entry.second.contains(kNotFinite); };
     if (std::ranges::any_of(update.counts, spoilt)) break;
   }
+  return outcome;
+}
+
+Outcome read_ending(const std::vector<JsonView>& replies, const Loop& loop) {
+  Outcome outcome;
   for (const JsonView& reply : replies) {
     const std::optional<JsonView> error = reply.find("error");
     if (!error) continue;
@@ -121,6 +144,10 @@ std::set<Symptom> symptoms_of(const Outcome& actual, const Outcome& expected) {
   if (actual.ending == Ending::hung) return {Symptom::hang};
   if (actual.ending == Ending::crashed) return {Symptom::crash};
   if (actual.ending == Ending::refused) return {Symptom::refusal};
+  if (actual.deviation) {
+    return {actual.deviation->share == kNotFinite ? Symptom::not_finite
+                                                  : Symptom::unlike_one_batch};
+  }
 
   struct Tally {
     double actual = 0;
@@ -153,6 +180,13 @@ std::set<Symptom> symptoms_of(const Outcome& actual, const Outcome& expected) {
   return symptoms;
 }
 
+std::set<Symptom> symptoms_of(const Outcome& actual, const Case& test) {
+  const Outcome expected = expected_outcome(test);
+  const std::set<Symptom> symptoms = symptoms_of(actual, expected);
+  const bool partial = test.probe == Probe::model && symptoms.contains(Symptom::uneven);
+  return partial ? partial_symptoms(actual, expected) : symptoms;
+}
+
 std::string_view name_of(Symptom symptom) {
   return kSymptomWords[static_cast<std::size_t>(symptom)].name;
 }
@@ -161,8 +195,13 @@ std::string_view meaning_of(Symptom symptom) {
   return kSymptomWords[static_cast<std::size_t>(symptom)].meaning;
 }
 
-std::string describe(const Outcome& outcome) {
+std::string describe(const Outcome& outcome, Probe probe) {
   std::vector<std::string> pieces;
+  if (const std::optional<Deviation>& off = outcome.deviation) {
+    const std::string size =
+        off->share == kNotFinite ? "not finite" : fmt::format("{:.0f}% off", 100 * off->share);
+    pieces.push_back(fmt::format("after op {} a parameter is {}", off->op, size));
+  }
   for (const Update& update : outcome.updates) {
     std::vector<std::string> counts;
     for (const auto& [batch, count] : update.counts) counts.push_back(describe_count(batch, count));
@@ -174,7 +213,8 @@ std::string describe(const Outcome& outcome) {
     pieces.push_back(fmt::format("{} raises {}", place, outcome.message));
   }
   if (outcome.broke_down()) pieces.push_back(outcome.message);
-  return pieces.empty() ? "nothing is applied" : fmt::to_string(fmt::join(pieces, "; "));
+  if (!pieces.empty()) return fmt::to_string(fmt::join(pieces, "; "));
+  return probe == Probe::optimizer ? "the weights of one batch" : "nothing is applied";
 }
 
 Json to_json(const Outcome& outcome) {
@@ -191,8 +231,11 @@ Json to_json(const Outcome& outcome) {
     }
     json["updates"].push_back({{"op", update.op}, {"counts", counts}});
   }
+  if (outcome.deviation) {
+    json["deviation"] = {{"op", outcome.deviation->op}, {"share", outcome.deviation->share}};
+  }
   if (outcome.ending != Ending::finished) {
-    json["error"] = {{"kind", name_of(*symptoms_of(outcome, {}).begin())},
+    json["error"] = {{"kind", name_of(*symptoms_of(outcome, Outcome{}).begin())},
                      {"op", outcome.refused_op ? Json(*outcome.refused_op) : Json()},
                      {"text", outcome.message}};
   }
@@ -203,18 +246,19 @@ std::string describe_stages(const std::set<int>& stages) {
   return fmt::format("stage{} {}", stages.size() == 1 ? "" : "s", fmt::join(stages, ", "));
 }
 
-std::vector<std::string> comparison(std::string_view reference, const Outcome& expected,
-                                    const std::map<int, Outcome>& stages) {
+std::vector<std::string> comparison(const Case& test, const std::map<int, Outcome>& stages) {
+  constexpr std::string_view kReference = "contract";
   std::vector<std::pair<std::set<int>, std::string>> groups;
   for (const auto& [stage, outcome] : stages) {
-    const std::string text = describe(outcome);
+    const std::string text = describe(outcome, test.probe);
     auto group = std::ranges::find(groups, text, [](const auto& entry) { return entry.second; });
     if (group == groups.end()) group = groups.insert(group, {{}, text});
     group->first.insert(stage);
   }
-  std::size_t width = reference.size();
+  std::size_t width = kReference.size();
   for (const auto& group : groups) width = std::max(width, describe_stages(group.first).size());
-  std::vector lines = {fmt::format("{:{}}  {}", reference, width, describe(expected))};
+  std::vector lines = {
+      fmt::format("{:{}}  {}", kReference, width, describe(expected_outcome(test), test.probe))};
   for (const auto& [members, text] : groups) {
     lines.push_back(fmt::format("{:{}}  {}", describe_stages(members), width, text));
   }

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 #include <vector>
 
 #include "model/env/error.h"
@@ -16,6 +17,7 @@
 #include "model/text/words.h"
 #include "props/harness/terminal.h"
 #include "props/tools/conform/embedded.h"
+#include "props/tools/conform/one_batch.h"
 
 namespace derail::props::conform {
 namespace {
@@ -57,6 +59,22 @@ Json request_for(std::string_view request, const Case& test) {
           {"ops", ops}};
 }
 
+Json request_for(std::string_view request, const Training& training, const Words& settings) {
+  Json json = request_for(request, {training.loop, settings});
+  json["batches"] = Json::array();
+  for (const Batch& batch : training.batches) {
+    json["batches"].push_back({{"window", batch.window}, {"samples", batch.samples}});
+  }
+  return json;
+}
+
+std::vector<JsonView> views_of(const std::vector<Json>& replies, const std::string& request) {
+  std::vector<JsonView> views;
+  views.reserve(replies.size());
+  for (const Json& reply : replies) views.emplace_back(reply, "the driver's reply to " + request);
+  return views;
+}
+
 class Ranks : public Target {
  public:
   explicit Ranks(const RankOptions& options) : options_(options), driver_(find_driver()) {
@@ -70,17 +88,10 @@ class Ranks : public Target {
   const Description& description() const override { return description_; }
 
   Outcome run(const Case& test, int stage) override {
-    if (ranks_.empty()) start();
-    Json request = request_for("run", test);
-    request["stage"] = stage;
-    const Answer answer = ask(request, options_.hang_after * (warm_ ? 1 : kFirstRunFactor));
+    if (test.probe == Probe::optimizer) return compare_with_one_batch(test, stage);
+    const Answer answer = ask_at(stage, request_for("run", test));
     if (answer.breakdown) return *answer.breakdown;
-    warm_ = true;
-    std::vector<JsonView> replies;
-    replies.reserve(answer.replies.size());
-    for (const Json& reply : answer.replies)
-      replies.emplace_back(reply, "the driver's reply to run");
-    return read_outcome(replies, test.loop);
+    return read_outcome(views_of(answer.replies, "run"), test.loop);
   }
 
   std::string script(const ScriptRequest& wanted) override {
@@ -90,7 +101,13 @@ class Ranks : public Target {
     for (const Update& update : contract_outcome(wanted.test.loop).updates) {
       for (const auto& entry : update.counts) expected.at(entry.first) = 1;
     }
+    const auto& [loop, settings, probe] = wanted.test;
     Json request = request_for("script", wanted.test);
+    if (probe == Probe::optimizer) {
+      request = request_for("script", in_micro_batches(loop), settings);
+      request["one_batch"] = request_for("train", in_whole_batches(loop), settings);
+      request["tolerance"] = kRounding;
+    }
     request.update({{"stages", wanted.stages}, {"expected", expected}, {"title", wanted.title}});
     const Answer answer = ask(request, kLongestStart);
     if (answer.breakdown) throw Error("the driver wrote no script: " + answer.breakdown->message);
@@ -102,6 +119,29 @@ class Ranks : public Target {
     std::vector<Json> replies;
     std::optional<Outcome> breakdown;
   };
+
+  Answer ask_at(int stage, Json request) {
+    if (ranks_.empty()) start();
+    request["stage"] = stage;
+    Answer answer = ask(request, options_.hang_after * (warm_ ? 1 : kFirstRunFactor));
+    warm_ = true;
+    return answer;
+  }
+
+  Trained train(const Training& training, const Words& settings, int stage) {
+    const Answer answer = ask_at(stage, request_for("train", training, settings));
+    if (answer.breakdown) return {.outcome = *answer.breakdown};
+    return read_trained(views_of(answer.replies, "train"), training.loop);
+  }
+
+  Outcome compare_with_one_batch(const Case& test, int stage) {
+    // An optimizer, too, may compile something when it is first used.
+    if (trained_.insert(test.settings).second) warm_ = false;
+    const Trained whole = train(in_whole_batches(test.loop), test.settings, stage);
+    if (const std::optional<Outcome> refusal = unfit_as_reference(whole)) return *refusal;
+    const Trained parts = train(in_micro_batches(test.loop), test.settings, stage);
+    return compare_training(test.loop, parts, whole);
+  }
 
   bool ships_with_derail() const { return driver_ != options_.framework; }
 
@@ -221,6 +261,7 @@ class Ranks : public Target {
   Description description_;
   int starts_ = 0;
   bool warm_ = false;
+  std::set<Words> trained_;
   std::vector<std::unique_ptr<Subprocess>> ranks_;
 };
 

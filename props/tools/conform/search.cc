@@ -10,6 +10,7 @@
 #include "model/text/words.h"
 #include "props/harness/terminal.h"
 #include "props/suites/window/sequences.h"
+#include "props/tools/conform/agenda.h"
 #include "props/tools/conform/judge.h"
 #include "props/tools/conform/loop_features.h"
 #include "props/tools/conform/planner.h"
@@ -20,6 +21,8 @@ namespace {
 /// What shrinking one finding may cost. A breakdown means waiting, and starting the ranks again.
 constexpr std::uint64_t kShrinkEngines = 200;
 constexpr std::uint64_t kShrinkBreakdowns = 3;
+/// A case of the agenda comes before each of the runs up to this one, and then before every second.
+constexpr std::uint64_t kOpeningRuns = 50;
 
 /// Loops with no feature that `loop` lacks: the shortest first, then those with a lower gas.
 std::vector<Loop> simpler_loops(const Loop& loop, bool gas_is_fixed) {
@@ -54,6 +57,7 @@ class Search {
         options_(options),
         deadline_(options.time ? deadline_in(*options.time) : kNoDeadline),
         judge_(target),
+        agenda_(description_),
         planner_(description_, options.seed),
         stages_(description_.searched_stages()) {}
 
@@ -63,8 +67,9 @@ class Search {
         const std::optional<Case> test = planner_.next();
         if (!test) break;
         ++result_.runs;
+        follow_agenda();
         examine(*test);
-        show_progress(fmt::format("{}, {}", counted(result_.runs, "loop"),
+        show_progress(fmt::format("{}, {}", counted(result_.runs + result_.listed, "loop"),
                                   counted(findings().size(), "finding")));
       }
     } catch (const Interrupted&) {
@@ -80,17 +85,37 @@ class Search {
   std::vector<Finding>& findings() { return result_.findings; }
   bool out_of_time() const { return std::chrono::steady_clock::now() >= deadline_; }
 
+  /// Its cases come between the runs and are not counted among them. So a number of runs gives the
+  /// same drawn loops however long the agenda is.
+  void follow_agenda() {
+    if (result_.runs == 1 || (result_.runs > kOpeningRuns && result_.runs % 2 == 1)) return;
+    if (const std::optional<Case> test = agenda_.next()) {
+      ++result_.listed;
+      examine(*test);
+    }
+  }
+
   void examine(const Case& test) {
     std::set<int> finished;
     for (const int stage : stages_) {
+      if (!needs_its_probe(test, stage)) continue;
       if (judge_.outcome(test, stage).ending == Outcome::Ending::finished) finished.insert(stage);
     }
     result_.coverage.add(test, finished);
+    const auto set_up_fails = [&](int stage) {
+      const Outcome outcome = judge_.outcome(judge_.with_plainest_probe(test, stage), stage);
+      return outcome.refused() && !outcome.refused_op;
+    };
+    if (std::ranges::all_of(stages_, set_up_fails)) agenda_.drop(test.settings);
     for (const int stage : stages_) {
-      if (!judge_.departs(test, stage)) continue;
-      const Case plain = judge_.with_fewest_settings(test, stage);
+      const Case probed = judge_.with_plainest_probe(test, stage);
+      if (!judge_.departs(probed, stage)) continue;
+      const Case plain = judge_.with_fewest_settings(probed, stage);
       const Outcome outcome = judge_.outcome(plain, stage);
-      if (outcome.broke_down()) planner_.retire(plain);
+      if (outcome.broke_down()) {
+        agenda_.retire(plain);
+        planner_.retire(plain);
+      }
       if (outcome.refused()) {
         note_refusal(plain, stage);
       } else if (!is_explained(plain, stage)) {
@@ -99,22 +124,34 @@ class Search {
     }
   }
 
+  /// Whether `known` has the features, the settings and the stage to account for the case.
+  bool fits(const Finding& known, const Case& test, int stage) {
+    const Kind kind = judge_.kind(test, stage);
+    const Words words = united(features_of(test.loop).all(), test.settings);
+    if (known.kind > kind || !includes(words, known.cause)) return false;
+    // Where nobody is at fault, the variations are not worth a line each.
+    if (!is_fault(kind) && !features_of(known.example.loop).departures.empty()) return true;
+    return known.stages.contains(stage) && known.example.settings == test.settings;
+  }
+
+  /// A manual window accumulates too, so a fault of accumulation would hide one of its own.
+  bool is_hidden_by(const Finding& known, const Case& test, int stage) {
+    return known.cause.contains("accumulation") && !known.cause.contains("uneven-window") &&
+           features_of(test.loop).departures == Words{"uneven-window"} &&
+           fits(known, test, stage) && judge_.differs_from_counted_windows(test, stage);
+  }
+
   /// Whether a finding so far accounts for what the case does at this stage.
   bool is_explained(const Case& test, int stage) {
-    const Words words = united(features_of(test.loop).all(), test.settings);
-    const Kind kind = judge_.kind(test, stage);
     return std::ranges::any_of(findings(), [&](const Finding& known) {
-      if (known.kind > kind || !includes(words, known.cause)) return false;
-      // Where nobody is at fault, the variations are not worth a line each.
-      if (!is_fault(kind) && !features_of(known.example.loop).departures.empty()) return true;
-      return known.stages.contains(stage) && known.example.settings == test.settings;
+      return fits(known, test, stage) && !is_hidden_by(known, test, stage);
     });
   }
 
   void note_departure(const Case& test, int stage) {
     const Kind kind = judge_.kind(test, stage);
     const auto symptoms = [&](const Case& of) {
-      return symptoms_of(judge_.outcome(of, stage), contract_outcome(of.loop));
+      return symptoms_of(judge_.outcome(of, stage), of);
     };
     const Symptom worst = *symptoms(test).begin();
     Finding finding = shrunk_finding(test, stage, [&](const Case& simpler) {
@@ -124,6 +161,9 @@ class Search {
              judge_.kind(simpler, stage) <= kind && !is_explained(simpler, stage);
     });
     const Case& example = finding.example;
+    // Its name keeps the wider cause, so that a baseline which has that one still covers it.
+    const auto hides = [&](const Finding& known) { return is_hidden_by(known, example, stage); };
+    if (std::ranges::any_of(findings(), hides)) finding.cause.emplace("accumulation");
     const auto shows_at = [&](int other) {
       return judge_.departs(example, other) && judge_.kind(example, other) == finding.kind &&
              needs_its_settings(example, other);
@@ -172,8 +212,13 @@ class Search {
     return false;
   }
 
+  bool needs_its_probe(const Case& test, int stage) {
+    return judge_.with_plainest_probe(test, stage).settings == test.settings;
+  }
+
   bool needs_its_settings(const Case& test, int stage) {
-    return judge_.with_fewest_settings(test, stage).settings == test.settings;
+    return needs_its_probe(test, stage) &&
+           judge_.with_fewest_settings(test, stage).settings == test.settings;
   }
 
   Finding shrunk_finding(Case test, int stage, const std::function<bool(const Case&)>& shows_it) {
@@ -183,7 +228,8 @@ class Search {
       shrunk = false;
       for (Loop& loop : simpler_loops(test.loop, description_.gas.has_value())) {
         if (judge_.engines_started() >= last_engine || judge_.breakdowns() >= last_breakdown) break;
-        shrunk = shows_it({loop, test.settings});
+        if (test.probe == Probe::optimizer && contract_outcome(loop).updates.empty()) continue;
+        shrunk = shows_it({loop, test.settings, test.probe});
         if (!shrunk) continue;
         test.loop = std::move(loop);
         break;
@@ -212,6 +258,7 @@ class Search {
   SearchOptions options_;
   Deadline deadline_;
   Judge judge_;
+  Agenda agenda_;
   Planner planner_;
   /// Those whose findings are reported. The others only serve for comparison.
   std::vector<int> stages_;

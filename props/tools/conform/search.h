@@ -21,8 +21,10 @@ struct SearchOptions {
 struct SearchResult {
   /// The gravest first, and then by name.
   std::vector<Finding> findings;
-  /// Loops tried, each at every stage that is searched. Shrinking adds only engines.
+  /// Drawn loops tried, each at every stage that is searched. Shrinking adds only engines.
   std::uint64_t runs = 0;
+  /// Cases of the agenda that were tried between them.
+  std::uint64_t listed = 0;
   std::uint64_t engines_started = 0;
   Coverage coverage;
   bool interrupted = false;

@@ -31,6 +31,22 @@ Words read_settings(const JsonView& list) {
   return settings;
 }
 
+/// The optional list `key`, whose items each add a model or an optimizer to a variant.
+std::vector<Words> read_probes(const JsonView& reply, std::string_view key,
+                               const Description& description) {
+  std::vector<Words> probes;
+  const std::optional<JsonView> list = reply.find(key);
+  if (!list) return probes;
+  for (const JsonView& item : list->items(kMostItems)) {
+    const Words& settings = probes.emplace_back(read_settings(item));
+    const Words added = description.probe_words(settings);
+    if (added.empty() || std::ranges::count(description.variants, without(settings, added)) == 0) {
+      item.fail("it must be one of the variants, and a setting that none of them has");
+    }
+  }
+  return probes;
+}
+
 void read_config(const JsonView& config, Description& description) {
   description.config = {.stage = static_cast<int>(config["stage"].integer(0, kHighestStage)),
                         .managed = config["managed"].boolean()};
@@ -57,6 +73,16 @@ std::string Description::title() const {
   return fmt::format("{} ({})", name, fmt::join(pieces, ", "));
 }
 
+const std::vector<Words>& Description::variants_of(Probe probe) const {
+  if (probe == Probe::plain) return variants;
+  return probe == Probe::model ? models : optimizers;
+}
+
+Words Description::probe_words(Words settings) const {
+  for (const Words& variant : variants) settings = without(std::move(settings), variant);
+  return settings;
+}
+
 Description read_description(const JsonView& reply, std::optional<std::int64_t> gas) {
   if (reply["protocol"].integer() != kProtocol) {
     reply["protocol"].fail(fmt::format("this derail speaks version {}", kProtocol));
@@ -76,6 +102,8 @@ Description read_description(const JsonView& reply, std::optional<std::int64_t> 
   if (description.variants.empty() || !description.variants[0].empty()) {
     reply["variants"].fail("the first must be []");
   }
+  description.models = read_probes(reply, "models", description);
+  description.optimizers = read_probes(reply, "optimizers", description);
   for (const JsonView& use : reply["documented"].items(kMostItems)) {
     description.documented.push_back(split_words(use.string()));
   }

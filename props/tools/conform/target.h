@@ -24,6 +24,10 @@ struct Description {
   std::vector<int> stages;
   /// The settings that go together, the most used first. The first is empty.
   std::vector<Words> variants;
+  /// The same for the other probes. Each adds its own words to one of `variants`. The first model
+  /// is the plainest, and the one that optimizers train.
+  std::vector<Words> models;
+  std::vector<Words> optimizers;
   /// Each is a feature, with any settings that it needs.
   std::vector<Words> documented;
   /// Features that the framework tells its users to avoid.
@@ -37,6 +41,9 @@ struct Description {
   /// "DeepSpeed (deepspeed 0.19.5, torch 2.13.0)".
   std::string title() const;
   std::vector<int> searched_stages() const { return config ? std::vector{config->stage} : stages; }
+  const std::vector<Words>& variants_of(Probe probe) const;
+  /// Those of `settings` that name a model or an optimizer.
+  Words probe_words(Words settings) const;
 };
 
 /// Throws UsageError for a reply to "hello" that breaks the protocol. `gas` overrides that of the

@@ -2,22 +2,22 @@
 
 from typing import Any
 
-import torch
-from driver import Case, Json, serve
-from loop import LoopDriver
+from case import Case, Json
+from driver import serve
+from loop import LoopDriver, optimizer_of
 from torch.distributed.optim import ZeroRedundancyOptimizer
 
 OPTIONS = ["gradient_as_bucket_view", "find_unused_parameters", "static_graph"]
 
 
-def sgd(model: Any, stage: int) -> Any:
+def optimizer_at(stage: int, kind: Any, parameters: Any, **options: float) -> Any:
     if stage == 0:
-        return torch.optim.SGD(model.parameters(), lr=1)
-    return ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=1)
+        return kind(parameters, **options)
+    return ZeroRedundancyOptimizer(parameters, kind, **options)
 
 
 class DdpDriver(LoopDriver):
-    reading = "applied(model.module.weight)"
+    weights = "[layer.weight for layer in layers_of(model)]"
 
     def facts(self) -> Json:
         singles = [[setting] for setting in ["bf16", "sync-every-backward", *OPTIONS]]
@@ -29,11 +29,16 @@ class DdpDriver(LoopDriver):
 
     def set_up(self, case: Case) -> list[str]:
         dtype = ", torch.bfloat16" if "bf16" in case.settings else ""
-        options = "".join(f", {option}=True" for option in OPTIONS if option in case.settings)
+        wanted = set(case.settings)
+        if "unused-parameters" in wanted:
+            wanted.add("find_unused_parameters")
+        options = "".join(f", {option}=True" for option in OPTIONS if option in wanted)
+        if "straddled-buckets" in wanted:
+            options += f", bucket_cap_mb={case.bucket_elements} * 4 / 2**20"
         return [
-            f"layer = probe({case.batches}).to(device{dtype})",
-            f"model = torch.nn.parallel.DistributedDataParallel(layer{options})",
-            "optimizer = sgd(model, stage)",
+            f"module = {case.model}.to(device{dtype})",
+            f"model = torch.nn.parallel.DistributedDataParallel(module{options})",
+            f"optimizer = optimizer_at(stage, {', '.join(optimizer_of(case))})",
         ]
 
     def backward(self, statement: str, synchronise: bool) -> list[str]:

@@ -1,10 +1,12 @@
 """The DeepSpeed config of a case."""
 
 import copy
-from typing import Any
 
-Json = dict[str, Any]
+from case import Case, Json
+from deepspeed_user_config import UserConfig
 
+# The decay is large enough to show if it is applied too often.
+RATES = {"lr": 0.1, "weight_decay": 1.0, "torch_adam": True}
 SETTINGS: dict[str, Json] = {
     "offload": {"zero_optimization": {"offload_optimizer": {"device": "cpu"}}},
     "bf16": {"bf16": {"enabled": True}},
@@ -17,6 +19,13 @@ SETTINGS: dict[str, Json] = {
     "no-contiguous_gradients": {"zero_optimization": {"contiguous_gradients": False}},
     "no-reduce_scatter": {"zero_optimization": {"reduce_scatter": False}},
     "overlap_comm": {"zero_optimization": {"overlap_comm": True}},
+    "adam": {"optimizer": {"type": "AdamW", "params": RATES}},
+    "muon": {
+        "optimizer": {"type": "Muon", "params": RATES},
+        # Stage 3 refuses Muon with it.
+        "zero_optimization": {"reduce_scatter": False},
+    },
+    "clipping": {"gradient_clipping": 1.0},
 }
 
 # The most used come first, and get the most runs.
@@ -36,12 +45,8 @@ VARIANTS = [
     ["bf16", "fp32-accumulation", "offload"],
     ["offload", "small-buckets"],
 ]
+OPTIMIZERS = [["adam"], ["muon"], ["clipping"], ["adam", "clipping"]]
 
-# The probe needs plain SGD and a batch size of its own.
-REPLACED = ["optimizer", "scheduler", "gradient_clipping"]
-BATCH_SIZES = ["train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"]
-# These write files or reach a service, and change no gradient.
-MONITORS = ["tensorboard", "wandb", "comet", "csv_monitor", "flops_profiler", "autotuning"]
 # Far above the probe's size. The default allocates 2 GB for each engine.
 LARGEST_BUCKET = 100_000
 
@@ -54,64 +59,22 @@ def merge(config: Json, patch: Json) -> None:
             config[key] = value
 
 
-def without_auto(config: Json, dropped: list[str], path: str = "") -> Json:
-    kept = {}
-    for key, value in config.items():
-        if value == "auto":
-            dropped.append(path + key)
-        elif isinstance(value, dict):
-            kept[key] = without_auto(value, dropped, f"{path}{key}.")
-        elif value is not None:
-            kept[key] = value
-    return kept
+def straddled_buckets(case: Case) -> Json:
+    """Also, only the smallest layer stays gathered at stage 3, and there are several sub-groups."""
+    sizes = ["reduce_bucket_size", "stage3_prefetch_bucket_size", "sub_group_size"]
+    zero = dict.fromkeys(sizes, case.bucket_elements)
+    return {"zero_optimization": {**zero, "stage3_param_persistence_threshold": case.columns}}
 
 
-def accumulation_steps(config: Json, automatic: list[str], world: int) -> Any:
-    """None where "auto" leaves it to the trainer."""
-    total, micro, gas = (config.get(key) for key in BATCH_SIZES)
-    if gas is not None:
-        return gas
-    if total and micro:
-        return max(1, total // (micro * world))
-    return None if {"gradient_accumulation_steps", "train_batch_size"} & set(automatic) else 1
-
-
-def adapt(config: Json, world: int) -> tuple[Json, Json]:
-    """A user's config made fit for the probe, and what "hello" says about it."""
-    automatic: list[str] = []
-    config = without_auto(config, automatic)
-    zero = config.get("zero_optimization", {})
-    facts = {
-        "stage": zero.get("stage", 0),
-        "managed": config.pop("managed_gradient_accumulation", True),
-        "notes": [],
-    }
-    if (gas := accumulation_steps(config, automatic, world)) is not None:
-        facts["gas"] = gas
-    automatic = [key for key in automatic if key not in BATCH_SIZES]
-    if automatic:
-        facts["notes"].append(
-            f'DeepSpeed\'s defaults stand in for "auto" in {", ".join(automatic)}'
-        )
-    if left_out := [key for key in REPLACED + MONITORS if config.pop(key, None) is not None]:
-        facts["notes"].append(f"the probe uses plain SGD, and leaves out {', '.join(left_out)}")
-    for key in BATCH_SIZES:
-        config.pop(key, None)
-    for key in ("offload_optimizer", "offload_param"):
-        if zero.get(key, {}).get("device") == "nvme":
-            zero[key] = {"device": "cpu"}
-            facts["notes"].append(f"{key} goes to the CPU, so that nothing is written to nvme_path")
-    return config, facts
-
-
-def config_for(base: Json, settings: list[str], gas: int, managed: bool) -> Json:
+def config_for(user: UserConfig, case: Case) -> Json:
     """All but the stage."""
-    config = copy.deepcopy(base)
-    for setting in settings:
-        merge(config, SETTINGS[setting])
-    config.update(train_micro_batch_size_per_gpu=1, gradient_accumulation_steps=gas)
-    config.update(gradient_clipping=0.0, zero_allow_untested_optimizer=True)
-    if not managed:
+    config = {**copy.deepcopy(user.base), "gradient_clipping": 0.0}
+    patches = {**SETTINGS, **user.updates, "straddled-buckets": straddled_buckets(case)}
+    for setting in case.settings:
+        merge(config, patches.get(setting, {}))
+    config.update(train_micro_batch_size_per_gpu=1, gradient_accumulation_steps=case.gas)
+    config.update(zero_allow_untested_optimizer=True)
+    if not case.managed:
         config["managed_gradient_accumulation"] = False
     zero = config.setdefault("zero_optimization", {})
     zero.pop("stage", None)

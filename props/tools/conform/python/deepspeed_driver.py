@@ -2,16 +2,21 @@
 
 import contextlib
 import logging
+import os
 import pprint
 from collections.abc import Iterator
 from typing import Any
 
+# DeepSpeed compiles its Muon, which would take a minute for each new shape.
+os.environ["TORCHDYNAMO_DISABLE"] = "1"
+
 import deepspeed
 import torch
 import torch.distributed as dist
-from deepspeed_config import VARIANTS, adapt, config_for
-from driver import Case, Driver, Json, serve
-from probe import applied, probe
+from case import MODELS, Case, Json, crossed
+from deepspeed_config import OPTIMIZERS, VARIANTS, config_for
+from deepspeed_user_config import UserConfig, adapt
+from driver import Driver, serve
 
 # DeepSpeed's own words for each are in docs/conform.md.
 DOCUMENTED = [
@@ -37,35 +42,42 @@ CALLS = {
 }
 
 
-def start(config: dict[str, Any], stage: int, batches: int) -> Any:
-    model = probe(batches)
+def start(config: dict[str, Any], stage: int, model: Any) -> Any:
     config = {**config, "zero_optimization": {**config["zero_optimization"], "stage": stage}}
-    sgd = torch.optim.SGD(model.parameters(), lr=1)
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    if "optimizer" in config:
+        return deepspeed.initialize(model=model, model_parameters=trained, config=config)[0]
+    sgd = torch.optim.SGD(trained, lr=1)
     return deepspeed.initialize(model=model, optimizer=sgd, config=config)[0]
 
 
-def counts_of(engine: Any) -> list[list[float]]:
-    weight = engine.module.weight
+def whole(weight: Any) -> Any:
+    if not hasattr(weight, "ds_tensor"):
+        return weight
     # Not GatheredParameters: that frees the weight again, which some versions refuse in mid-window.
-    sharded = engine.zero_optimization_stage() == 3
-    return applied(deepspeed.utils.safe_get_full_fp32_param(weight) if sharded else weight)
+    if weight.requires_grad:
+        return deepspeed.utils.safe_get_full_fp32_param(weight)
+    shards: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(shards, weight.ds_tensor.cpu())
+    return torch.cat(shards)[: weight.ds_numel].view(weight.ds_shape)
 
 
 class DeepSpeedDriver(Driver):
-    reading = "counts_of(engine)"
+    weights = "[whole(layer.weight) for layer in layers_of(engine)]"
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
-        self.base: Json = {}
+        self.user = UserConfig()
         deepspeed.utils.logger.setLevel(logging.ERROR)
         if device == "cpu":
             deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
     def preamble(self) -> list[str]:
+        lines = ["", 'os.environ["TORCHDYNAMO_DISABLE"] = "1"']
         if self.device != "cpu":
-            return ["import deepspeed"]
+            return [*lines, "import deepspeed"]
         return [
-            "",
+            *lines,
             'os.environ["DS_ACCELERATOR"] = "cpu"',
             "import deepspeed",
             "",
@@ -83,21 +95,26 @@ class DeepSpeedDriver(Driver):
             # Older versions pass over the key without a word.
             "unmanaged": hasattr(deepspeed.DeepSpeedEngine, "managed_gradient_accumulation"),
         }
+        has_muon = hasattr(deepspeed.runtime.config, "MUON_OPTIMIZER")
+        optimizers = [settings for settings in OPTIMIZERS if has_muon or "muon" not in settings]
         if config is not None:
             try:
-                self.base, reply["config"] = adapt(config, dist.get_world_size())
-                fp16 = config_for(self.base, [], 1, True).get("fp16", {}).get("enabled")
+                self.user = adapt(config, dist.get_world_size(), self.device)
+                fp16 = config_for(self.user, Case(1, True, [], [], None)).get("fp16", {})
+                if fp16.get("enabled"):
+                    reply["documented"] = [*DOCUMENTED, "overflow"]
             except (AttributeError, TypeError) as error:
                 return {"error": f"a value has the wrong type for a DeepSpeed config ({error})"}
-            reply["variants"] = [[]]
-            if fp16:
-                reply["documented"] = [*DOCUMENTED, "overflow"]
+            reply.update(config=self.user.facts, variants=[[]])
+            optimizers = self.user.optimizers()
+        reply["models"] = crossed([[model] for model in MODELS], reply["variants"])
+        reply["optimizers"] = crossed(optimizers, reply["variants"])
         return reply
 
     def set_up(self, case: Case) -> list[str]:
-        config = config_for(self.base, case.settings, case.gas, case.managed)
+        config = config_for(self.user, case)
         text = pprint.pformat(config, width=86, sort_dicts=False).replace("\n", "\n" + " " * 9)
-        return [f"config = {text}", f"engine = start(config, stage, {case.batches})"]
+        return [f"config = {text}", f"engine = start(config, stage, {case.model})"]
 
     def translate(self, case: Case) -> Iterator[list[str]]:
         indent = ""
@@ -114,7 +131,7 @@ class DeepSpeedDriver(Driver):
                 yield [
                     "engine.save_checkpoint(folder)",
                     "dist.barrier()",
-                    f"engine = start(config, stage, {case.batches})",
+                    f"engine = start(config, stage, {case.model})",
                     "engine.load_checkpoint(folder)",
                     # A training script sets its flag again, so losing that is no fault.
                     *flag,

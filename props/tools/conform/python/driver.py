@@ -4,58 +4,32 @@ A driver translates a case into Python statements. The same statements are run f
 printed for a script, so a script cannot drift from what was tested.
 """
 
-import ast
 import gc
-import inspect
 import json
 import math
 import os
 import shutil
 import sys
-import textwrap
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import probe
+import scripts
+import stack
 import torch
 import torch.distributed as dist
+from case import Case, Json
 
 PROTOCOL = 1
-Json = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Case:
-    gas: int
-    managed: bool
-    settings: list[str]
-    ops: list[str]
-
-    @staticmethod
-    def of(request: Json) -> "Case":
-        return Case(request["gas"], request["managed"], request["settings"], request["ops"])
-
-    @property
-    def batches(self) -> int:
-        return max(1, sum(op.startswith("backward") for op in self.ops))
-
-    def loss(self, model: str, op: int) -> str:
-        """The loss of the backward at index `op`."""
-        batch = sum(earlier.startswith("backward") for earlier in self.ops[:op])
-        outputs = f"forward({model}, {batch})"
-        return (
-            f"overflowing({outputs}).sum()" if self.ops[op].endswith(":inf") else f"{outputs}.sum()"
-        )
 
 
 class Driver(ABC):
     """Statements may use `stage`, `folder`, `device`, and the names of the driver's own module."""
 
-    # An expression that gives probe.applied() of the whole weight.
-    reading: str
+    # An expression that gives the whole weight of each layer.
+    weights: str
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -79,7 +53,10 @@ class Driver(ABC):
         """Frees what a case has left, also one that raised."""
 
     def names(self) -> Json:
-        return {**vars(probe), **vars(sys.modules[type(self).__module__])}
+        return {**vars(probe), **vars(stack), **vars(sys.modules[type(self).__module__])}
+
+    def statements(self, case: Case) -> list[str]:
+        return self.set_up(case) + [line for op in self.translate(case) for line in op]
 
 
 def summary(error: BaseException) -> str:
@@ -91,13 +68,14 @@ def run(driver: Driver, request: Json, folder: str) -> Json:
     lines = [(-1, line) for text in driver.set_up(case) for line in text.splitlines()]
     for op, statements in enumerate(driver.translate(case)):
         if case.ops[op].endswith("step") or case.ops[op] == "restart":
-            statements = [*statements, f"read({op}, {driver.reading})"]
+            statements = [*statements, f"read({op}, {case.reading(driver.weights)})"]
         lines += [(op, line) for line in statements]
     reply: Json = {"readings": []}
 
-    def read(op: int, counts: list[list[float]]) -> None:
-        finite = [[n if math.isfinite(n) else None for n in batch] for batch in counts]
-        reply["readings"].append({"op": op, "applied": finite})
+    def read(op: int, reading: Any) -> None:
+        key, rows = ("weights", reading) if case.batches else ("applied", case.places(reading))
+        finite = [[n if math.isfinite(n) else None for n in row] for row in rows]
+        reply["readings"].append({"op": op, key: finite})
 
     variables = driver.names()
     variables.update(stage=request["stage"], folder=folder, device=driver.device, read=read)
@@ -118,65 +96,9 @@ def run(driver: Driver, request: Json, folder: str) -> Json:
     return reply
 
 
-def quoted_functions(text: str, names: Json) -> list[str]:
-    """The source of each function of ours that `text` needs, directly or through another."""
-    sources: dict[str, str] = {}
-    pending = [text]
-    while pending:
-        for node in ast.walk(ast.parse(pending.pop())):
-            if not isinstance(node, ast.Name) or node.id in sources:
-                continue
-            function = names.get(node.id)
-            if inspect.isfunction(function) and function.__module__ in (
-                "probe",
-                "__main__",
-                "loop",
-            ):
-                sources[node.id] = inspect.getsource(function)
-                pending.append(sources[node.id])
-    return list(sources.values())
-
-
-SCRIPT = """\
-def loop(stage, folder, device):
-{body}
-    return agreed({reading})
-
-
-def main(rank, folder):
-    join(rank, {world}, folder, "{device}")
-    actual = {{stage: loop(stage, f"{{folder}}/{{stage}}", "{device}") for stage in {stages}}}
-    expected = {expected}
-    if rank == 0:
-        print("times each micro-batch was applied\\nexpected", expected)
-        for stage, counts in actual.items():
-            print("stage", stage, "", counts, flush=True)
-        assert all(counts == expected for counts in actual.values()), "not as expected"
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.start_processes(main, (folder,), {world}, start_method="{method}")
-"""
-
-
 def script(driver: Driver, request: Json) -> Json:
-    case = Case.of(request)
-    statements = driver.set_up(case) + [line for op in driver.translate(case) for line in op]
-    main = SCRIPT.format(
-        body=textwrap.indent("\n".join(statements), "    "),
-        reading=driver.reading,
-        world=dist.get_world_size(),
-        device=driver.device,
-        stages=request["stages"],
-        expected=[float(count) for count in request["expected"]],
-        method="spawn" if driver.device == "cuda" else "fork",
-    )
-    comments = [f"# {line}".rstrip() for line in request["title"].splitlines()]
-    imports = ["import os", "import tempfile", "from typing import Any", ""]
-    imports += ["import torch", "import torch.distributed as dist", *driver.preamble(), ""]
-    parts = ["\n".join(comments + imports), *quoted_functions(main, driver.names()), main]
-    return {"script": "\n\n".join(parts)}
+    main = scripts.program(request, driver.statements, driver.weights, driver.device)
+    return {"script": scripts.script(request["title"], driver.preamble(), main, driver.names())}
 
 
 def serve(make_driver: type[Driver]) -> None:
@@ -193,7 +115,7 @@ def serve(make_driver: type[Driver]) -> None:
         request = json.loads(line)
         if request["request"] == "hello":
             reply = {"protocol": PROTOCOL, **driver.describe(request["config"])}
-        elif request["request"] == "run":
+        elif request["request"] in ("run", "train"):
             reply = run(driver, request, f"{folder}/case-{number}")
         else:
             reply = script(driver, request)

@@ -4,18 +4,24 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from driver import Case, Json, serve
-from loop import LoopDriver
+from case import Case, Json
+from driver import serve
+from loop import LoopDriver, optimizer_of
+from probe import layers_of
 from torch.distributed import fsdp
 
 
 def sharded(model: Any, stage: int, device: str, **options: Any) -> Any:
     mesh = dist.device_mesh.DeviceMesh.from_group(dist.group.WORLD, device)
-    return fsdp.fully_shard(model, mesh=mesh, reshard_after_forward=stage == 3, **options)
+    options.update(mesh=mesh, reshard_after_forward=stage == 3)
+    # The first and the last layer stay with the root, since they may share a weight.
+    for layer in layers_of(model)[1:-1]:
+        fsdp.fully_shard(layer, **options)
+    return fsdp.fully_shard(model, **options)
 
 
 class Fsdp2Driver(LoopDriver):
-    reading = "applied(model.weight.to(device).full_tensor())"
+    weights = "[layer.weight.to(device).full_tensor() for layer in layers_of(model)]"
 
     def facts(self) -> Json:
         if not hasattr(fsdp, "fully_shard"):
@@ -34,9 +40,10 @@ class Fsdp2Driver(LoopDriver):
             options += f", mp_policy=fsdp.MixedPrecisionPolicy(torch.bfloat16{reduce})"
         if "offload" in case.settings:
             options += ", offload_policy=fsdp.CPUOffloadPolicy(pin_memory=False)"
+        kind, parameters, optimizer_options = optimizer_of(case)
         return [
-            f"model = sharded(probe({case.batches}), stage, device{options})",
-            "optimizer = torch.optim.SGD(model.parameters(), lr=1)",
+            f"model = sharded({case.model}, stage, device{options})",
+            f"optimizer = {kind}({parameters}, {optimizer_options})",
         ]
 
     def backward(self, statement: str, synchronise: bool) -> list[str]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
-from driver import Case, Driver, Json
+from case import MODELS, Case, Json, crossed
+from driver import Driver
 
 DOCUMENTED = [
     "accumulation",
@@ -28,6 +29,19 @@ DOCUMENTED = [
 ]
 # An update needs a last backward that synchronises, and only a GradScaler skips an overflow.
 RULED_OUT = ["late-boundary", "overflow"]
+# The class and the options of each. The decay is large enough to show if it is applied too often.
+OPTIMIZERS = {
+    "adam": ("torch.optim.AdamW", "lr=0.1, weight_decay=1.0"),
+    "muon": ("torch.optim.Muon", "lr=0.1, weight_decay=1.0"),
+}
+
+
+def optimizer_of(case: Case) -> tuple[str, str, str]:
+    """Expressions for its class, its parameters and its options."""
+    chosen = [OPTIMIZERS[setting] for setting in case.settings if setting in OPTIMIZERS]
+    kind, options = chosen[0] if chosen else ("torch.optim.SGD", "lr=1")
+    matrices = "[weight for weight in model.parameters() if weight.ndim == 2]"
+    return kind, matrices if "muon" in case.settings else "model.parameters()", options
 
 
 def load(model: Any, folder: str) -> None:
@@ -50,7 +64,15 @@ class LoopDriver(Driver):
         if config is not None:
             return {"error": "this is a DeepSpeed config, so it applies to deepspeed only"}
         common = {"documented": DOCUMENTED, "ruled_out": RULED_OUT, "unmanaged": True}
-        return {**self.facts(), "versions": {"torch": str(torch.__version__)}, **common}
+        reply = {**self.facts(), "versions": {"torch": str(torch.__version__)}, **common}
+        variants = reply.get("variants", [])
+        optimizers = [["adam"], ["clipping"], ["adam", "clipping"]]
+        optimizers += [["muon"]] if hasattr(torch.optim, "Muon") else []
+        models = crossed([[model] for model in MODELS], variants)
+        # DDP's static_graph is a promise that every pass uses the same parameters.
+        reply["models"] = [m for m in models if not {"unused-parameters", "static_graph"} <= set(m)]
+        reply["optimizers"] = crossed(optimizers, variants)
+        return reply
 
     def preamble(self) -> list[str]:
         return ["import torch.distributed.checkpoint as dcp"]
@@ -71,6 +93,8 @@ class LoopDriver(Driver):
             elif op.endswith("step"):
                 steps += 1
                 statements = ["optimizer.step()", "optimizer.zero_grad()"] if boundary else []
+                if boundary and "clipping" in case.settings:
+                    statements.insert(0, "torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)")
             elif "zero_grad" in op:
                 # PyTorch's zero_grad always clears, so it needs no `force`.
                 owner = "optimizer" if op.startswith("optimizer.") else "model"

@@ -36,6 +36,11 @@ def forward(model: Any, batch: int) -> Any:
     return model(x[None])[0].float()
 
 
+def layers_of(model: Any) -> list[Any]:
+    model = getattr(model, "module", model)
+    return list(getattr(model, "layers", [model]))
+
+
 def overflowing(outputs: Any) -> Any:
     """Makes the gradient infinite, on one rank and in one shard."""
     if dist.get_rank() == 0:

@@ -97,7 +97,9 @@ TEST(ConformSearch, FindsNothingInAFrameworkThatKeepsTheContract) {
   const SearchResult result = search(framework, {.runs = 100});
   EXPECT_THAT(result.findings, IsEmpty());
   EXPECT_EQ(result.runs, 100);
-  EXPECT_EQ(result.engines_started, 300);
+  EXPECT_GT(result.listed, 0);
+  EXPECT_EQ(result.coverage.loops, result.runs + result.listed);
+  EXPECT_LE(result.engines_started, 3 * result.coverage.loops);
 }
 
 TEST(ConformSearch, TellsTwoFaultsOfOneStageApartWithAnySeed) {
