@@ -59,7 +59,20 @@ def run(run_derail, tmp_path):
     ],
 )
 def test_no_verdict_says_why(run, script, words):
-    assert words in run(script, status=2, arguments=["{}"])
+    assert words in run(script, "--only", "resume,preempt,schedule", status=2, arguments=["{}"])
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "words"),
+    [
+        ("", [], "makes no update"),
+        ("model(torch.ones(2)).mul(0).backward(); optimizer.step()", [], "the weight of no"),
+        ("train(0); assert not sys.argv[1:]", ["--same-as", "x"], "other form"),
+        ("", ["--same-as", ""], "leave the job as it is"),
+    ],
+)
+def test_no_verdict_on_gradients_says_why(run, script, flags, words):
+    assert words in run(script, "--only", "gradients", *flags, status=2)
 
 
 def test_a_job_that_is_too_long_is_told_where_it_is(run):
@@ -80,7 +93,7 @@ def test_a_fixed_directory_stays_as_it_was(run, tmp_path):
     flags = ["--dir", "saves", "--resume-args", "{latest}", "--json"]
     script = "shutil.move('saves/notes', 'saves/old') if os.path.exists('saves/notes') else 0"
     report = json.loads(run(script + RESUMES, *flags, status=0))
-    assert [check["result"] for check in report["checks"]] == ["held", "held", "not-run"]
+    assert [check["result"] for check in report["checks"]] == ["held", "held", "not-run", "held"]
     assert {file.name: file.read_text() for file in (tmp_path / "saves").iterdir()} == {
         "notes": "mine"
     }

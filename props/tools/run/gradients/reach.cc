@@ -30,14 +30,15 @@ bool stands_out(const Weight& weight) {
   return weight.value != 0 && weight.error <= kLargestError * std::abs(weight.value);
 }
 
-/// That of the latest owed backward that clearly counts: the least has happened to it.
-std::optional<Weight> unit_of(const std::vector<Term>& terms, const std::vector<Weight>& weights) {
-  std::optional<std::size_t> latest;
+/// The term whose weight counts as 1: the latest owed one that clearly counts, since the least has
+/// happened to it. Failing that, any that does.
+std::optional<std::size_t> unit_of(const std::vector<Term>& terms, const std::vector<Weight>& weights) {
+  const auto order = [&](std::size_t i) { return std::pair(terms[i].role, terms[i].age); };
+  std::optional<std::size_t> best;
   for (std::size_t i = 0; i < terms.size(); ++i) {
-    if (terms[i].role != Role::owed || !stands_out(weights[i])) continue;
-    if (!latest || terms[i].age < terms[*latest].age) latest = i;
+    if (stands_out(weights[i]) && (!best || order(i) < order(*best))) best = i;
   }
-  return latest ? std::optional(weights[*latest]) : std::nullopt;
+  return best;
 }
 
 void judge_share(const Weight& weight, const Weight& unit, bool owed, Share& share) {
@@ -157,9 +158,10 @@ class Follower {
     const auto weights = explain(terms, target, half);
     if (!weights) return std::nullopt;
 
-    const std::optional<Weight> found_unit = unit_of(terms, *weights);
-    const Weight unit = found_unit.value_or(Weight{last_scale_, 0});
-    reach.scale = found_unit ? unit.value : 0;
+    const std::optional<std::size_t> unit_term = unit_of(terms, *weights);
+    if (!unit_term && applied.norm() != 0) return marked(reach, Share::Kind::unknown, kParallel);
+    const Weight unit = unit_term ? (*weights)[*unit_term] : Weight{1, 0};
+    if (unit_term && terms[*unit_term].role == Role::owed) reach.scale = unit.value;
     Vector even(target.size());
     for (std::size_t i = 0; i < terms.size(); ++i) {
       const Weight& weight = (*weights)[i];
@@ -170,8 +172,7 @@ class Follower {
         share = {.reason = sources[i]->excuse, .place = sources[i]->place};
         judge_share(weight, unit, owed, share);
       } else if (stands_out(weight) && reach.earlier.fault == nullptr) {
-        const double scale = terms[i].role == Role::last_update ? last_scale_ : 1;
-        reach.earlier = {Share::Kind::known, weight.value * scale / unit.value};
+        reach.earlier = {Share::Kind::known, weight.value / unit.value};
         if (sources[i] == nullptr) reach.earlier.fault = &kGradientRepeated;
       }
     }
@@ -182,9 +183,9 @@ class Follower {
   }
 
   void remember(const Reach& reach, const Sketch& applied) {
-    if (applied.norm() == 0 || given_.empty()) return;
+    if (reach.scale == 0) return;
     last_applied_ = applied;
-    if (reach.scale != 0) last_scale_ = reach.scale;
+    for (float& value : last_applied_->values) value = static_cast<float>(value / reach.scale);
     spent_ = given_;
     std::erase_if(spent_, [&](const Given& given) {
       return !given.position || reach.window[given.rank][*given.position].weight == 0;
@@ -198,8 +199,8 @@ class Follower {
   std::vector<Given> given_;
   /// Of the last update that backwards explained.
   std::vector<Given> spent_;
+  /// Without its scale.
   std::optional<Sketch> last_applied_;
-  double last_scale_ = 1;
 };
 
 }  // namespace

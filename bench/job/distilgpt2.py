@@ -1,0 +1,38 @@
+"""usage: distilgpt2.py MODEL LOG. DDP with gas 4. Rank 0 adds its loop's cost to LOG."""
+
+import contextlib
+import json
+import resource
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from transformers import GPT2LMHeadModel
+
+UPDATES = 2
+GAS = 4
+BATCH = (1, 128)
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(
+    GPT2LMHeadModel.from_pretrained(sys.argv[1]).train()
+)
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+generator = torch.Generator().manual_seed(dist.get_rank())
+dist.barrier()
+started = time.perf_counter()
+for index in range(1, UPDATES * GAS + 1):
+    tokens = torch.randint(model.module.config.vocab_size, BATCH, generator=generator)
+    with model.no_sync() if index % GAS else contextlib.nullcontext():
+        (model(tokens, labels=tokens).loss / GAS).backward()
+    if index % GAS == 0:
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+dist.barrier()
+if dist.get_rank() == 0:
+    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    with open(sys.argv[2], "a") as log:
+        print(json.dumps([time.perf_counter() - started, peak_mib]), file=log)
+dist.destroy_process_group()

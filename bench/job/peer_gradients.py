@@ -1,0 +1,34 @@
+"""usage: peer_gradients.py BUILD_DIR. What the gradients check costs on distilgpt2, on 2 ranks.
+
+It downloads the model. The job itself measures its loop's time and a rank's peak memory.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+JOB = Path(__file__).with_name("distilgpt2.py")
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+model = snapshot_download("distilbert/distilgpt2", allow_patterns=["config.json", "*.safetensors"])
+with tempfile.TemporaryDirectory() as folder:
+    log = Path(folder, "costs")
+    job = [str(JOB), model, str(log)]
+    subprocess.run([sys.executable, *TORCHRUN, "--nproc-per-node", "2", *job], check=True)
+    derail = [f"{sys.argv[1]}/derail", "run", "--nproc", "2", "--only", "gradients"]
+    flags = ["--job-timeout", "10m", "--out", folder]
+    subprocess.run([*derail, *flags, "--", sys.executable, *job], check=True)
+    # derail runs the job unbroken, at least twice, and then with the check.
+    on_gloo, *_, unchecked, checked = map(json.loads, log.read_text().splitlines())
+
+for name, (seconds, mib) in {"on Gloo": on_gloo, "under derail": unchecked}.items():
+    print(
+        f"{name}: {seconds:.1f} s and {mib:.0f} MiB; with the check {checked[0]:.1f} s "
+        f"({checked[0] / seconds:.2f}x) and {checked[1]:.0f} MiB ({checked[1] / mib:.2f}x)"
+    )

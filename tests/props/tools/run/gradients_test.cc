@@ -1,0 +1,183 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "props/tools/run/gradients/account.h"
+#include "tests/props/tools/run/made_up_job.h"
+
+namespace derail::props::job {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr int kSeeds = 600;
+
+std::set<std::string_view> causes_in(const RankLogs& logs, const RankLogs* other = nullptr) {
+  std::set<std::string_view> causes;
+  for (const Difference& found : account_for_gradients(logs, other).findings) {
+    causes.insert(found.cause->invariant.name);
+  }
+  return causes;
+}
+
+Json account_of(const RankLogs& logs) { return account_for_gradients(logs, nullptr).json; }
+
+/// Large enough, and with backwards unlike enough, that every weight can be told.
+MadeUpJob clear_job(int seed) {
+  MadeUpJob job = MadeUpJob::drawn(seed);
+  job.size = 256;
+  job.gas = std::max(job.gas, 2);
+  job.common = 0;
+  job.says_half = job.rounds;
+  return job;
+}
+
+TEST(Gradients, EvenWeightsRaiseNoAlarmWhateverTheSizeAndRounding) {
+  for (int seed = 0; seed < kSeeds; ++seed) {
+    EXPECT_THAT(causes_in(MadeUpJob::drawn(seed).logs()), IsEmpty()) << "seed " << seed;
+  }
+}
+
+TEST(Gradients, ClippingByValueRaisesNoAlarm) {
+  for (int seed = 0; seed < kSeeds; ++seed) {
+    MadeUpJob job = MadeUpJob::drawn(seed);
+    const auto limit = static_cast<float>(std::ldexp(0.25, seed % 7));
+    job.change = [&](float value) { return std::clamp(value, -limit, limit); };
+    EXPECT_THAT(causes_in(job.logs()), IsEmpty()) << "seed " << seed;
+  }
+}
+
+TEST(Gradients, OneWrongWeightIsFoundAndMeasured) {
+  for (int seed = 0; seed < kSeeds / 4; ++seed) {
+    MadeUpJob job = clear_job(seed);
+    const int rank = seed % job.ranks;
+    const int position = seed / 4 % (job.gas - 1);
+    const double wrong = seed % 3 == 0 ? 2 : 0;
+    job.weight = [&](const std::string& name, int update, int at_rank, int at_position) {
+      return name == "b" && update == 2 && at_rank == rank && at_position == position ? wrong : 1;
+    };
+    const RankLogs logs = job.logs();
+    ASSERT_THAT(causes_in(logs),
+                ElementsAre(wrong == 0 ? "gradient-dropped" : "gradient-misweighted"))
+        << "seed " << seed;
+    const Json rows = account_of(logs)["rows"];
+    const auto row = std::ranges::find(rows, Json::array({"b"}),
+                                       [](const Json& each) { return each["parameters"]; });
+    ASSERT_NE(row, rows.end()) << "seed " << seed;
+    EXPECT_EQ((*row)["updates"], Json::array({2}));
+    EXPECT_NEAR((*row)["ranks"][rank][position]["weight"].get<double>(), wrong, 0.11);
+  }
+}
+
+TEST(Gradients, ADroppedBackwardIsNeverSaidToCountOnce) {
+  for (int seed = 0; seed < kSeeds; ++seed) {
+    MadeUpJob job = MadeUpJob::drawn(seed);
+    job.weight = [](const std::string&, int, int rank, int position) { return rank + position > 0; };
+    for (const Json& row : Json(account_of(job.logs())["rows"])) {
+      EXPECT_EQ(row["ranks"][0][0].value("weight", 0.0), 0) << "seed " << seed;
+    }
+  }
+}
+
+TEST(Gradients, AGradientThatIsNotClearedIsRepeated) {
+  for (int seed = 0; seed < kSeeds / 10; ++seed) {
+    MadeUpJob job = clear_job(seed);
+    job.carried = 1;
+    EXPECT_THAT(causes_in(job.logs()), ElementsAre("gradient-repeated")) << "seed " << seed;
+  }
+}
+
+TEST(Gradients, ParallelGradientsCannotBeTold) {
+  const Json account = account_of(MadeUpJob{.common = 1e6}.logs());
+  EXPECT_EQ(account["known"], 0);
+  EXPECT_THAT(account["cannot_tell"][0].get<std::string>(), HasSubstr("parallel"));
+}
+
+TEST(Gradients, RanksMayBeWeightedByTheirTokensButNotByTheirNumber) {
+  MadeUpJob job;
+  job.weight = [](const std::string&, int update, int rank, int) { return 1.0 + rank * update; };
+  EXPECT_THAT(causes_in(job.logs()), IsEmpty());
+  EXPECT_GT(account_of(job.logs())["excused"], 0);
+  job.weight = [](const std::string&, int, int rank, int) { return 1.0 + rank; };
+  EXPECT_THAT(causes_in(job.logs()), ElementsAre("gradient-misweighted"));
+}
+
+TEST(Gradients, AnOverflowExcusesOnlyWhatItsWindowCouldHaveSkipped) {
+  MadeUpJob job{.gas = 4};
+  job.weight = [](const std::string&, int update, int, int position) {
+    return update != 2 || position >= 2;
+  };
+  RankLogs logs = job.logs();
+  EXPECT_THAT(causes_in(logs), ElementsAre("gradient-dropped"));
+  logs[1].gradients.backwards[4].gradients["a"].values[0] = HUGE_VALF;
+  EXPECT_THAT(causes_in(logs), IsEmpty());
+
+  job.weight = [](const std::string&, int update, int, int position) {
+    return update != 2 || position == 3;
+  };
+  logs = job.logs();
+  logs[1].gradients.backwards[0].gradients["a"].values[0] = HUGE_VALF;
+  EXPECT_THAT(causes_in(logs), ElementsAre("gradient-dropped"));
+}
+
+TEST(Gradients, ABackwardAtOtherWeightsIsNotOwed) {
+  MadeUpJob job{.ranks = 1, .gas = 2};
+  job.weight = [](const std::string&, int, int, int position) { return position; };
+  RankLogs logs = job.logs();
+  EXPECT_THAT(causes_in(logs), ElementsAre("gradient-dropped"));
+  for (Backward& backward : logs[0].gradients.backwards) backward.edited = {"a", "b"};
+  EXPECT_THAT(causes_in(logs), IsEmpty());
+}
+
+TEST(Gradients, CopiesThatMeetAgainHaveNotDiverged) {
+  RankLogs logs = MadeUpJob().logs();
+  logs[1].gradients.applications[1].weights["a"].values[0] += 1;
+  EXPECT_THAT(causes_in(logs), IsEmpty());
+  logs = MadeUpJob().logs();
+  logs[1].gradients.applications.back().weights["a"].values[0] += 1;
+  EXPECT_THAT(causes_in(logs), ElementsAre("ranks-diverge"));
+}
+
+TEST(SameAs, OnlyRandomnessExcusesADifference) {
+  const RankLogs job = MadeUpJob().logs();
+  const RankLogs sharded = MadeUpJob{.sharded = true}.logs();
+  EXPECT_THAT(causes_in(job, &sharded), IsEmpty());
+  EXPECT_EQ(account_for_gradients(job, &sharded).json["same_as"]["updates"], 4);
+
+  RankLogs doubled = MadeUpJob{.change = [](float value) { return 2 * value; }}.logs();
+  EXPECT_THAT(account_for_gradients(job, &doubled).findings.at(0).text, HasSubstr("0.5 times"));
+  doubled[0].gradients.backwards[0].traits = {"random"};
+  const GradientAccount account = account_for_gradients(job, &doubled);
+  EXPECT_THAT(account.findings, IsEmpty());
+  EXPECT_THAT(account.json["same_as"]["obstacle"].get<std::string>(), HasSubstr("dropout"));
+}
+
+TEST(SameAs, AnotherRateOrLengthIsADifference) {
+  const RankLogs job = MadeUpJob().logs();
+  RankLogs other = job;
+  for (RankLog& rank : other) rank.gradients.applications[2].rates["a"] /= 2;
+  EXPECT_THAT(causes_in(job, &other), ElementsAre("update-differs"));
+  other = job;
+  for (RankLog& rank : other) {
+    rank.steps.pop_back();
+    rank.gradients.applications.pop_back();
+  }
+  EXPECT_THAT(causes_in(job, &other), ElementsAre("update-differs"));
+}
+
+TEST(GradientLog, AnUpdatePastTheLimitIsCutOffWhole) {
+  sim::job::GradientLog log;
+  for (int update = 1; update < 200; ++update) {
+    log.add("apply", {{"update", update}, {"optimizer", 0}, {"sketches", Json::array()}}, "", "");
+  }
+  EXPECT_EQ(log.updates(), sim::job::GradientLog::kMostUpdates);
+  EXPECT_EQ(log.cut_at, sim::job::GradientLog::kMostUpdates + 1);
+}
+
+}  // namespace
+}  // namespace derail::props::job
