@@ -16,6 +16,7 @@ constexpr std::size_t kMostRows = 8;
 constexpr std::size_t kMostRankColumns = 4;
 constexpr std::size_t kMostSharesShown = 8;
 constexpr std::size_t kMostStretches = 3;
+constexpr std::size_t kLongestName = 40;
 
 using Cells = std::vector<std::string>;
 
@@ -54,7 +55,12 @@ std::string window_text(const Json& shares) {
 
 std::string parameters_text(const Json& row, std::size_t in_all) {
   const Json& names = row["parameters"];
-  std::string text = shortened(names[0].get<std::string>(), 48);
+  // The end of a long name says the most.
+  std::string_view name = names[0].get_ref<const std::string&>();
+  const std::size_t cut =
+      name.size() > kLongestName ? name.find('.', name.size() - kLongestName) : 0;
+  std::string text =
+      cut == 0 || cut == name.npos ? shortened(name) : ".." + shortened(name.substr(cut));
   if (names.size() > 1) {
     text = names.size() == in_all ? fmt::format("all {}", in_all)
                                   : fmt::format("{} +{}", text, names.size() - 1);
@@ -102,12 +108,14 @@ std::vector<std::string> gradient_table(const Json& account) {
   if (!rows.empty()) {
     const std::size_t ranks = std::min(rows[0]["ranks"].size(), kMostRankColumns);
     std::vector<Cells> table = {{"updates", "parameters"}};
-    for (std::size_t rank = 0; rank < ranks; ++rank) table[0].push_back(fmt::format("rank {}", rank));
+    for (std::size_t rank = 0; rank < ranks; ++rank)
+      table[0].push_back(fmt::format("rank {}", rank));
     table[0].insert(table[0].end(), {"earlier", "scale"});
     for (const Json& row : rows | std::views::take(kMostRows)) {
       Cells& cells = table.emplace_back(
           Cells{updates_text(row["updates"]), parameters_text(row, names.size())});
-      for (std::size_t rank = 0; rank < ranks; ++rank) cells.push_back(window_text(row["ranks"][rank]));
+      for (std::size_t rank = 0; rank < ranks; ++rank)
+        cells.push_back(window_text(row["ranks"][rank]));
       cells.insert(cells.end(), {share_text(row["earlier"]), scale_text(row["scale"])});
     }
     lines = aligned(table);

@@ -54,7 +54,9 @@ job::JobSpec job_of(const RunFlags& flags) {
     job.other_arguments = job::split_words(flags.same_as.value_or(""), "--same-as");
     job.other_ranks = static_cast<int>(flags.same_as_ranks.value_or(flags.ranks));
     if (job.other_arguments.empty() && job.other_ranks == job.ranks) {
-      throw UsageError("--same-as and --same-as-nproc leave the job as it is. Give its other form, as in --same-as '--batch 8 --accumulate 1'.");
+      throw UsageError(
+          "--same-as and --same-as-nproc leave the job as it is. Give its other form, as in "
+          "--same-as '--batch 8 --accumulate 1'.");
     }
   }
   job.on_gpu = flags.device == "cuda";
@@ -109,7 +111,8 @@ props::ReportCase describe_job_finding(const RunFlags& flags, const job::JobFind
 
 /// The table goes in the text, and the picture with each case of the check.
 void add_gradients(const Json& account, Result& result, std::vector<props::ReportCase>& cases) {
-  const std::vector<std::string> table = account.is_null() ? std::vector<std::string>() : gradient_table(account);
+  const std::vector<std::string> table =
+      account.is_null() ? std::vector<std::string>() : gradient_table(account);
   if (table.empty()) return;
   result.text += fmt::format("The weight of each backward in its update\n{}\n", indented(table));
   for (props::ReportCase& entry : cases) {
@@ -158,7 +161,7 @@ Result run_job(const RunFlags& flags) {
                          {"violations", Json::array()},
                          {"checks", coverage.checks_json()},
                          {"gradients", found.gradients},
-{"seed", flags.seed},
+                         {"seed", flags.seed},
                          {"seconds", took.count()},
                          {"interrupted", interrupted()},
                          {"not_seen", unseen}}};
@@ -197,8 +200,10 @@ void add_run_command(Command& derail) {
   command.text("--resume-args", flags->resume_arguments,
                "Added when the job is started again; {latest} is its newest checkpoint");
   command.text("--only", flags->only, "Only these checks: resume,preempt,schedule,gradients");
-  command.text("--same-as", flags->same_as, "Added to ARGS for a second form of the job, which should make the same updates");
-  command.integer("--same-as-nproc", flags->same_as_ranks, 1, job::kMaxRanks, "The ranks of that second form (default: --nproc)");
+  command.text("--same-as", flags->same_as,
+               "Added to ARGS for a second form of the job, which should make the same updates");
+  command.integer("--same-as-nproc", flags->same_as_ranks, 1, job::kMaxRanks,
+                  "The ranks of that second form (default: --nproc)");
   command.choice("--model", flags->model, {"kill", "power"},
                  "Process death only, or power loss as well");
   command.choice("--device", flags->device, {"cpu", "cuda"},

@@ -19,7 +19,8 @@ const CheckTally* RunCoverage::tally_of(Check check) const {
   const auto tally = found.checks.find(check);
   if (tally == found.checks.end()) return nullptr;
   const bool tells_nothing = check == Check::gradients && tally->second.causes.empty() &&
-      found.gradients["known"] == 0 && (!has_other_form || !why_forms_not_compared().empty());
+                             found.gradients["known"] == 0 &&
+                             (!has_other_form || !why_forms_not_compared().empty());
   return tells_nothing ? nullptr : &tally->second;
 }
 
@@ -53,10 +54,15 @@ Json RunCoverage::same_as_json() const {
   const bool ran = obstacle.empty();
   const std::string cause(props::job::kUpdateDiffers.invariant.name);
   const bool failed = ran && found.checks.at(Check::gradients).causes.contains(cause);
-  const std::uint64_t updates = ran ? found.gradients["same_as"]["updates"].get<std::uint64_t>() : 0;
+  const std::uint64_t updates =
+      ran ? found.gradients["same_as"]["updates"].get<std::uint64_t>() : 0;
   return {{"name", "same-as"},
-          {"result", !ran ? "not-run" : failed ? "failed" : "held"},
-          {"reason", !ran ? obstacle : failed ? cause : counted(updates, "update") + " alike"},
+          {"result", !ran     ? "not-run"
+                     : failed ? "failed"
+                              : "held"},
+          {"reason", !ran     ? obstacle
+                     : failed ? cause
+                              : counted(updates, "update") + " alike"},
           {"runs", ran ? 1 : 0},
           {"planned", 1},
           {"planned_runs", ran ? 1 : 0},
@@ -106,7 +112,8 @@ std::vector<std::string> RunCoverage::tested() const {
   }
   if (has_other_form && why_forms_not_compared().empty()) {
     const Json same_as = same_as_json();
-    lines.push_back(fmt::format("same-as {}: {}.", same_as["result"].get<std::string>(), same_as["reason"].get<std::string>()));
+    lines.push_back(fmt::format("same-as {}: {}.", same_as["result"].get<std::string>(),
+                                same_as["reason"].get<std::string>()));
   }
   return lines;
 }

@@ -67,11 +67,12 @@ Json case_json(const ReportCase& entry) {
     comparison.push_back(
         {{"label", row.label}, {"unbroken", row.unbroken}, {"actual", row.actual}});
   }
-  return {{"comparison", comparison},   {"group", entry.group},
-          {"name", entry.name},         {"verdict", verdict_of(entry)},
-          {"headline", entry.headline}, {"story", entry.story},
-          {"omitted", omitted},         {"events", events},
-          {"snapshots", snapshots},     {"updates", updates}, {"gradients", entry.gradients}};
+  return {{"comparison", comparison},    {"group", entry.group},
+          {"name", entry.name},          {"verdict", verdict_of(entry)},
+          {"headline", entry.headline},  {"story", entry.story},
+          {"omitted", omitted},          {"events", events},
+          {"snapshots", snapshots},      {"updates", updates},
+          {"gradients", entry.gradients}};
 }
 
 }  // namespace

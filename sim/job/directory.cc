@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "model/text/words.h"
 #include "model/env/error.h"
+#include "model/text/words.h"
 #include "sim/record/real_file.h"
 
 namespace derail::sim::job {

@@ -10,9 +10,8 @@ namespace {
 
 /// Takes its values from the front of `payload`.
 Sketch read_sketch(const Json& head, std::string_view& payload) {
-  Sketch sketch{.size = head.at("size"),
-                .is_whole = head.at("whole"),
-                .is_half_precision = head.at("half")};
+  Sketch sketch{
+      .size = head.at("size"), .is_whole = head.at("whole"), .is_half_precision = head.at("half")};
   const std::size_t first = head.at("first");
   const std::size_t count = head.at("bytes").get<std::size_t>() / sizeof(float);
   if (count == 0) return sketch;

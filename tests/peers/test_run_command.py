@@ -75,6 +75,21 @@ def test_no_verdict_on_gradients_says_why(run, script, flags, words):
     assert words in run(script, "--only", "gradients", *flags, status=2)
 
 
+def test_a_gradient_is_counted_once_however_its_backward_is_called(run):
+    script = """
+from torch.utils.checkpoint import checkpoint
+bare = torch.zeros(2, requires_grad=True)
+optimizer.add_param_group({"params": [bare]})
+for step in range(3):
+    x = torch.randn(4, 2) + bare
+    torch.autograd.backward((model(x) * checkpoint(model, x * x, use_reentrant=True)).sum())
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+    [row] = json.loads(run(script, "--only", "gradients", "--json", status=0))["gradients"]["rows"]
+    assert (row["updates"], len(row["parameters"]), row["scale"]) == ([1, 2, 3], 3, [1, 1])
+
+
 def test_a_job_that_is_too_long_is_told_where_it_is(run):
     text = run("while True: pass", "--job-timeout", "2s", status=2)
     assert "too long" in text and "job.py:10" in text

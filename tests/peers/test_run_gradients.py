@@ -76,7 +76,7 @@ ON_PURPOSE = {
     "master weights of its own": (
         {
             twins.OPTIMIZER: (
-                "masters = [each.detach().clone().requires_grad_() for each in model.parameters()]\n"
+                "masters = [each.data.clone().requires_grad_() for each in model.parameters()]\n"
                 "optimizer = torch.optim.AdamW(masters, lr=0.01)\n"
                 "def step():\n"
                 "    for master, each in zip(masters, model.parameters()):\n"

@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <map>
 
-#include "model/text/words.h"
 #include "model/os/interrupts.h"
+#include "model/text/words.h"
 #include "props/harness/terminal.h"
 #include "props/tools/crash/builtin.h"
 #include "props/tools/crash/earned.h"

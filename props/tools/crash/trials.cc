@@ -1,8 +1,8 @@
 #include "props/tools/crash/trials.h"
 
-#include "model/text/words.h"
 #include "model/env/files.h"
 #include "model/os/interrupts.h"
+#include "model/text/words.h"
 
 namespace derail::props::crash {
 

@@ -104,9 +104,11 @@ inline constexpr std::string_view kPowerAdvice =
     "Only then delete the old one. `derail crash` names each fsync that is missing.";
 
 inline constexpr const Cause* kCauses[] = {
-    &kDataDiffers,   &kRngDiffers,         &kRateDiffers,    &kOptimizerDiffers, &kWeightsDiffer,
-    &kLengthDiffers, &kRestartFails,       &kProgressLost,   &kErrorIgnored,     &kHang,
-    &kJobFails,      &kCollectiveMismatch, &kUsedBeforeWait, &kResultDiffers,
-&kGradientDropped, &kGradientRepeated, &kGradientMisweighted, &kRanksDiverge, &kRanksShareData, &kNeverUpdated, &kUpdateDiffers};
+    &kDataDiffers,         &kRngDiffers,    &kRateDiffers,     &kOptimizerDiffers,
+    &kWeightsDiffer,       &kLengthDiffers, &kRestartFails,    &kProgressLost,
+    &kErrorIgnored,        &kHang,          &kJobFails,        &kCollectiveMismatch,
+    &kUsedBeforeWait,      &kResultDiffers, &kGradientDropped, &kGradientRepeated,
+    &kGradientMisweighted, &kRanksDiverge,  &kRanksShareData,  &kNeverUpdated,
+    &kUpdateDiffers};
 
 }  // namespace derail::props::job

@@ -14,8 +14,10 @@
 namespace derail::props::job {
 
 enum class Check : std::uint8_t { resume, preempt, schedule, gradients };
-inline constexpr std::array<std::string_view, 4> kCheckNames = {"resume", "preempt", "schedule", "gradients"};
-inline constexpr std::array kChecks = {Check::resume, Check::preempt, Check::schedule, Check::gradients};
+inline constexpr std::array<std::string_view, 4> kCheckNames = {"resume", "preempt", "schedule",
+                                                                "gradients"};
+inline constexpr std::array kChecks = {Check::resume, Check::preempt, Check::schedule,
+                                       Check::gradients};
 
 inline std::string_view name_of(Check check) { return kCheckNames[static_cast<int>(check)]; }
 

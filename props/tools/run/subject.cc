@@ -44,7 +44,8 @@ std::string absolute_directory(const std::string& given) {
 }
 
 /// Servers choose what to import by the arguments too, so they are given those of both forms.
-sim::job::PythonCommand server_command(sim::job::PythonCommand command, const JobSpec& job, int ranks) {
+sim::job::PythonCommand server_command(sim::job::PythonCommand command, const JobSpec& job,
+                                       int ranks) {
   show_progress("doing the job's imports");
   std::ranges::copy(job.other_arguments, std::back_inserter(command.arguments));
   command.ranks = ranks;
@@ -100,7 +101,8 @@ Subject& Subject::of(const JobSpec& job) {
   return *subject;
 }
 
-std::vector<PlayedJob> Subject::play(sim::World& world, int jobs, bool poison, bool gradients) const {
+std::vector<PlayedJob> Subject::play(sim::World& world, int jobs, bool poison,
+                                     bool gradients) const {
   const sim::job::JobDirectory directory(servers_.scratch(), fixed_directory_);
   const std::string& known_as = fixed_directory_.empty() ? directory.path() : fixed_directory_;
   std::optional<sim::job::DiskMirror> disk;
@@ -113,8 +115,12 @@ std::vector<PlayedJob> Subject::play(sim::World& world, int jobs, bool poison, b
     const auto start_of = [&](const JobLog& log) {
       return find_resume_point(reference_.unbroken, ancestors, log);
     };
-    sim::job::Launch launch{number, arguments_for(known_as, directory.path(), played), poison,
-                            job_.time_limit, disk ? &*disk : nullptr, gradients};
+    sim::job::Launch launch{number,
+                            arguments_for(known_as, directory.path(), played),
+                            poison,
+                            job_.time_limit,
+                            disk ? &*disk : nullptr,
+                            gradients};
     launch.name_save = [&](const auto& writing) { return reference_.name_save(writing); };
     launch.keep_going = keep_going;
     if (number > 1) {

@@ -15,7 +15,8 @@ std::vector<Difference> judge_gradients(const JobSpec& job, const JobLog& log, R
   if (log.end != sim::job::JobEnd::finished) {
     throw UsageError(fmt::format(
         "the job does not finish while derail watches its gradients; --only can leave that check "
-        "out. {}\n{}", log.problem, log.output));
+        "out. {}\n{}",
+        log.problem, log.output));
   }
   const std::optional<JobLog> other =
       job.other_ranks == 0 ? std::nullopt : std::optional(Subject::of(job).play_other_form());
@@ -58,8 +59,9 @@ class JobSuite final : public Suite {
     const std::vector<PlayedJob> jobs =
         subject.play(run.world(), workload.jobs, workload.poison, workload.gradients);
     const std::vector<Difference> findings =
-        workload.gradients ? judge_gradients(workload.job, jobs[0].log, run) :
-        judge(subject.reference(), jobs, workload.poison, run.world().trace().events());
+        workload.gradients
+            ? judge_gradients(workload.job, jobs[0].log, run)
+            : judge(subject.reference(), jobs, workload.poison, run.world().trace().events());
     if (findings.empty()) return;
     auto told = std::ranges::find(findings, workload.cause, [](const Difference& finding) {
       return finding.cause->invariant.name;

@@ -52,7 +52,8 @@ Workload read_workload(const JsonView& view) {
   job.other_ranks = static_cast<int>(view.integer_or("same_as_nproc", 0, 1, kMaxRanks));
   if (job.other_ranks == 0 && view.find("same_as")) job.other_ranks = job.ranks;
   Workload workload{std::move(job), static_cast<int>(view.integer_or("jobs", 1, 1, kMaxJobsInRun)),
-          view.boolean_or("poison", false), view.string_or("cause", ""), view.boolean_or("gradients", false)};
+                    view.boolean_or("poison", false), view.string_or("cause", ""),
+                    view.boolean_or("gradients", false)};
   if (workload.gradients && (workload.jobs > 1 || workload.poison)) {
     view["gradients"].fail("it needs a run of one job, without poison");
   }

@@ -17,7 +17,8 @@
 namespace derail::sim::job {
 namespace {
 
-constexpr std::array<std::string_view, 7> kNotes = {"step", "fails", "refused", "edited", "backward", "apply", "draw"};
+constexpr std::array<std::string_view, 7> kNotes = {"step",     "fails", "refused", "edited",
+                                                    "backward", "apply", "draw"};
 constexpr off_t kOutputShownBytes = 4000;
 
 std::string read_rest(const Descriptor& file) {
@@ -49,14 +50,11 @@ Gates::Gates(const Servers& servers, const JobDirectory& directory, const Launch
     };
     Descriptor stacks(::open(file("stacks").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
     // A job that seeds nothing must neither differ between runs nor be right by luck at a restart.
-    const Json order = {{"arguments", launch.arguments},
-                        {"poison", launch.poison},
-{"gradients", launch.gradients},
-                        {"seed", mix_seeds(launch.number, rank) >> 33},
-                        {"output", file("output")},
-                        {"stacks", file("stacks")},
-                        {"tracer", ::getpid()},
-                        {"filter", rank_filter()}};
+    const Json order = {
+        {"arguments", launch.arguments}, {"poison", launch.poison},
+        {"gradients", launch.gradients}, {"seed", mix_seeds(launch.number, rank) >> 33},
+        {"output", file("output")},      {"stacks", file("stacks")},
+        {"tracer", ::getpid()},          {"filter", rank_filter()}};
     const NewRank forked = servers.fork_rank(rank, order);
     threads_.adopt(forked.process, rank);
     ranks_.push_back({forked.process, file("output"), std::move(stacks)});

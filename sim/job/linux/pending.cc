@@ -16,7 +16,7 @@ std::string describe_call(const Gate& gate, const Exchange& exchange) {
 }
 
 std::string describe_ranks(Gates& gates, Chronicle& chronicle, const Exchange& exchange,
- const CodeFolders& folders, const std::vector<bool>& running) {
+                           const CodeFolders& folders, const std::vector<bool>& running) {
   std::vector<std::string> lines;
   const auto add = [&](std::string heading, const std::string& stack) {
     lines.push_back(std::move(heading));
@@ -30,10 +30,10 @@ std::string describe_ranks(Gates& gates, Chronicle& chronicle, const Exchange& e
       const bool is_wait = gate->request.call == "wait";
       const auto missing = is_wait ? exchange.missing(ticket_of(*gate)) : std::vector<int>();
       add(missing.empty()
-              ? fmt::format("{} is at: {}", chronicle.lane_of(*gate), describe_call(*gate, exchange))
+              ? fmt::format("{} is at: {}", chronicle.lane_of(*gate),
+                            describe_call(*gate, exchange))
               : fmt::format("{} waits in {} for rank {}", chronicle.lane_of(*gate),
-                            exchange.post_of(ticket_of(*gate)).operation,
-                            fmt::join(missing, ", ")),
+                            exchange.post_of(ticket_of(*gate)).operation, fmt::join(missing, ", ")),
           gate->file ? "" : gate->request.text("stack"));
     }
     if (!running[rank]) add(fmt::format("rank {} has ended", rank), "");

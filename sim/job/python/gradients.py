@@ -39,6 +39,7 @@ class Accountant:
         self.traits: set[str] = set()
         # Of the backward that is running. Activation checkpointing starts others inside it.
         self.note: Note | None = None
+        self.hooks: dict[Any, Any] = {}
         self.updates = 0
         self.backwards_since_step = 0
         self.weighed = 0
@@ -75,25 +76,30 @@ class Accountant:
         self.weighed = len(self.parameters.known)
 
     def backward(self, call: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        outer = self.note
-        note = self.note = outer or Note()
-        hooks = [
-            node.register_prehook(functools.partial(self.count, note, self.parameters.of(leaf)))
-            for node in accumulators(tensors)
-            if isinstance(leaf := node.variable, torch.nn.Parameter) or self.parameters.find(leaf)
-        ]
-        if outer is None and not (self.updates and self.backwards_since_step):
-            self.weigh(note)
+        if self.note is not None:
+            self.watch(self.note, tensors)
+            return call(tensors, *args, **kwargs)
+        note = self.note = Note()
         try:
+            self.watch(note, tensors)
+            if not (self.updates and self.backwards_since_step):
+                self.weigh(note)
             return call(tensors, *args, **kwargs)
         finally:
-            self.note = outer
-            for hook in hooks:
-                hook.remove()
-            if outer is None:
-                self.backwards_since_step += 1
-                traits, self.traits = sorted(self.traits), set()
-                note.send("backward", update=self.updates + 1, traits=traits, stack=hub.stack())
+            self.note = None
+            while self.hooks:
+                self.hooks.popitem()[1].remove()
+            self.backwards_since_step += 1
+            traits, self.traits = sorted(self.traits), set()
+            note.send("backward", update=self.updates + 1, traits=traits, stack=hub.stack())
+
+    def watch(self, note: Note, roots: Any) -> None:
+        for node in accumulators(roots):
+            leaf = node.variable
+            is_trained = isinstance(leaf, torch.nn.Parameter) or self.parameters.find(leaf)
+            if is_trained and node not in self.hooks:
+                count = functools.partial(self.count, note, self.parameters.of(leaf))
+                self.hooks[node] = node.register_prehook(count)
 
     def count(self, note: Note, parameter: Parameter, gradients: tuple[Any, ...]) -> None:
         if gradients[0] is None:
@@ -158,6 +164,20 @@ class Accountant:
         note.send("apply", update=self.updates, optimizer=index, stack=hub.stack())
 
 
+def watch_bare_tensors(parameters: Parameters) -> None:
+    """Only its optimizer tells such a tensor from an input that requires a gradient."""
+    add_group = torch.optim.Optimizer.add_param_group
+
+    @functools.wraps(add_group)
+    def add_and_learn(self: Any, param_group: dict[str, Any]) -> None:
+        add_group(self, param_group)
+        for tensor in param_group["params"]:
+            if type(tensor) is torch.Tensor:
+                parameters.of(tensor)
+
+    torch.optim.Optimizer.add_param_group = add_and_learn
+
+
 def install() -> Accountant:
     """In a rank, and only for the one run that needs it."""
     accountant = Accountant()
@@ -168,6 +188,7 @@ def install() -> Accountant:
     optimizers.register_optimizer_step_pre_hook(accountant.before_step)
     optimizers.register_optimizer_step_post_hook(accountant.after_step)
     torch.autograd.backward = functools.partial(accountant.backward, torch.autograd.backward)
+    watch_bare_tensors(accountant.parameters)
     draws.watch_datasets()
     accountant.noise.__enter__()
     return accountant

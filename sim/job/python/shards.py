@@ -1,4 +1,4 @@
-"""Which stretch of which parameter a tensor holds, under FSDP2, tensor parallelism and DeepSpeed."""
+"""Which stretch of which parameter a tensor holds, under DTensor and DeepSpeed."""
 
 from __future__ import annotations
 

@@ -84,16 +84,20 @@ GradientAccount account_for_gradients(const RankLogs& ranks, const RankLogs* oth
                            {"rows", rows_of(reaches)},
                            {"cannot_tell", Json::array()},
                            {"notes", unmoved.notes}}};
-  for (const auto& found : {find_divergence(ranks, parameters), find_shared_data(ranks, parameters),
-                            unmoved.finding}) {
+  for (const auto& found :
+       {find_divergence(ranks, parameters), find_shared_data(ranks, parameters), unmoved.finding}) {
     if (found) account.findings.push_back(*found);
   }
   add_coverage(reaches, account.json);
   add_leftovers(ranks, account.json);
   if (!unmoved.moved_unseen.empty()) {
+    account.json["cannot_tell"].push_back(fmt::format(
+        "the weights of {}, since no optimizer that derail knows holds what moves them.",
+        some_names(unmoved.moved_unseen)));
+  } else if (!unmoved.given_otherwise.empty()) {
     account.json["cannot_tell"].push_back(
-        fmt::format("the weights of {}, since no optimizer that derail knows holds what moves them.",
-                    some_names(unmoved.moved_unseen)));
+        fmt::format("the weights of {}, since their gradients come from no call of backward.",
+                    some_names(unmoved.given_otherwise)));
   }
   if (other_form != nullptr) {
     const FormComparison forms = compare_forms(ranks, *other_form);

@@ -92,8 +92,8 @@ std::optional<std::string> find_parting(const RankLogs& ranks,
   return fmt::format(
       "ranks {} and {} have different copies of {} after update {}\n{}\n"
       "this happens to {}; the first end {:.2g}% apart",
-      first->one, first->other, some_names({first->name}), first->update,
-      reason_for(ranks, *first), some_names(names), 100 * first->last_gap);
+      first->one, first->other, some_names({first->name}), first->update, reason_for(ranks, *first),
+      some_names(names), 100 * first->last_gap);
 }
 
 std::optional<std::string> find_idle_rank(const RankLogs& ranks,
@@ -148,11 +148,12 @@ std::optional<std::string> find_separate_models(const RankLogs& ranks,
                                                 const std::vector<SharedParameter>& parameters) {
   std::map<std::string, std::size_t> copies;
   for (const auto& [name, group] : parameters) ++copies[name];
-  const bool all_apart = std::ranges::all_of(
-      copies, [&](const auto& entry) { return entry.second == ranks.size(); });
+  const bool all_apart =
+      std::ranges::all_of(copies, [&](const auto& entry) { return entry.second == ranks.size(); });
   std::set<std::string> batches;
   for (const RankLog& rank : ranks) {
-    if (!rank.steps.empty() && !rank.steps[0].samples.empty()) batches.insert(rank.steps[0].batches);
+    if (!rank.steps.empty() && !rank.steps[0].samples.empty())
+      batches.insert(rank.steps[0].batches);
   }
   if (ranks.size() < 2 || copies.empty() || !all_apart || batches.size() < ranks.size()) {
     return std::nullopt;

@@ -140,9 +140,8 @@ std::optional<std::vector<Weight>> explain(const std::vector<Term>& terms, const
     return owed_only.even_weights(terms, single_noise);
   }
   const Attempt with_allowed(kEven[1], terms, applied);
-  const Attempt& even = with_allowed.fit.residual * kLeastGain < owed_only.fit.residual
-                            ? with_allowed
-                            : owed_only;
+  const Attempt& even =
+      with_allowed.fit.residual * kLeastGain < owed_only.fit.residual ? with_allowed : owed_only;
   const double noise = half_precision ? half_noise : single_noise;
   if (even.fit.residual <= noise) return even.even_weights(terms, noise);
 

@@ -32,7 +32,8 @@ bool stands_out(const Weight& weight) {
 
 /// The term whose weight counts as 1: the latest owed one that clearly counts, since the least has
 /// happened to it. Failing that, any that does.
-std::optional<std::size_t> unit_of(const std::vector<Term>& terms, const std::vector<Weight>& weights) {
+std::optional<std::size_t> unit_of(const std::vector<Term>& terms,
+                                   const std::vector<Weight>& weights) {
   const auto order = [&](std::size_t i) { return std::pair(terms[i].role, terms[i].age); };
   std::optional<std::size_t> best;
   for (std::size_t i = 0; i < terms.size(); ++i) {
@@ -98,7 +99,8 @@ class Follower {
     if (!update_together(ranks_, parameter_.ranks)) {
       return reaches.push_back(marked(blank, Share::Kind::unknown, kOutOfStep));
     }
-    if (!whole.is_finite()) return reaches.push_back(marked(blank, Share::Kind::excused, kOverflow));
+    if (!whole.is_finite())
+      return reaches.push_back(marked(blank, Share::Kind::excused, kOverflow));
     if (whole.known.none()) {
       return reaches.push_back(marked(blank, Share::Kind::unknown, kStraddles));
     }
@@ -142,6 +144,8 @@ class Follower {
     };
     double largest = 0;
     for (const Given& given : given_) {
+      if (given.position)
+        reach.window[given.rank][*given.position] = {Share::Kind::unknown, 0, kZero};
       if (given.gradient->is_finite()) {
         add(given.excuse.empty() ? Role::owed : Role::allowed, given, &given);
         largest = std::max(largest, given.gradient->typical_element());

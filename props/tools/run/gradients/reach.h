@@ -53,6 +53,7 @@ struct Reach {
 };
 
 /// Why a weight is not known.
+inline constexpr std::string_view kZero = "the gradients are zero";
 inline constexpr std::string_view kParallel = "the gradients are parallel, or too small";
 inline constexpr std::string_view kNoSum =
     "the gradient applied is no weighted sum of the backwards'. Something changes it element by "

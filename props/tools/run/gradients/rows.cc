@@ -85,9 +85,10 @@ Json rows_of(const std::vector<Reach>& reaches) {
   std::vector<Row> rows;
   for (const Reach& reach : reaches) {
     if (!has(reach, [](const Share& share) { return share.kind != Share::Kind::none; })) continue;
-    const auto of_update =
-        std::ranges::equal_range(rows, reach.update, {}, [](const Row& row) { return row.merged.update; });
-    const auto own = std::ranges::find_if(of_update, [&](const Row& row) { return row.takes(reach); });
+    const auto of_update = std::ranges::equal_range(
+        rows, reach.update, {}, [](const Row& row) { return row.merged.update; });
+    const auto own =
+        std::ranges::find_if(of_update, [&](const Row& row) { return row.takes(reach); });
     (own == of_update.end() ? rows.emplace_back(Row{reach}) : *own).add(reach);
   }
   struct Folded {

@@ -48,7 +48,8 @@ Sketches whole_start(const RankLogs& ranks) {
   Sketches weights;
   for (const RankLog& rank : ranks) {
     if (rank.gradients.backwards.empty()) continue;
-    for (const auto& [name, part] : rank.gradients.backwards[0].weights) weights[name].complete(part);
+    for (const auto& [name, part] : rank.gradients.backwards[0].weights)
+      weights[name].complete(part);
   }
   return weights;
 }
@@ -121,7 +122,8 @@ std::multiset<std::string> samples_of(const RankLogs& ranks, std::int64_t update
 
 std::string why_forms_may_differ(const std::set<std::string>& traits) {
   if (traits.contains("random")) {
-    return "the model draws random numbers, as dropout does, so the two forms differ; turn that off";
+    return "the model draws random numbers, as dropout does, so the two forms differ; turn that "
+           "off";
   }
   if (traits.contains("batch statistics")) {
     return "batch normalization makes a gradient depend on how the batch is split";
@@ -146,7 +148,8 @@ std::optional<std::string> describe_rates(const WholeUpdate& own, const WholeUpd
   for (const auto& [name, rate] : own.rates) {
     const auto twin = theirs.rates.find(name);
     if (twin != theirs.rates.end() && std::abs(rate - twin->second) > kSameRate * std::abs(rate)) {
-      return fmt::format("its learning rate is {:g}, and the other form's {:g}", rate, twin->second);
+      return fmt::format("its learning rate is {:g}, and the other form's {:g}", rate,
+                         twin->second);
     }
   }
   return std::nullopt;
@@ -177,10 +180,10 @@ FormComparison compare_forms(const RankLogs& job, const RankLogs& other) {
     const WholeUpdate theirs(other, update);
     const Products products(own.gradients, theirs.gradients);
     if (products.parameters == 0) return {.obstacle = "their optimizers hold different tensors"};
-    const double tolerance = std::max(kSuddenGrowth * largest_gap,
-                                      traits.contains("half") ? kHalfTolerance
-                                      : update == 1           ? kFirstTolerance
-                                                              : kLaterTolerance);
+    const double tolerance =
+        std::max(kSuddenGrowth * largest_gap, traits.contains("half") ? kHalfTolerance
+                                              : update == 1           ? kFirstTolerance
+                                                                      : kLaterTolerance);
     if (products.gap() > tolerance) {
       if (auto why = why_forms_may_differ(traits); !why.empty()) return {.obstacle = why};
       const bool same_samples = samples_of(job, update) == samples_of(other, update);

@@ -88,9 +88,9 @@ std::optional<std::string> find_same_draws(const RankLog& one, const RankLog& ot
   }
   for (const auto& [source, tally] : sources) {
     if (tally.shared.size() < 2 || 2 * tally.shared.size() <= tally.all.size()) continue;
-    return fmt::format("get different samples, but the same random numbers in {} of {} batches\n{}   {}",
-                       tally.shared.size(), tally.all.size(), shortened(source.first, 200),
-                       source.second);
+    return fmt::format(
+        "get different samples, but the same random numbers in {} of {} batches\n{}   {}",
+        tally.shared.size(), tally.all.size(), shortened(source.first, 200), source.second);
   }
   return std::nullopt;
 }

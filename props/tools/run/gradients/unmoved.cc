@@ -80,7 +80,9 @@ Unmoved find_unmoved(const RankLogs& ranks) {
   bool any_rate = false;
   for (const auto& [name, life] : lives) {
     any_rate |= !life.applied.empty();
-    if (life.is_held && !reached.contains(name) && life.given.empty()) unused.push_back(name);
+    if (life.is_held && !reached.contains(name)) {
+      (life.given.empty() ? unused : result.given_otherwise).push_back(name);
+    }
     if (life.gradient == 0) continue;
     if (!life.is_held) (life.moves ? result.moved_unseen : left_out).push_back(name);
     if (life.moves || life.given.size() < 2) continue;
@@ -90,9 +92,9 @@ Unmoved find_unmoved(const RankLogs& ranks) {
   }
 
   const auto find = [&](const std::vector<std::string>& names, const std::string& how) {
-    result.finding = {&kNeverUpdated, fmt::format("backwards reach {}, but no update moves {}\n{}",
-                                                  some_names(names),
-                                                  names.size() == 1 ? "it" : "them", how)};
+    result.finding = {&kNeverUpdated,
+                      fmt::format("backwards reach {}, but no update moves {}\n{}",
+                                  some_names(names), names.size() == 1 ? "it" : "them", how)};
   };
   if (!left_out.empty() && !unused.empty()) {
     find(left_out, fmt::format("the optimizer holds {} instead, which the model never uses   {}",

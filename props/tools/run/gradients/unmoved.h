@@ -16,6 +16,8 @@ struct Unmoved {
   std::vector<std::string> notes;
   /// They move, but derail cannot tell which of an optimizer's tensors stand for them.
   std::vector<std::string> moved_unseen;
+  /// An optimizer is given gradients for them that no backward has made.
+  std::vector<std::string> given_otherwise;
 };
 
 Unmoved find_unmoved(const RankLogs& ranks);

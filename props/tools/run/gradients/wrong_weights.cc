@@ -89,8 +89,9 @@ bool shows(const Reach& reach, const Cause* cause) {
 
 std::string what_happens(const Reach& reach, const Cause* cause) {
   if (cause == &kGradientRepeated) {
-    return fmt::format("is given what an earlier update has applied, again, with a weight of {:.2g}",
-                       reach.earlier.weight);
+    return fmt::format(
+        "is given what an earlier update has applied, again, with a weight of {:.2g}",
+        reach.earlier.weight);
   }
   std::string text;
   for_each_share(reach, [&](const Share& share, std::size_t rank, std::size_t position) {

@@ -77,7 +77,9 @@ TEST(Gradients, OneWrongWeightIsFoundAndMeasured) {
 TEST(Gradients, ADroppedBackwardIsNeverSaidToCountOnce) {
   for (int seed = 0; seed < kSeeds; ++seed) {
     MadeUpJob job = MadeUpJob::drawn(seed);
-    job.weight = [](const std::string&, int, int rank, int position) { return rank + position > 0; };
+    job.weight = [](const std::string&, int, int rank, int position) {
+      return rank + position > 0;
+    };
     for (const Json& row : Json(account_of(job.logs())["rows"])) {
       EXPECT_EQ(row["ranks"][0][0].value("weight", 0.0), 0) << "seed " << seed;
     }
