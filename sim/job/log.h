@@ -97,6 +97,7 @@ struct JobLog {
   std::string output;
   /// Whether an error was injected, or a signal sent.
   bool disturbed = false;
+  bool got_sigterm = false;
   bool lost_power = false;
   /// The collective that the job most likely used too early, if it did.
   std::string late_collective;

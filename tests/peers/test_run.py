@@ -169,6 +169,16 @@ def test_power_loss_needs_fsyncs(search, tmp_path):
     assert report["checks"][1]["tried"]["power failure"] > 3
 
 
+def test_a_save_at_sigterm_that_the_ranks_do_not_agree_on(search, tmp_path):
+    edits = {
+        "dist.all_reduce(stops)": "pass",
+        "        break": "        dist.barrier()\n        break",
+    }
+    twins.write_twin(twins.Twin("", edits, "train_gan.py"), tmp_path)
+    report = search([sys.executable, "train.py"], "--only", "preempt", "--runs", 80, status=1)
+    assert "gets SIGTERM" in "\n".join(causes(report)["collective-mismatch"]["story"])
+
+
 def test_a_background_save_whose_result_nobody_asks_for(search, tmp_path):
     twins.write_twin(twins.Twin("", {"saving.result()": "pass"}, "train_fsdp.py"), tmp_path)
     job = [sys.executable, "train.py", "--async-save"]

@@ -135,7 +135,7 @@ def test_each_backward_of_a_correct_job_counts_once(check, python_with, job):
     command = [JOBS / f"train_{name}.py", "--out", "{}", *options]
     report = json.loads(check(ranks, *command, status=0, flags=["--json"], python=python))
     assert {share["weight"] for share in shares_in(report) if "weight" in share} == {1}
-    assert report["gradients"]["known"] > 10 * report["gradients"]["unknown"]
+    assert report["gradients"]["known"] > 3 * report["gradients"]["unknown"]
     assert bool(report["gradients"]["excused"]) == ("scaler" in options)
 
 

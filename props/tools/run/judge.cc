@@ -127,8 +127,8 @@ class Judge {
 
   void judge_end(const JobLog& log) {
     using enum sim::job::JobEnd;
-    // A job that stops on a fault is no finding.
-    if (log.disturbed) return;
+    // A job that stops on a fault is no finding. One that is asked to stop, and cannot, is.
+    if (log.disturbed && !(log.got_sigterm && (log.end == hung || log.end == mismatched))) return;
     if (log.end == too_long && log.real_seconds < kSlowest * reference_.unbroken.real_seconds) {
       throw UsageError(fmt::format("a job ran out of time: {}\nShorten it, or raise --job-timeout.",
                                    log.problem));

@@ -110,7 +110,9 @@ class RunningJob {
   /// their launcher notices.
   void give_up(JobEnd end, std::string problem = {}) {
     if (log().end != JobEnd::finished) return;
-    log().end = kill_at_ && end == JobEnd::hung ? JobEnd::killed : end;
+    // To wait for a rank that SIGTERM has ended is no fault.
+    const bool lacks_rank = kill_at_ && std::ranges::count(running_, false) > 0;
+    log().end = lacks_rank && end == JobEnd::hung ? JobEnd::killed : end;
     log().problem = directory_.in_users_terms(std::move(problem));
   }
   void stop(JobEnd end, std::string problem = {}) {
@@ -302,7 +304,7 @@ class RunningJob {
 
   void send_sigterm() {
     kill_at_ = now() + kGracePeriod;
-    log().disturbed = true;
+    log().disturbed = log().got_sigterm = true;
     // To the main thread, since the kernel's choice of a thread would depend on timing.
     for (int rank = 0; rank < std::ssize(running_); ++rank) {
       if (running_[rank]) ::syscall(SYS_tkill, gates_.process_of(rank), SIGTERM);

@@ -9,6 +9,7 @@ import faulthandler
 import gc
 import os
 import random
+import re
 import runpy
 import signal
 import socket
@@ -100,7 +101,8 @@ def report(error: BaseException) -> None:
 
 
 def printable(text: str) -> str:
-    return text[:2000].encode(errors="backslashreplace").decode()
+    without_colours = re.sub(r"\x1b\[[0-9;]*m", "", text[:2000])
+    return without_colours.encode(errors="backslashreplace").decode()
 
 
 def run_job(arguments: list[str]) -> int:

@@ -167,10 +167,15 @@ FormComparison compare_forms(const RankLogs& job, const RankLogs& other) {
   std::set<std::string> traits = traits_of(job);
   traits.merge(traits_of(other));
   FormComparison result;
+  const std::string lengths =
+      job[0].updates() == other[0].updates()
+          ? ""
+          : fmt::format("the job makes {}, and its other form {}\n",
+                        counted(job[0].updates(), "update"), other[0].updates());
   const auto differs = [&](const WholeUpdate& own, std::int64_t update, const std::string& how) {
     result.finding = {&kUpdateDiffers,
-                      fmt::format("update {} differs between the two forms of the job   {}\n{}",
-                                  update, own.place, how)};
+                      fmt::format("{}update {} differs between the two forms of the job   {}\n{}",
+                                  lengths, update, own.place, how)};
     return result;
   };
   double largest_gap = 0;
@@ -194,10 +199,8 @@ FormComparison compare_forms(const RankLogs& job, const RankLogs& other) {
     largest_gap = std::max(largest_gap, products.gap());
     ++result.updates;
   }
-  if (job[0].updates() != other[0].updates()) {
-    result.finding = {&kUpdateDiffers,
-                      fmt::format("the job makes {}, and its other form {}",
-                                  counted(job[0].updates(), "update"), other[0].updates())};
+  if (!lengths.empty()) {
+    result.finding = {&kUpdateDiffers, lengths + "the updates that both make are alike"};
   } else if (result.updates == 0) {
     result.obstacle = "the first update has an inf or NaN";
   }

@@ -19,6 +19,8 @@ constexpr double kFaintHalfGradient = 1e-2;
 struct Life {
   /// The largest typical element of its backwards'.
   double gradient = 0;
+  /// The last update with a backward that reaches it; 0 if there is none.
+  std::int64_t last_reached = 0;
   bool is_held = false;
   bool is_half_precision = false;
   bool moves = false;
@@ -42,8 +44,10 @@ std::map<std::string, Life> lives_of(const RankLogs& ranks) {
     for (const Backward& backward : rank.gradients.backwards) {
       watch(backward.weights, in_model);
       for (const auto& [name, gradient] : backward.gradients) {
-        if (!gradient.is_finite()) continue;
-        lives[name].gradient = std::max(lives[name].gradient, gradient.typical_element());
+        Life& life = lives[name];
+        life.last_reached = std::max(life.last_reached, backward.update);
+        if (gradient.is_finite())
+          life.gradient = std::max(life.gradient, gradient.typical_element());
       }
     }
     for (const Application& step : rank.gradients.applications) {
@@ -62,16 +66,21 @@ std::map<std::string, Life> lives_of(const RankLogs& ranks) {
   return lives;
 }
 
+/// The last update whose backwards reach a parameter that an optimizer holds, or that gives an
+/// optimizer a gradient.
+std::int64_t last_update_in_use(const std::map<std::string, Life>& lives) {
+  std::int64_t last = 0;
+  for (const auto& [name, life] : lives) {
+    if (life.is_held) last = std::max(last, life.last_reached);
+    if (!life.given.empty()) last = std::max(last, *life.given.rbegin());
+  }
+  return last;
+}
+
 }  // namespace
 
 Unmoved find_unmoved(const RankLogs& ranks) {
   const std::map<std::string, Life> lives = lives_of(ranks);
-  std::set<std::string> reached;
-  for (const RankLog& rank : ranks) {
-    for (const Backward& backward : rank.gradients.backwards) {
-      for (const auto& [name, gradient] : backward.gradients) reached.insert(name);
-    }
-  }
   double largest = 0;
   for (const auto& [name, life] : lives) largest = std::max(largest, life.gradient);
 
@@ -80,7 +89,7 @@ Unmoved find_unmoved(const RankLogs& ranks) {
   bool any_rate = false;
   for (const auto& [name, life] : lives) {
     any_rate |= !life.applied.empty();
-    if (life.is_held && !reached.contains(name)) {
+    if (life.is_held && life.last_reached == 0) {
       (life.given.empty() ? unused : result.given_otherwise).push_back(name);
     }
     if (life.gradient == 0) continue;
@@ -108,6 +117,16 @@ Unmoved find_unmoved(const RankLogs& ranks) {
   } else if (!without_rate.empty() && !any_rate) {
     find(without_rate, fmt::format("every learning rate is 0 in every update   {}",
                                    lives.at(without_rate[0]).place));
+  } else if (const std::int64_t last = last_update_in_use(lives);
+             last > 0 && last + 1 < updates_seen(ranks)) {
+    const auto held =
+        std::ranges::find_if(lives, [](const auto& entry) { return entry.second.is_held; });
+    result.finding = {
+        &kNeverUpdated,
+        fmt::format(
+            "after update {} of {}, no backward reaches a parameter that an optimizer holds   "
+            "{}\nso the other steps train nothing; something has frozen or replaced the parameters",
+            last, updates_seen(ranks), held->second.place)};
   }
   const auto note = [&](const std::vector<std::string>& names, std::string_view what) {
     if (names.empty() || result.finding) return;
