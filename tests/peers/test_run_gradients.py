@@ -89,6 +89,15 @@ ON_PURPOSE = {
         },
         "no optimizer that derail knows",
     ),
+    "an evaluation with the same noise on all ranks": (
+        {
+            "torch.manual_seed(rank + 1)": "",
+            "next(iter(DataLoader(data, 4)))": (
+                "batch | {'tokens': (torch.rand(batch['tokens'].shape) * 9).long()}"
+            ),
+        },
+        "1 1 1",
+    ),
     "sharpness-aware steps": (
         {
             STEP: (

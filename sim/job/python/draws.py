@@ -23,6 +23,8 @@ def watch_datasets() -> None:
 
     @functools.wraps(fetch)
     def watched(self: Any, indexes: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return fetch(self, indexes)
         before = generator_digests()
         batch = fetch(self, indexes)
         getter = inspect.unwrap(type(self.dataset).__getitem__)

@@ -49,6 +49,8 @@ class Accountant:
 
     def look_at(self, module: Any, *_: Any) -> None:
         if not torch.is_grad_enabled() and not self.noise.in_model:
+            # An evaluation may have the same noise on all ranks.
+            self.noise.drawn = []
             return
         self.parameters.look_at(module)
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):

@@ -107,7 +107,9 @@ def partition_fragments(parameters: list[Any]) -> Iterator[Fragment]:
 def master_copies() -> dict[int, list[Fragment]]:
     """By the id of each tensor that DeepSpeed has its optimizer update in a parameter's place."""
     lists = getattr(deepspeed_wrapper(), "__dict__", {})
-    groups = next((lists[name] for kind in KINDS if (name := f"{kind}16_groups") in lists), [])
+    groups: list[Any] = next(
+        (lists[name] for kind in KINDS if (name := f"{kind}16_groups") in lists), []
+    )
     copies = {}
     for name, fragments in (
         ("single_partition_of_fp32_groups", partition_fragments),  # Stages 1 and 2.
