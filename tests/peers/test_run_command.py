@@ -90,6 +90,10 @@ for step in range(3):
     assert (row["updates"], len(row["parameters"]), row["scale"]) == ([1, 2, 3], 3, [1, 1])
 
 
+def test_no_time_is_too_short_for_the_gradients_check(run):
+    assert "gradients held" in run("train(0); train(1)", "--time", "1ms", status=0)
+
+
 def test_a_job_that_is_too_long_is_told_where_it_is(run):
     text = run("while True: pass", "--job-timeout", "2s", status=2)
     assert "too long" in text and "job.py:10" in text

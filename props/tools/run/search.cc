@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "model/env/error.h"
+#include "model/os/interrupts.h"
 #include "model/text/words.h"
 #include "props/harness/shrink.h"
 #include "props/harness/terminal.h"
@@ -105,7 +106,6 @@ JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t r
   JobSearchResult result;
   std::map<std::string, JobFinding> earliest;
   std::uint64_t done = 0;
-  workers.items = runs;
   workers.on_message = [&](const Json& message) {
     if (message.contains("finding")) {
       const JobFinding found = finding_of(message);
@@ -127,7 +127,7 @@ JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t r
   };
   // Each worker has its own, and takes its runs in rising order.
   std::set<std::string_view> told;
-  run_watched(job, workers, [&](std::uint64_t run, Worker& worker) {
+  const auto make_run = [&](std::uint64_t run, Worker& worker) {
     Case tried = plan.at(run);
     const Outcome outcome = execute(job_suite(), tried.scenario);
     Json causes = Json::array();
@@ -143,7 +143,18 @@ JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t r
       causes.push_back(cause);
     }
     worker.send({{"run", run}, {"causes", causes}, {"gradients", outcome.gradients}});
-  });
+  };
+  // That check has only one run, which the search's time may not cut off.
+  const std::uint64_t untimed = runs > 0 && plan.at(0).check == Check::gradients ? 1 : 0;
+  WorkPlan first = workers;
+  first.items = untimed;
+  first.time_limit.reset();
+  if (untimed > 0) run_watched(job, first, make_run);
+  workers.items = runs - untimed;
+  if (workers.items > 0 && !interrupted()) {
+    run_watched(job, workers,
+                [&](std::uint64_t item, Worker& worker) { make_run(untimed + item, worker); });
+  }
   for (auto& [cause, found] : earliest) result.findings.push_back(std::move(found));
   std::ranges::stable_sort(result.findings, {},
                            [](const auto& found) { return found.finding.run; });

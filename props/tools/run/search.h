@@ -34,7 +34,8 @@ struct JobSearchResult {
   Json gradients;
 };
 
-/// Makes the first `runs` runs of `plan`, or those that `workers` has time for. Throws Error.
+/// Makes the first `runs` runs of `plan`, or those that `workers` has time for. That of the
+/// gradients check is always made. Throws Error.
 JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t runs,
                            WorkPlan workers);
 
