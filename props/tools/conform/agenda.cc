@@ -48,7 +48,8 @@ std::vector<Entry> ordinary_loops(const Description& target) {
     }
   };
   if (!target.config || target.config->managed) {
-    const std::string unsynchronised = times(gas - 1, "no_sync:begin backward no_sync:end step");
+    const std::string unsynchronised =
+        times(gas - 1, "backward step") + "no_sync:begin backward no_sync:end ";
     add(Probe::optimizer, gas, true, times(gas, "backward step"));
     // Trainers that accumulate by themselves leave gas at 1, or end an epoch with a short window.
     add(Probe::optimizer, least_gas, true, manual_window(least_gas == kUsualGas ? 2 : kUsualGas));

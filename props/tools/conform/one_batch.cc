@@ -90,13 +90,20 @@ Trained read_trained(const std::vector<JsonView>& replies, const Loop& loop) {
   return trained;
 }
 
-std::optional<Outcome> unfit_as_reference(const Trained& whole) {
-  const auto refusal = [](std::string message) {
-    return Outcome{.ending = Outcome::Ending::refused, .message = std::move(message)};
+std::optional<Outcome> unfit_as_reference(const Loop& loop, const Trained& whole) {
+  constexpr Outcome::Ending kRefused = Outcome::Ending::refused;
+  if (whole.outcome.refused() && !whole.outcome.refused_op) return whole.outcome;
+  // It may only have been compiling a kernel, so this is not held against the framework.
+  if (whole.outcome.broke_down()) {
+    return Outcome{.ending = kRefused, .message = "with one batch, " + whole.outcome.message};
+  }
+  // With an op, since a refused set-up would stand for every loop. A longer one may do: a warm-up
+  // moves nothing at first.
+  const auto refusal = [&](std::string message) {
+    return Outcome{
+        .ending = kRefused, .refused_op = loop.ops.size() - 1, .message = std::move(message)};
   };
   if (whole.outcome.refused()) return refusal(whole.outcome.message);
-  // It may only have been compiling a kernel, so this is not held against the framework.
-  if (whole.outcome.broke_down()) return refusal("with one batch, " + whole.outcome.message);
   double moved = 0;
   for (const auto& [op, weights] : whole.weights) {
     for (const std::vector<double>& parameter : weights) moved += length_of(parameter);

@@ -42,8 +42,8 @@ struct Trained {
 /// From each rank's reply to "train". Throws UsageError for one that breaks the protocol.
 Trained read_trained(const std::vector<JsonView>& replies, const Loop& loop);
 
-/// Empty if the whole batches can serve as a reference. Otherwise why not, as a refused set-up.
-std::optional<Outcome> unfit_as_reference(const Trained& whole);
+/// Empty if the whole batches can serve as a reference for `loop`. Otherwise why not, as a refusal.
+std::optional<Outcome> unfit_as_reference(const Loop& loop, const Trained& whole);
 /// The outcome of `loop`, given how it trained in micro-batches and in whole batches.
 Outcome compare_training(const Loop& loop, const Trained& parts, const Trained& whole);
 

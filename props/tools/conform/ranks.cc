@@ -138,7 +138,8 @@ class Ranks : public Target {
     // An optimizer, too, may compile something when it is first used.
     if (trained_.insert(test.settings).second) warm_ = false;
     const Trained whole = train(in_whole_batches(test.loop), test.settings, stage);
-    if (const std::optional<Outcome> refusal = unfit_as_reference(whole)) return *refusal;
+    if (const std::optional<Outcome> refusal = unfit_as_reference(test.loop, whole))
+      return *refusal;
     const Trained parts = train(in_micro_batches(test.loop), test.settings, stage);
     return compare_training(test.loop, parts, whole);
   }

@@ -72,6 +72,7 @@ class Search {
         show_progress(fmt::format("{}, {}", counted(result_.runs + result_.listed, "loop"),
                                   counted(findings().size(), "finding")));
       }
+      note_postponed_refusals();
     } catch (const Interrupted&) {
       result_.interrupted = true;
     }
@@ -91,11 +92,11 @@ class Search {
     if (result_.runs == 1 || (result_.runs > kOpeningRuns && result_.runs % 2 == 1)) return;
     if (const std::optional<Case> test = agenda_.next()) {
       ++result_.listed;
-      examine(*test);
+      examine(*test, /*listed=*/true);
     }
   }
 
-  void examine(const Case& test) {
+  void examine(const Case& test, bool listed = false) {
     std::set<int> finished;
     for (const int stage : stages_) {
       if (!needs_its_probe(test, stage)) continue;
@@ -117,7 +118,11 @@ class Search {
         planner_.retire(plain);
       }
       if (outcome.refused()) {
-        note_refusal(plain, stage);
+        if (listed && plain.probe == Probe::plain && !features_of(plain.loop).departures.empty()) {
+          postponed_refusals_.emplace_back(plain, stage);
+        } else {
+          note_refusal(plain, stage);
+        }
       } else if (!is_explained(plain, stage)) {
         note_departure(plain, stage);
       }
@@ -202,6 +207,17 @@ class Search {
     if (!widen_refusal(finding.cause, finding.stages)) record(std::move(finding));
   }
 
+  /// An error is named after the first loop that meets it. Drawn loops get that chance first, so
+  /// that the name in a baseline does not depend on the agenda.
+  void note_postponed_refusals() {
+    const std::map<std::string, Words> named = causes_of_errors_;
+    for (const auto& [test, stage] : postponed_refusals_) {
+      if (!named.contains(without_digits(judge_.outcome(test, stage).message))) {
+        note_refusal(test, stage);
+      }
+    }
+  }
+
   /// False if no refusal has this cause yet.
   bool widen_refusal(const Words& cause, const std::set<int>& stages) {
     for (Finding& known : findings()) {
@@ -263,6 +279,7 @@ class Search {
   /// Those whose findings are reported. The others only serve for comparison.
   std::vector<int> stages_;
   std::map<std::string, Words> causes_of_errors_;
+  std::vector<std::pair<Case, int>> postponed_refusals_;
   SearchResult result_;
 };
 

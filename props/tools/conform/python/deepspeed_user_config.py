@@ -24,11 +24,13 @@ class UserConfig:
     facts: Json = field(default_factory=dict)
 
     def optimizers(self) -> list[list[str]]:
-        """Where the config has no optimizer, the trainer brings one, most often AdamW."""
+        """What the config leaves open the trainer brings: most often AdamW, clipped at 1."""
         optimizer = "own-optimizer" if "own-optimizer" in self.updates else "adam"
         if "own-clipping" not in self.updates:
+            return [[optimizer], ["clipping"], [optimizer, "clipping"]]
+        if not self.updates["own-clipping"]["gradient_clipping"]:
             return [[optimizer]]
-        return [[optimizer, "own-clipping"], [optimizer], ["own-clipping"]]
+        return [[optimizer], ["own-clipping"], [optimizer, "own-clipping"]]
 
 
 def without_auto(config: Json, dropped: list[str], path: str = "") -> Json:
@@ -56,8 +58,6 @@ def accumulation_steps(config: Json, automatic: list[str], world: int) -> Any:
 def take_updates(config: Json, device: str, notes: list[str]) -> dict[str, Json]:
     if "optimizer" not in config and config.pop("scheduler", None):
         notes.append("the scheduler is left out, since the config has no optimizer")
-    if not config.get("gradient_clipping"):
-        config.pop("gradient_clipping", None)
     optimizer, scheduler = config.get("optimizer", {}), config.get("scheduler", {})
     if device == "cpu" and optimizer.get("type", "").lower() in ("adam", "adamw", "muon"):
         parameters = optimizer.setdefault("params", {})

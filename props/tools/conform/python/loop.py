@@ -44,6 +44,11 @@ def optimizer_of(case: Case) -> tuple[str, str, str]:
     return kind, matrices if "muon" in case.settings else "model.parameters()", options
 
 
+def is_last_before_step(ops: list[str], index: int) -> bool:
+    later = [op for op in ops[index + 1 :] if op.startswith("backward") or op.endswith("step")]
+    return bool(later) and later[0].endswith("step")
+
+
 def load(model: Any, folder: str) -> None:
     state = model.state_dict()
     dcp.load(state, checkpoint_id=folder)
@@ -89,7 +94,10 @@ class LoopDriver(Driver):
             if op.startswith("backward"):
                 wanted = boundary or "sync-every-backward" in case.settings
                 statement = f"{case.loss('model', index)}.backward()"
-                statements = self.backward(statement, wanted and not no_sync)
+                # An unmanaged step reduces what no_sync has held back. PyTorch's step cannot, so
+                # the backward before it has to.
+                forced = not case.managed and is_last_before_step(case.ops, index)
+                statements = self.backward(statement, forced or (wanted and not no_sync))
             elif op.endswith("step"):
                 steps += 1
                 statements = ["optimizer.step()", "optimizer.zero_grad()"] if boundary else []

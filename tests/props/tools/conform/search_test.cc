@@ -4,44 +4,15 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <functional>
-
 #include "props/tools/conform/baseline.h"
 #include "props/tools/conform/loop_features.h"
+#include "tests/props/tools/conform/fake_framework.h"
 
 namespace derail::props::conform {
 namespace {
 
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
-
-/// Changes what the contract gives into what a faulty framework would.
-using Fault = std::function<void(const Case& test, int stage, Outcome& outcome)>;
-
-class FakeFramework : public Target {
- public:
-  explicit FakeFramework(std::vector<Fault> faults) : faults_(std::move(faults)) {}
-
-  const Description& description() const override { return facts; }
-  Outcome run(const Case& test, int stage) override {
-    Outcome outcome = contract_outcome(test.loop);
-    for (const Fault& fault : faults_) fault(test, stage, outcome);
-    std::erase_if(outcome.updates, [](const Update& update) { return update.counts.empty(); });
-    breakdowns += outcome.broke_down() ? 1 : 0;
-    return outcome;
-  }
-  std::string script(const ScriptRequest& request) override { return describe(request.test, true); }
-
-  Description facts{.name = "Fake",
-                    .stages = {0, 1, 2},
-                    .variants = {{}, {"offload"}, {"bf16"}, {"bf16", "offload"}},
-                    .documented = {{"accumulation"}, {"manual-boundary"}, {"restart-in-window"}},
-                    .ruled_out = {"late-boundary"}};
-  int breakdowns = 0;
-
- private:
-  std::vector<Fault> faults_;
-};
 
 void stage_2_overwrites(const Case& test, int stage, Outcome& outcome) {
   if (stage != 2 || test.settings.contains("offload")) return;
@@ -79,19 +50,6 @@ Fault ends_when(std::string feature, Outcome::Ending ending) {
   };
 }
 
-std::vector<std::string> summaries(const std::vector<Finding>& findings) {
-  std::vector<std::string> lines;
-  lines.reserve(findings.size());
-  for (const Finding& finding : findings) {
-    lines.push_back(fmt::format("{} {} {}", name_of(finding.kind), finding.name(), finding.stages));
-  }
-  return lines;
-}
-
-std::vector<Finding> findings_of(Target& target, std::uint64_t seed = 1) {
-  return search(target, {.seed = seed, .runs = 150}).findings;
-}
-
 TEST(ConformSearch, FindsNothingInAFrameworkThatKeepsTheContract) {
   FakeFramework framework({});
   const SearchResult result = search(framework, {.runs = 100});
@@ -114,6 +72,27 @@ TEST(ConformSearch, TellsTwoFaultsOfOneStageApartWithAnySeed) {
     EXPECT_EQ(findings[0].script, "gas 2: backward step backward step");
     EXPECT_EQ(findings[1].script, "gas 3, offload: backward step backward step backward step");
   }
+}
+
+TEST(ConformSearch, AFaultOfAccumulationHidesNoneOfManualWindows) {
+  const auto at_gas_1_keeps_the_last = [](const Case& test, int stage, Outcome& outcome) {
+    if (test.loop.gas == 1 && test.settings.contains("offload") &&
+        features_of(test.loop).departures == Words{"uneven-window"}) {
+      stage_2_overwrites({test.loop}, stage, outcome);
+    }
+  };
+  FakeFramework one({offload_drops_the_middle});
+  const std::vector<Finding> earlier = search(one, {.runs = 10}).findings;
+  EXPECT_THAT(summaries(earlier), ElementsAre("wrong accumulation+offload {2}"));
+
+  FakeFramework both({offload_drops_the_middle, at_gas_1_keeps_the_last});
+  const std::vector<Finding> findings = search(both, {.runs = 10}).findings;
+  ASSERT_THAT(summaries(findings),
+              ElementsAre("wrong accumulation+offload {2}",
+                          "stage-dependent accumulation+uneven-window+offload {2}"));
+  EXPECT_EQ(findings[1].script, "gas 1, offload: boundary:off backward boundary:on backward step");
+  const Json document = Baseline::document(earlier, "fake");
+  EXPECT_TRUE(Baseline(JsonView(document, "known.json"), "fake").covers(findings[1]));
 }
 
 TEST(ConformSearch, AnUndocumentedLoopFailsOnlyIfTheStagesDisagree) {
@@ -160,6 +139,20 @@ TEST(ConformSearch, ASettingMattersIfItIsWhatMakesTheStagesDisagree) {
 TEST(ConformSearch, AnErrorIsOneRefusalAndNoDisagreement) {
   FakeFramework framework({ends_when("no_sync", Outcome::Ending::refused)});
   EXPECT_THAT(summaries(findings_of(framework)), ElementsAre("refused no_sync {1, 2}"));
+}
+
+TEST(ConformSearch, AnErrorIsNamedByADrawnLoopIfOneMeetsIt) {
+  const auto refuses = [](const std::string& feature) {
+    return ends_when(feature, Outcome::Ending::refused);
+  };
+  const auto uneven_at_gas_1 = [&](const Case& test, int stage, Outcome& outcome) {
+    if (test.loop.gas == 1) refuses("uneven-window")(test, stage, outcome);
+  };
+  FakeFramework framework({uneven_at_gas_1, refuses("several-backwards")});
+  EXPECT_THAT(summaries(search(framework, {.runs = 3}).findings),
+              ElementsAre("refused uneven-window {1, 2}"));
+  EXPECT_THAT(summaries(search(framework, {.runs = 20}).findings),
+              ElementsAre("refused several-backwards {1, 2}"));
 }
 
 TEST(ConformSearch, GoesOnAfterAHangAndDoesNotKeepHanging) {
