@@ -58,8 +58,9 @@ void GradientLog::add(std::string_view call, const Json& fields, std::string_vie
                       std::string place) {
   if (cut_at) return;
   if (call == "draw") {
-    if (draws.size() < kMostSketches) {
-      draws.push_back({fields.at("what"), fields.at("digest"), std::move(place)});
+    if (draws_.size() < kMostSketches) {
+      draws_.push_back({fields.at("what"), fields.at("digest"), std::move(place),
+                        fields.value("dataset", std::uint64_t{0})});
     }
     return;
   }
@@ -69,10 +70,17 @@ void GradientLog::add(std::string_view call, const Json& fields, std::string_vie
     cut_at = update;
     std::erase_if(applications, [&](const Application& each) { return each.update == update; });
   } else if (call == "backward") {
+    trained_on_.merge(fields.at("datasets").get<std::set<std::uint64_t>>());
     backwards.emplace_back(read_backward(fields, payload)).place = std::move(place);
   } else {
     applications.emplace_back(read_application(fields, payload)).place = std::move(place);
   }
+}
+
+std::vector<DataDraw> GradientLog::draws() const {
+  std::vector<DataDraw> draws = draws_;
+  std::erase_if(draws, [&](const DataDraw& draw) { return !trained_on_.contains(draw.dataset); });
+  return draws;
 }
 
 std::int64_t GradientLog::updates() const {

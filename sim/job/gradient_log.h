@@ -27,7 +27,7 @@ struct Backward {
   Sketches weights;
   /// The parameters that were changed in place since their last backward.
   std::set<std::string> edited;
-  /// What its forwards did: "random", "batch statistics", "half".
+  /// What its forwards did: "random", "batch statistics", "half"; or "follows a skip".
   std::set<std::string> traits;
   std::string place;
 };
@@ -48,6 +48,8 @@ struct DataDraw {
   std::string what;
   std::string digest;
   std::string place;
+  /// Tells a rank's datasets apart; 0 for noise of the loop's own.
+  std::uint64_t dataset = 0;
 };
 
 class GradientLog {
@@ -60,15 +62,18 @@ class GradientLog {
   void add(std::string_view call, const Json& fields, std::string_view payload, std::string place);
   /// Those that are whole.
   std::int64_t updates() const;
+  /// Without those of datasets that it only evaluates on.
+  std::vector<DataDraw> draws() const;
 
   std::vector<Backward> backwards;
   std::vector<Application> applications;
-  std::vector<DataDraw> draws;
   /// The first update that was past a limit. Nothing of it, or after it, counts.
   std::optional<std::int64_t> cut_at;
 
  private:
   std::size_t sketches_ = 0;
+  std::vector<DataDraw> draws_;
+  std::set<std::uint64_t> trained_on_ = {0};
 };
 
 }  // namespace derail::sim::job

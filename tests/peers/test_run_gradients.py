@@ -25,6 +25,15 @@ EVERY_CAUSE_HELD = [
     "2 gan",
     "2 lightning",
 ]
+COMPRESSES = {
+    "import tower": (
+        "import tower\n"
+        "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks as hooks"
+    ),
+    twins.OPTIMIZER: (
+        f"{twins.OPTIMIZER}\nmodel.register_comm_hook(None, hooks.fp16_compress_hook)"
+    ),
+}
 # Edits of train_windows.py that people make on purpose, and what derail then says.
 ON_PURPOSE = {
     "a sharded optimizer": (
@@ -37,15 +46,7 @@ ON_PURPOSE = {
         "1 1 1",
     ),
     "a reduction in half precision": (
-        {
-            "import tower": (
-                "import tower\n"
-                "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks as hooks"
-            ),
-            twins.OPTIMIZER: (
-                f"{twins.OPTIMIZER}\nmodel.register_comm_hook(None, hooks.fp16_compress_hook)"
-            ),
-        },
+        COMPRESSES,
         "1 1 1",
     ),
     "clipping by value": (
@@ -89,23 +90,45 @@ ON_PURPOSE = {
         },
         "no optimizer that derail knows",
     ),
-    "an evaluation with the same noise on all ranks": (
+    "an evaluation with the same random data on all ranks": (
+        {
+            "torch.manual_seed(rank + 1)": (
+                "def draw(rows):\n"
+                "    return dict.fromkeys(['tokens', 'labels'], (torch.rand(2, 6) * 9).long())"
+            ),
+            "        with torch.no_grad():": (
+                "        [rows] = DataLoader(data[:2], 2, collate_fn=draw)\n"
+                "        with torch.no_grad():"
+            ),
+            "next(iter(DataLoader(data, 4)))": "rows",
+        },
+        "1 1 1",
+    ),
+    "synthetic batches that all ranks draw, and then share out": (
         {
             "torch.manual_seed(rank + 1)": "",
-            "next(iter(DataLoader(data, 4)))": (
-                "batch | {'tokens': (torch.rand(batch['tokens'].shape) * 9).long()}"
+            "batches = list(loader)": (
+                "batches = [(torch.rand(2, 6) * 9).long() for _ in range(12)][rank::world]\n"
+                "    batches = [{'tokens': each, 'labels': each} for each in batches]"
             ),
         },
         "1 1 1",
+    ),
+    "an overflow in the reduction alone": (
+        {
+            **COMPRESSES,
+            '2.0**18, enabled="scaler" in args.options': "2.0**16, 16.0, 1 / 16, 2",
+        },
+        "made the job skip",
     ),
     "sharpness-aware steps": (
         {
             STEP: (
                 "shifts = [(each, 0.05 * each.grad) for each in model.parameters()]\n"
-                "        with torch.no_grad(): [each.add_(shift) for each, shift in shifts]\n"
+                "        [each.data.add_(shift) for each, shift in shifts]\n"
                 "        optimizer.zero_grad()\n"
                 "        model(**window[0]).backward()\n"
-                "        with torch.no_grad(): [each.sub_(shift) for each, shift in shifts]\n"
+                "        [each.data.sub_(shift) for each, shift in shifts]\n"
                 "        optimizer.step()"
             )
         },

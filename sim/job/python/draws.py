@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from . import hub
 from .tensors import digest, generator_digests
 
 NOISES = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
-MOST_NOISES = 16
 
 
 def watch_datasets() -> None:
@@ -23,43 +23,74 @@ def watch_datasets() -> None:
 
     @functools.wraps(fetch)
     def watched(self: Any, indexes: Any) -> Any:
-        if not torch.is_grad_enabled():
-            return fetch(self, indexes)
         before = generator_digests()
         batch = fetch(self, indexes)
-        getter = inspect.unwrap(type(self.dataset).__getitem__)
-        code = getattr(getter, "__code__", None)
+        code = getattr(inspect.unwrap(type(self.dataset).__getitem__), "__code__", None)
         stack = hub.frame_line(code, code.co_firstlineno) if code else ""
         for name, state in generator_digests().items():
             if before.get(name, state) != state:
-                what = f"{type(self.dataset).__name__} or its collate_fn draws from {name}"
-                hub.ask("draw", what=what, digest=before[name] + state, stack=stack + hub.stack())
+                hub.ask(
+                    "draw",
+                    what=f"{type(self.dataset).__name__} or its collate_fn draws from {name}",
+                    digest=before[name] + state,
+                    dataset=id(self.dataset),
+                    stack=stack + hub.stack(),
+                )
         return batch
 
     _MapDatasetFetcher.fetch = watched
 
 
-class Noise(TorchFunctionMode):
-    """Noise that the loop draws in the shape of a model's input.
+class Draws(TorchFunctionMode):
+    """Finds the datasets that a rank trains on, and the noise that its loop gives a model.
 
-    A draw of another shape may be for the whole job, as a batch of which each rank takes a slice.
+    Noise is one draw for each backward, in the shape of an input. A larger draw, or several at one
+    place, may be for the whole job, with each rank taking its share.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.drawn: list[tuple[Any, dict[str, str]]] = []
         self.in_model = False
+        self.is_training = False
+        # Since the last backward, by stack. None where there has been a second, or it is used up.
+        self.noises: dict[str, tuple[Any, dict[str, str]] | None] = {}
+        # By id: those that have given a batch since the last forward, and that one has trained on.
+        self.fetched: set[int] = set()
+        self.trained_on: set[int] = set()
 
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = call(*args, **(kwargs or {}))
-        if call in NOISES and not self.in_model and result.dim() > 1:
+        if call in NOISES and self.is_training and not self.in_model and result.dim() > 1:
+            stack = hub.stack()
             what = f"the loop draws noise with torch.{call.__name__}"
-            note = {"what": what, "digest": digest([result]), "stack": hub.stack()}
-            self.drawn = [*self.drawn[-MOST_NOISES:], (result.shape, note)]
+            note = {"what": what, "digest": digest([result]), "stack": stack}
+            is_new = stack not in self.noises and torch.is_grad_enabled()
+            self.noises[stack] = (result.shape, note) if is_new else None
         return result
 
-    def reaches_model(self, inputs: list[torch.Tensor]) -> None:
-        for shape, note in self.drawn:
-            if any(shape == tensor.shape for tensor in inputs):
-                hub.ask("draw", b"", **note)
-        self.drawn = []
+    def reach_model(self, inputs: list[torch.Tensor]) -> None:
+        """An evaluation may have the same data on all ranks."""
+        trains = torch.is_grad_enabled()
+        self.trained_on |= self.fetched if trains else set()
+        self.fetched = set()
+        for stack, noise in self.noises.items():
+            if noise and any(noise[0] == tensor.shape for tensor in inputs):
+                self.noises[stack] = None
+                if trains:
+                    hub.ask("draw", b"", **noise[1])
+
+    def end_backward(self) -> None:
+        self.is_training, self.noises = True, {}
+
+    def install(self) -> None:
+        take_batch = _BaseDataLoaderIter.__next__
+
+        @functools.wraps(take_batch)
+        def watched(batches: Any) -> Any:
+            batch = take_batch(batches)
+            self.fetched.add(id(batches._dataset))
+            return batch
+
+        _BaseDataLoaderIter.__next__ = watched
+        watch_datasets()
+        self.__enter__()

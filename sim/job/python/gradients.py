@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Iterator
 from typing import Any, Callable
 
@@ -10,10 +11,13 @@ import torch
 from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
 
-from . import draws, hub, shards
+from . import hub, shards
+from .draws import Draws
 from .parameters import Parameter, Parameters
 from .sketch import Note, Part, whole
-from .tensors import generator_digests, tensors_in
+from .tensors import bytes_of, generator_digests, tensors_in
+
+WATCHED_WEIGHTS = 64
 
 
 def accumulators(roots: Any) -> Iterator[Any]:
@@ -34,7 +38,7 @@ def accumulators(roots: Any) -> Iterator[Any]:
 class Accountant:
     def __init__(self) -> None:
         self.parameters = Parameters()
-        self.noise = draws.Noise()
+        self.draws = Draws()
         # What the forwards since the last backward have done.
         self.traits: set[str] = set()
         # Of the backward that is running. Activation checkpointing starts others inside it.
@@ -47,10 +51,9 @@ class Accountant:
         # The step that began last. One that holds another, as ZeRO's does, is left to that one.
         self.open_step: tuple[Note, list[tuple[str, shards.Fragment, Any]]] | None = None
 
-    def look_at(self, module: Any, *_: Any) -> None:
-        if not torch.is_grad_enabled() and not self.noise.in_model:
-            # An evaluation may have the same noise on all ranks.
-            self.noise.drawn = []
+    def look_at(self, module: Any, inputs: Any, *_: Any) -> None:
+        if not torch.is_grad_enabled() and not self.draws.in_model:
+            self.draws.reach_model(list(tensors_in(inputs)))
             return
         self.parameters.look_at(module)
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
@@ -59,12 +62,12 @@ class Accountant:
             self.traits.add("batch statistics")
 
     def forward(self, call: Callable[[], Any], inputs: list[torch.Tensor]) -> Any:
-        self.noise.reaches_model(inputs)
-        before, self.noise.in_model = generator_digests(), True
+        self.draws.reach_model(inputs)
+        before, self.draws.in_model = generator_digests(), True
         try:
             return call()
         finally:
-            self.noise.in_model = False
+            self.draws.in_model = False
             if generator_digests() != before:
                 self.traits.add("random")
 
@@ -93,7 +96,14 @@ class Accountant:
                 self.hooks.popitem()[1].remove()
             self.backwards_since_step += 1
             traits, self.traits = sorted(self.traits), set()
-            note.send("backward", update=self.updates + 1, traits=traits, stack=hub.stack())
+            self.draws.end_backward()
+            note.send(
+                "backward",
+                update=self.updates + 1,
+                traits=traits,
+                datasets=list(self.draws.trained_on),
+                stack=hub.stack(),
+            )
 
     def watch(self, note: Note, roots: Any) -> None:
         for node in accumulators(roots):
@@ -106,8 +116,9 @@ class Accountant:
     def count(self, note: Note, parameter: Parameter, gradients: tuple[Any, ...]) -> None:
         if gradients[0] is None:
             return
-        # FSDP2 fills its gathered copy in place.
-        version = parameter.stored._version
+        # Autograd counts no edit through .data.
+        weights = shards.weights_of(parameter.stored, parameter.used)
+        version = parameter.stored._version, weights and bytes_of(weights.values[:WATCHED_WEIGHTS])
         edited, parameter.version = version != parameter.version, version
         note.add("gradient", self.parameters.name_of(parameter), whole(gradients[0]), edited=edited)
 
@@ -165,6 +176,19 @@ class Accountant:
         index = [known is optimizer for known in self.optimizers].index(True)
         note.send("apply", update=self.updates, optimizer=index, stack=hub.stack())
 
+    def watch_for_skips(self, owner: Any, name: str) -> None:
+        """An overflow in a sum or a reduction shows in no backward, but only as a skipped step."""
+        step = getattr(owner, name)
+
+        @functools.wraps(step)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            result = step(*args, **kwargs)
+            if self.backwards_since_step:
+                self.traits.add("follows a skip")
+            return result
+
+        setattr(owner, name, watched)
+
 
 def watch_bare_tensors(parameters: Parameters) -> None:
     """Only its optimizer tells such a tensor from an input that requires a gradient."""
@@ -191,6 +215,8 @@ def install() -> Accountant:
     optimizers.register_optimizer_step_post_hook(accountant.after_step)
     torch.autograd.backward = functools.partial(accountant.backward, torch.autograd.backward)
     watch_bare_tensors(accountant.parameters)
-    draws.watch_datasets()
-    accountant.noise.__enter__()
+    accountant.draws.install()
+    accountant.watch_for_skips(torch.amp.GradScaler, "step")
+    if engine := sys.modules.get("deepspeed.runtime.engine"):
+        accountant.watch_for_skips(engine.DeepSpeedEngine, "_take_model_step")
     return accountant

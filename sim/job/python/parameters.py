@@ -22,8 +22,8 @@ class Parameter:
     module: Any = None
     attribute: str = ""
     name: str = ""
-    # Autograd's count of edits in place, at its latest backward.
-    version: int = 0
+    # At its latest backward. It changes with an edit in place.
+    version: Any = None
 
 
 class Parameters:

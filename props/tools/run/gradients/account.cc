@@ -21,6 +21,10 @@ struct Reason {
   std::size_t weights = 0;
   std::set<std::string> names;
 
+  void add(const Reach& reach) {
+    ++weights;
+    names.insert(reach.name);
+  }
   std::string describe() const {
     return fmt::format("{} of {}", counted(weights, "weight"),
                        some_names({names.begin(), names.end()}));
@@ -32,14 +36,13 @@ void add_coverage(const std::vector<Reach>& reaches, Json& json) {
   std::size_t known = 0;
   std::map<std::string_view, Reason> unknown, excused;
   for (const Reach& reach : reaches) {
+    if (reach.earlier.kind == Share::Kind::unknown) unknown[reach.earlier.reason].add(reach);
     for (const std::vector<Share>& of_rank : reach.window) {
       for (const Share& share : of_rank) {
         known += share.kind == Share::Kind::known ? 1 : 0;
         const bool is_unknown = share.kind == Share::Kind::unknown;
         if (!is_unknown && (share.reason.empty() || share.weight == 1)) continue;
-        Reason& reason = (is_unknown ? unknown : excused)[share.reason];
-        ++reason.weights;
-        reason.names.insert(reach.name);
+        (is_unknown ? unknown : excused)[share.reason].add(reach);
       }
     }
   }

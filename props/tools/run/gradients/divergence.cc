@@ -39,16 +39,24 @@ std::optional<Parting> parting_of(const RankLogs& ranks, const std::string& name
                                   int other) {
   const History theirs = history_of(ranks[other], name);
   std::optional<Parting> parting;
+  // In updates: how long they have been apart, and the longest that they were and then met again.
+  std::int64_t apart_for = 0;
+  std::int64_t longest_mended = -1;
   for (const auto& [time, own] : history_of(ranks[one], name)) {
     const auto twin = theirs.find(time);
     if (twin == theirs.end() || (own->known & twin->second->known).none()) continue;
     const double gap = gap_between(*own, *twin->second);
-    // Copies that meet again are averaged or broadcast on purpose.
-    if (parting && gap == 0) return std::nullopt;
+    if (parting && gap == 0) {
+      longest_mended = std::max(longest_mended, time.first - parting->update);
+      parting.reset();
+    }
     if (!parting && gap > kEqualSketches) parting = {time.first, name, one, other};
-    if (parting && gap > 0) parting->last_gap = gap;
+    if (!parting || !(gap > 0)) continue;
+    parting->last_gap = gap;
+    apart_for = time.first - parting->update;
   }
-  return parting;
+  // A job that averages its copies now and then may end between two such times.
+  return apart_for > longest_mended ? parting : std::nullopt;
 }
 
 std::string reason_for(const RankLogs& ranks, const Parting& parting) {
@@ -147,7 +155,9 @@ std::optional<std::string> find_unequal_start(const RankLogs& ranks,
 std::optional<std::string> find_separate_models(const RankLogs& ranks,
                                                 const std::vector<SharedParameter>& parameters) {
   std::map<std::string, std::size_t> copies;
-  for (const auto& [name, group] : parameters) ++copies[name];
+  for (const auto& [name, group] : parameters) {
+    if (!steps_with(ranks[group[0]], 1, name).empty()) ++copies[name];
+  }
   const bool all_apart =
       std::ranges::all_of(copies, [&](const auto& entry) { return entry.second == ranks.size(); });
   std::set<std::string> batches;
@@ -159,7 +169,7 @@ std::optional<std::string> find_separate_models(const RankLogs& ranks,
     return std::nullopt;
   }
   return fmt::format(
-      "each rank trains a model of its own   {}\nthey have the same parameters by name, but share "
+      "each rank trains a model of its own   {}\nthey train the same parameters by name, but share "
       "neither weights, gradients nor batches",
       ranks[0].steps[0].place);
 }

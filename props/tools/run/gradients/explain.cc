@@ -12,9 +12,10 @@ namespace {
 
 constexpr double kSingleTolerance = 1e-4;
 constexpr double kHalfRounding = 1.0 / 256;
-/// How many more numbers than weights an uneven explanation needs: if it fits to single precision
-/// where even weights are far off, and otherwise.
+/// How many more numbers than weights an uneven explanation needs: if even weights are far off, if
+/// they would fit but for half-precision rounding, and if it has such rounding itself.
 constexpr std::size_t kFewSpareNumbers = 2;
+constexpr std::size_t kMoreSpareNumbers = 5;
 constexpr std::size_t kManySpareNumbers = 8;
 /// An uneven explanation must fit this many times better than the even one.
 constexpr double kLeastGain = 4;
@@ -94,6 +95,10 @@ struct Attempt {
       add_to(others, terms[i].values, -1);
       all_weights[i].error = noise / least_squares({others}, terms[i].values).residual;
     }
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      if (terms[i].role != Role::last_update) continue;
+      all_weights[i].error = noise / least_squares(columns, terms[i].values).residual;
+    }
     return all_weights;
   }
 };
@@ -152,7 +157,9 @@ std::optional<std::vector<Weight>> explain(const std::vector<Term>& terms, const
     const auto has_it = [&](const Term& term) { return term.values[i] != 0; };
     numbers += applied[i] != 0 || std::ranges::any_of(terms, has_it) ? 1 : 0;
   }
-  const std::size_t spare = half_precision || nearly_even ? kManySpareNumbers : kFewSpareNumbers;
+  const std::size_t spare = half_precision ? kManySpareNumbers
+                            : nearly_even  ? kMoreSpareNumbers
+                                           : kFewSpareNumbers;
   for (const Hypothesis& hypothesis : kUneven) {
     const Attempt uneven(hypothesis, terms, applied);
     if (uneven.columns.size() + spare <= numbers && uneven.fit.residual <= noise &&

@@ -166,6 +166,7 @@ class Follower {
     if (!unit_term && applied.norm() != 0) return marked(reach, Share::Kind::unknown, kParallel);
     const Weight unit = unit_term ? (*weights)[*unit_term] : Weight{1, 0};
     if (unit_term && terms[*unit_term].role == Role::owed) reach.scale = unit.value;
+    if (unit_term) reach.earlier.kind = Share::Kind::known;
     Vector even(target.size());
     for (std::size_t i = 0; i < terms.size(); ++i) {
       const Weight& weight = (*weights)[i];
@@ -178,6 +179,9 @@ class Follower {
       } else if (stands_out(weight) && reach.earlier.fault == nullptr) {
         reach.earlier = {Share::Kind::known, weight.value / unit.value};
         if (sources[i] == nullptr) reach.earlier.fault = &kGradientRepeated;
+      } else if (terms[i].role == Role::last_update && reach.earlier.weight == 0 &&
+                 weight.error > kLargestError * std::abs(unit.value)) {
+        reach.earlier = {Share::Kind::unknown, 0, kLikeLastUpdate};
       }
     }
     const double size = norm(even);

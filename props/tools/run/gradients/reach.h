@@ -55,6 +55,8 @@ struct Reach {
 /// Why a weight is not known.
 inline constexpr std::string_view kZero = "the gradients are zero";
 inline constexpr std::string_view kParallel = "the gradients are parallel, or too small";
+inline constexpr std::string_view kLikeLastUpdate =
+    "the gradient is parallel to the last update's, so that a repeat of that would not show";
 inline constexpr std::string_view kNoSum =
     "the gradient applied is no weighted sum of the backwards'. Something changes it element by "
     "element, or the parameter is too small to tell";

@@ -22,6 +22,9 @@ constexpr double kHalfTolerance = 5e-2;
 /// Training magnifies rounding, but not this much in one update.
 constexpr double kSuddenGrowth = 10;
 constexpr double kTooFarApart = 0.1;
+/// Fewer may point the same way by chance.
+constexpr std::size_t kLeastNumbers = 4;
+constexpr double kSameDirection = 1e-5;
 constexpr double kSameRate = 1e-6;
 /// One form may round its first weights to half precision.
 constexpr double kSameStart = 1e-2;
@@ -61,6 +64,7 @@ struct Products {
   double mixed = 0;
   double difference = 0;
   std::size_t parameters = 0;
+  std::size_t numbers = 0;
   /// The one with the largest part in the difference.
   std::string farthest;
 
@@ -84,6 +88,7 @@ struct Products {
       if (!first.known[block] || !second.known[block]) continue;
       const double x = first.values[block];
       const double y = second.values[block];
+      numbers += x != 0 ? 1 : 0;
       own += elements * x * x;
       theirs += elements * y * y;
       mixed += elements * x * y;
@@ -93,14 +98,15 @@ struct Products {
 
   double gap() const { return difference == 0 ? 0 : std::sqrt(difference / std::max(own, theirs)); }
   bool is_only_scaled(double tolerance) const {
-    return own * theirs > 0 && 1 - mixed * mixed / (own * theirs) <= tolerance * tolerance;
+    return numbers >= kLeastNumbers && theirs > 0 &&
+           1 - mixed * mixed / (own * theirs) <= tolerance * tolerance;
   }
 };
 
 std::set<std::string> traits_of(const RankLogs& ranks) {
   std::set<std::string> traits;
   for (const RankLog& rank : ranks) {
-    if (!rank.gradients.draws.empty()) traits.insert("random data");
+    if (!rank.gradients.draws().empty()) traits.insert("random data");
     for (const Backward& backward : rank.gradients.backwards) {
       traits.insert(backward.traits.begin(), backward.traits.end());
       const auto is_half = [](const auto& entry) { return entry.second.is_half_precision; };
@@ -190,7 +196,9 @@ FormComparison compare_forms(const RankLogs& job, const RankLogs& other) {
                                               : update == 1           ? kFirstTolerance
                                                                       : kLaterTolerance);
     if (products.gap() > tolerance) {
-      if (auto why = why_forms_may_differ(traits); !why.empty()) return {.obstacle = why};
+      // Randomness turns a gradient, and does not only scale it.
+      const std::string excuse = why_forms_may_differ(traits);
+      if (!excuse.empty() && !products.is_only_scaled(kSameDirection)) return {.obstacle = excuse};
       const bool same_samples = samples_of(job, update) == samples_of(other, update);
       return differs(own, update, describe_gap(products, tolerance, same_samples));
     }

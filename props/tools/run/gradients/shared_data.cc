@@ -12,7 +12,7 @@ namespace {
 
 /// Two ranks may have the same few samples by chance.
 constexpr std::size_t kLeastSamples = 16;
-/// With fewer, the model's input may be a constant, and the data elsewhere.
+/// With fewer, the first forward's input may be a constant, and the data come in a later one.
 constexpr std::size_t kLeastBatches = 3;
 
 bool same_gradients(const Backward& one, const Backward& other) {
@@ -63,9 +63,13 @@ std::optional<std::string> find_same_samples(const RankLog& one, const RankLog& 
   // Ranks that split one batch among them within the model have different gradients.
   const auto& own = one.gradients.backwards;
   const auto& theirs = other.gradients.backwards;
+  const auto inputs = &sim::job::OptimizerStep::inputs;
+  const bool is_data =
+      batches >= kLeastBatches || (!one.steps[0].samples.empty() &&
+                                   std::ranges::equal(one.steps, other.steps, {}, inputs, inputs));
   std::size_t same_work = 0;
   for (std::size_t i = 0; i < std::min(own.size(), theirs.size()); ++i) {
-    const bool is_random = own[i].traits.contains("random") && batches >= kLeastBatches;
+    const bool is_random = own[i].traits.contains("random") && is_data;
     same_work += is_random || same_gradients(own[i], theirs[i]) ? 1 : 0;
   }
   if (2 * same_work <= own.size()) return std::nullopt;
@@ -76,12 +80,12 @@ std::optional<std::string> find_same_samples(const RankLog& one, const RankLog& 
 std::optional<std::string> find_same_draws(const RankLog& one, const RankLog& other) {
   if (one.steps.empty() || same_batches(one, other).first > 0) return std::nullopt;
   std::set<std::string> theirs;
-  for (const auto& draw : other.gradients.draws) theirs.insert(draw.digest);
+  for (const auto& draw : other.gradients.draws()) theirs.insert(draw.digest);
   struct Tally {
     std::set<std::string> all, shared;
   };
   std::map<std::pair<std::string, std::string>, Tally> sources;
-  for (const auto& draw : one.gradients.draws) {
+  for (const auto& draw : one.gradients.draws()) {
     Tally& tally = sources[{draw.what, draw.place}];
     tally.all.insert(draw.digest);
     if (theirs.contains(draw.digest)) tally.shared.insert(draw.digest);

@@ -10,6 +10,7 @@ namespace derail::props::job {
 Windows::Windows(const RankLogs& ranks) : ranks_(ranks) {
   for (const RankLog& rank : ranks) {
     for (const Backward& backward : rank.gradients.backwards) {
+      if (backward.traits.contains("follows a skip")) overflows_.insert(backward.update);
       double& largest = largest_[backward.update];
       for (const auto& [name, gradient] : backward.gradients) {
         if (gradient.is_finite()) {
@@ -32,7 +33,7 @@ double Windows::largest_gradient(std::int64_t update) const {
 
 std::string_view Windows::excuse_for(int rank, std::int64_t update, std::size_t position) const {
   const std::size_t size = of(rank, update).size();
-  // A skipped step is not seen, so its window and the next one look like one.
+  // A skipped step is no update, so its window and the next one look like one.
   if (overflows_.contains(update) && position + 1 < size) return kOverflow;
   // Some jobs start with a backward that only builds lazy modules, or finds a batch size.
   const std::size_t usual = of(rank, 2).size();

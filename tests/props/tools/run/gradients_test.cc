@@ -94,6 +94,17 @@ TEST(Gradients, AGradientThatIsNotClearedIsRepeated) {
   }
 }
 
+TEST(Gradients, ARepeatThatCannotShowIsNotSaidToBeAbsent) {
+  for (int seed = 0; seed < kSeeds / 2; ++seed) {
+    MadeUpJob job = MadeUpJob::drawn(seed);
+    job.carried = 1;
+    for (const Json& row : Json(account_of(job.logs())["rows"])) {
+      if (row["updates"].back() == 1) continue;
+      EXPECT_NE(row["earlier"].value("weight", 1.0), 0) << "seed " << seed;
+    }
+  }
+}
+
 TEST(Gradients, ParallelGradientsCannotBeTold) {
   const Json account = account_of(MadeUpJob{.common = 1e6}.logs());
   EXPECT_EQ(account["known"], 0);
@@ -136,12 +147,14 @@ TEST(Gradients, ABackwardAtOtherWeightsIsNotOwed) {
   EXPECT_THAT(causes_in(logs), IsEmpty());
 }
 
-TEST(Gradients, CopiesThatMeetAgainHaveNotDiverged) {
+TEST(Gradients, CopiesMayBeApartForAsLongAsTheyWereBeforeTheyMetAgain) {
   RankLogs logs = MadeUpJob().logs();
   logs[1].gradients.applications[1].weights["a"].values[0] += 1;
   EXPECT_THAT(causes_in(logs), IsEmpty());
-  logs = MadeUpJob().logs();
-  logs[1].gradients.applications.back().weights["a"].values[0] += 1;
+  logs[1].gradients.applications[3].weights["a"].values[0] += 1;
+  EXPECT_THAT(causes_in(logs), IsEmpty());
+  logs[1].gradients.applications[2].weights["a"].values[0] += 1;
+  logs[1].gradients.backwards[9].weights["a"].values[0] += 1;
   EXPECT_THAT(causes_in(logs), ElementsAre("ranks-diverge"));
 }
 
@@ -154,6 +167,8 @@ TEST(SameAs, OnlyRandomnessExcusesADifference) {
   RankLogs doubled = MadeUpJob{.change = [](float value) { return 2 * value; }}.logs();
   EXPECT_THAT(account_for_gradients(job, &doubled).findings.at(0).text, HasSubstr("0.5 times"));
   doubled[0].gradients.backwards[0].traits = {"random"};
+  EXPECT_THAT(causes_in(job, &doubled), ElementsAre("update-differs"));
+  for (RankLog& rank : doubled) rank.gradients.applications[0].gradients["a"].values[0] += 1;
   const GradientAccount account = account_for_gradients(job, &doubled);
   EXPECT_THAT(account.findings, IsEmpty());
   EXPECT_THAT(account.json["same_as"]["obstacle"].get<std::string>(), HasSubstr("dropout"));
