@@ -67,7 +67,7 @@ std::string reason_for(const RankLogs& ranks, const Parting& parting) {
     if (own.empty() || theirs.empty()) continue;
     const double gap = gap_between(own[0]->gradients.at(name), theirs[0]->gradients.at(name));
     if (gap > kEqualSketches) {
-      return fmt::format("in update {} they apply gradients that are {:.2g}% apart   {}", update,
+      return fmt::format("in update {} they apply gradients that are {:.3g}% apart   {}", update,
                          100 * gap, own[0]->place);
     }
     if (own[0]->rates.at(name) != theirs[0]->rates.at(name)) {
@@ -99,7 +99,7 @@ std::optional<std::string> find_parting(const RankLogs& ranks,
   if (!first) return std::nullopt;
   return fmt::format(
       "ranks {} and {} have different copies of {} after update {}\n{}\n"
-      "this happens to {}; the first end {:.2g}% apart",
+      "this happens to {}; the first end {:.3g}% apart",
       first->one, first->other, some_names({first->name}), first->update, reason_for(ranks, *first),
       some_names(names), 100 * first->last_gap);
 }

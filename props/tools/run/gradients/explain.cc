@@ -76,28 +76,27 @@ struct Attempt {
                                           : least_squares(columns, applied);
   }
 
-  std::vector<Weight> weights(double noise) const {
-    std::vector<Weight> all_weights;
-    for (const auto& column : column_of) {
-      all_weights.push_back(column ? Weight{fit.weights[*column], noise / fit.distances[*column]}
-                                   : Weight{});
+  std::vector<Weight> weights(const std::vector<Term>& terms, double noise) const {
+    std::vector<Weight> all_weights(terms.size());
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      if (const auto column = column_of[i]) {
+        all_weights[i] = {fit.weights[*column], noise / fit.distances[*column]};
+      } else if (terms[i].role == Role::last_update) {
+        all_weights[i].error = noise / least_squares(columns, terms[i].values).residual;
+      }
     }
     return all_weights;
   }
 
   /// With one weight for all: a term is known as well as a change of its weight alone would show.
   std::vector<Weight> even_weights(const std::vector<Term>& terms, double noise) const {
-    std::vector<Weight> all_weights = weights(noise);
+    std::vector<Weight> all_weights = weights(terms, noise);
     const auto counted = std::ranges::count(column_of, std::optional<std::size_t>(0));
     for (std::size_t i = 0; i < terms.size() && counted > 1; ++i) {
       if (!column_of[i]) continue;
       Vector others = columns[0];
       add_to(others, terms[i].values, -1);
       all_weights[i].error = noise / least_squares({others}, terms[i].values).residual;
-    }
-    for (std::size_t i = 0; i < terms.size(); ++i) {
-      if (terms[i].role != Role::last_update) continue;
-      all_weights[i].error = noise / least_squares(columns, terms[i].values).residual;
     }
     return all_weights;
   }
@@ -164,7 +163,7 @@ std::optional<std::vector<Weight>> explain(const std::vector<Term>& terms, const
     const Attempt uneven(hypothesis, terms, applied);
     if (uneven.columns.size() + spare <= numbers && uneven.fit.residual <= noise &&
         uneven.fit.residual * kLeastGain <= even.fit.residual) {
-      return uneven.weights(noise);
+      return uneven.weights(terms, noise);
     }
   }
   if (nearly_even) return even.even_weights(terms, half_noise);

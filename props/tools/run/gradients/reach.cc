@@ -119,6 +119,7 @@ class Follower {
     }
     if (apart.empty()) apart.push_back(marked(blank, Share::Kind::unknown, kNoSum));
     std::ranges::move(apart, std::back_inserter(reaches));
+    knows_last_update_ = false;
     last_applied_.reset();
     spent_.clear();
   }
@@ -166,7 +167,7 @@ class Follower {
     if (!unit_term && applied.norm() != 0) return marked(reach, Share::Kind::unknown, kParallel);
     const Weight unit = unit_term ? (*weights)[*unit_term] : Weight{1, 0};
     if (unit_term && terms[*unit_term].role == Role::owed) reach.scale = unit.value;
-    if (unit_term) reach.earlier.kind = Share::Kind::known;
+    if (unit_term && knows_last_update_) reach.earlier.kind = Share::Kind::known;
     Vector even(target.size());
     for (std::size_t i = 0; i < terms.size(); ++i) {
       const Weight& weight = (*weights)[i];
@@ -191,6 +192,7 @@ class Follower {
   }
 
   void remember(const Reach& reach, const Sketch& applied) {
+    if (applied.norm() != 0) knows_last_update_ = reach.scale != 0;
     if (reach.scale == 0) return;
     last_applied_ = applied;
     for (float& value : last_applied_->values) value = static_cast<float>(value / reach.scale);
@@ -207,6 +209,8 @@ class Follower {
   std::vector<Given> given_;
   /// Of the last update that backwards explained.
   std::vector<Given> spent_;
+  /// Whether nothing has been applied since that.
+  bool knows_last_update_ = true;
   /// Without its scale.
   std::optional<Sketch> last_applied_;
 };

@@ -144,7 +144,7 @@ std::string describe_gap(const Products& products, double tolerance, bool same_s
     return fmt::format("its gradient is {:.3g} times the other form's, in the same direction",
                        products.mixed / products.theirs);
   }
-  return fmt::format("its gradient is {:.2g}% away from the other form's, most of all in {}\n{}",
+  return fmt::format("its gradient is {:.3g}% away from the other form's, most of all in {}\n{}",
                      100 * products.gap(), some_names({products.farthest}),
                      same_samples ? "both forms give it the same samples"
                                   : "the forms give it other samples, or pad them differently");
