@@ -1,4 +1,4 @@
-derail_library(sim_base HOT FOLDERS . strategy storage LINKS derail_base)
+derail_library(sim_base HOT FOLDERS . script strategy storage LINKS derail_base)
 if(TARGET derail::torch)
   derail_library(sim TENSORS FOLDERS tensor LINKS derail_sim_base derail_model)
 endif()

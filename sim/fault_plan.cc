@@ -16,18 +16,11 @@ bool can_strike(Effect effect, EffectSet possible) {
   return std::ranges::any_of(kErrors, [&](Effect error) { return possible.has(error); });
 }
 
-bool starts_with_words(std::string_view text, std::string_view words) {
-  return text.starts_with(words) && (text.size() == words.size() || text[words.size()] == ' ');
-}
-
 bool matches(const Fault& fault, const Call& call, const Caller& caller) {
-  const bool same_call = fault.call.empty() || fault.call == call.name ||
-                         (fault.call == "storage" && call.group == CallGroup::storage) ||
-                         (fault.call == "collective" && call.group == CallGroup::collective);
-  return same_call && can_strike(fault.effect, call.effects) &&
-         (fault.task.empty() || fault.task == caller.process || fault.task == caller.task) &&
-         (fault.during.empty() || starts_with_words(caller.activity, fault.during)) &&
-         call.path.find(fault.path) != std::string_view::npos;
+  return (fault.call.empty() || call.is_named(fault.call)) &&
+         can_strike(fault.effect, call.effects) &&
+         (fault.task.empty() || fault.task == caller.process || caller.is_task(fault.task)) &&
+         caller.is_doing(fault.during) && call.path.find(fault.path) != std::string_view::npos;
 }
 
 Effect choose_error(EffectSet possible, Choices& choices) {
@@ -38,6 +31,23 @@ Effect choose_error(EffectSet possible, Choices& choices) {
 }
 
 }  // namespace
+
+bool Call::is_named(std::string_view word) const {
+  return word == name || (word == "storage" && group == CallGroup::storage) ||
+         (word == "collective" && group == CallGroup::collective);
+}
+
+bool Caller::is_task(std::string_view name) const {
+  constexpr std::string_view kOf = " of ";
+  if (!name.starts_with(task)) return false;
+  name.remove_prefix(task.size());
+  return name.empty() || (name.starts_with(kOf) && name.substr(kOf.size()) == process);
+}
+
+bool Caller::is_doing(std::string_view words) const {
+  return words.empty() || (activity.starts_with(words) &&
+                           (activity.size() == words.size() || activity[words.size()] == ' '));
+}
 
 const std::vector<std::string_view>& effect_names() {
   static const std::vector<std::string_view> names = {

@@ -48,12 +48,20 @@ struct Call {
   std::string_view path;
   /// What can strike it besides kill, power_loss and delay, which can strike any call.
   EffectSet effects;
+
+  /// Whether `word` is its name or that of its group.
+  bool is_named(std::string_view word) const;
 };
 
 struct Caller {
   std::string_view process;
   std::string_view task;
   std::string_view activity;
+
+  /// Whether `name` is that of its task, alone or as in "pruner of rank 0".
+  bool is_task(std::string_view name) const;
+  /// Whether its activity starts with these words, which may be none.
+  bool is_doing(std::string_view words) const;
 };
 
 /// Decides which calls the faults of a run strike.

@@ -3,6 +3,14 @@
 #include <fmt/format.h>
 
 namespace derail::sim {
+namespace {
+
+bool fails_after_a_death(Scheduler& scheduler) {
+  const auto drawn = static_cast<int>(scheduler.choices().pick(2, ChoiceKind::outcome));
+  return scheduler.answer(Question::collective_fails, drawn) != 0;
+}
+
+}  // namespace
 
 Network::Network(Scheduler& scheduler, int world_size, std::uint64_t group)
     : scheduler_(scheduler), group_(group), posted_(world_size) {}
@@ -39,7 +47,7 @@ void Network::wait(Round& round) {
     scheduler_.suspend("other ranks");
   }
   scheduler_.throw_if_killed();
-  if (killed_rank_ && scheduler_.choices().pick(2, ChoiceKind::outcome) == 1) {
+  if (killed_rank_ && fails_after_a_death(scheduler_)) {
     throw PeerError(fmt::format("{}: rank {} died", round.signature, *killed_rank_));
   }
   scheduler_.record(EventKind::collective, "completes " + round.signature, link_of(round));

@@ -16,7 +16,11 @@ using namespace std::chrono_literals;
 constexpr std::size_t kNotRunnable = -1;
 constexpr std::size_t kMostTasksListed = 16;
 
-Duration cost_of(const Call& call) { return call.group == CallGroup::storage ? 100us : 10us; }
+std::string describe_point(std::string_view call, std::string_view path) {
+  if (call == kLock) return "it takes a lock";
+  if (call == kWake) return path.empty() ? "it starts" : fmt::format("it wakes from {}", path);
+  return path.empty() ? std::string(call) : fmt::format("{} {}", call, path);
+}
 
 }  // namespace
 
@@ -27,7 +31,9 @@ struct Scheduler::SimTask {
   std::function<void()> body;
   Baton* baton = nullptr;
   std::string activity;
+  /// Its name, then its path.
   std::string last_call;
+  CallGroup last_group = CallGroup::task;
   /// Empty unless it is blocked.
   std::string_view waiting_for;
   std::size_t runnable_at = kNotRunnable;
@@ -84,7 +90,9 @@ TaskId Scheduler::add_task(ProcessId process, std::string name, std::function<vo
 void Scheduler::run_task(SimTask& task) noexcept {
   const bool is_main = processes_[task.process]->tasks.front() == task.id;
   try {
+    await_turn({CallGroup::task, kWake});
     if (!task.dead) task.body();
+    set_activity({});
     if (is_main) finish_process(task.process, Exit::returned, {});
   } catch (const Error& error) {
     // Out of any other task it would end a real process with std::terminate.
@@ -133,15 +141,18 @@ std::optional<Effect> Scheduler::enter(const Call& call) {
   throw_if_killed();
   std::string& description = current_->last_call.assign(call.name);
   if (!call.path.empty()) description.append(" ").append(call.path);
-  now_ += cost_of(call);
+  current_->last_group = call.group;
+  now_ += call.group == CallGroup::storage ? call_time_ : call_time_ / 10;
   if (++calls_ - calls_before_run_ > call_limit_) {
     give_up(fmt::format("the tasks are still running after {} calls", call_limit_));
   }
-  yield();
+  if (!current_->dead) pass_baton();
+  await_turn(call);
   throw_if_killed();
 
   const std::optional<Effect> effect = faults_.strike(call, caller(), choices_);
   if (!effect) return std::nullopt;
+  holds_.note_strike(*effect);
   switch (*effect) {
     case Effect::kill:
       record(EventKind::fault, fmt::format("is killed before {}", description));
@@ -153,7 +164,7 @@ std::optional<Effect> Scheduler::enter(const Call& call) {
       break;
     case Effect::delay:
       record(EventKind::fault, fmt::format("stalls before {}", description));
-      stall(1s * (1 + choices_.pick(10)));
+      stall(1s * answer(Question::delay_seconds, 1 + static_cast<int>(choices_.pick(10))));
       break;
     default:
       record(EventKind::fault, fmt::format("{} at {}", name_of(*effect), description));
@@ -170,8 +181,45 @@ void Scheduler::record(EventKind kind, std::string text, std::uint64_t link) {
   if (on_event_ && kind != EventKind::violation) on_event_();
 }
 
+void Scheduler::follow(const Script& script) {
+  holds_ = HoldPlan(script.holds);
+  answers_ = AnswerPlan(script);
+}
+
+std::int64_t Scheduler::answer(Question question, std::int64_t drawn) {
+  if (!answers_.is_active()) return drawn;
+  Call call;
+  if (current_ != nullptr) {
+    const std::string_view text = current_->last_call;
+    const std::string_view name = text.substr(0, text.find(' '));
+    call = {current_->last_group, name, text.substr(std::min(name.size() + 1, text.size()))};
+  }
+  return answers_.answer(question, drawn, call, caller());
+}
+
 void Scheduler::yield() noexcept {
-  if (current_ != nullptr && !current_->dead) pass_baton();
+  if (current_ == nullptr || current_->dead) return;
+  pass_baton();
+  await_turn({CallGroup::task, kLock});
+}
+
+/// Follows every place at which the baton may have changed hands, so that holds can give any order
+/// that a strategy can.
+void Scheduler::await_turn(const Call& point) noexcept {
+  if (!holds_.is_active()) return;
+  SimTask& task = *current_;
+  bool was_held = false;
+  while (!task.dead && holds_.stops(point, caller(), [this, id = task.id] { wake(id); })) {
+    if (!std::exchange(was_held, true)) {
+      record(EventKind::milestone, "is held before " + describe_point(point.name, point.path));
+      if (task.dead) break;
+    }
+    make_unrunnable(task);
+    task.waiting_for = "a hold to end";
+    pass_baton();
+  }
+  if (was_held) record(EventKind::milestone, "goes on");
+  holds_.pass(point, caller(), task.dead);
 }
 
 void Scheduler::suspend(std::string_view waiting_for) noexcept {
@@ -182,7 +230,9 @@ void Scheduler::block(std::string_view waiting_for) noexcept {
   assert(current_ != nullptr && "only a task can wait");
   make_unrunnable(*current_);
   current_->waiting_for = waiting_for;
+  const bool was_alive = !current_->dead;
   pass_baton();
+  if (was_alive) await_turn({CallGroup::task, kWake, current_->last_call});
 }
 
 void Scheduler::wake(TaskId task) noexcept {
@@ -209,6 +259,7 @@ void Scheduler::stall(Duration duration) {
   if (current_ == nullptr) {
     now_ = until;
     run_due_timers();
+    while (holds_.give_way()) run_due_timers();
     return;
   }
   after(duration, [this, task = current_->id] { wake(task); });
@@ -217,6 +268,21 @@ void Scheduler::stall(Duration duration) {
 
 void Scheduler::after(Duration delay, std::function<void()> action) {
   timers_.emplace(now_ + delay, std::move(action));
+}
+
+void Scheduler::land_after(Duration delay, std::string_view path, std::function<void()> action) {
+  if (!holds_.is_active()) return after(delay, std::move(action));
+  after(delay, [this, request = Point({CallGroup::task, kLand, path}, caller()),
+                action = std::move(action)] { land(request, action); });
+}
+
+void Scheduler::land(const Point& request, const std::function<void()>& action) {
+  const Call call{request.group, request.call, request.path};
+  const Caller sender{request.process, request.task, request.activity};
+  const std::function<void()> again = [this, request, action] { land(request, action); };
+  if (holds_.stops(call, sender, [this, again] { after({}, again); })) return;
+  holds_.pass(call, sender);
+  action();
 }
 
 void Scheduler::kill(ProcessId process) noexcept { finish_process(process, Exit::killed, {}); }
@@ -253,7 +319,11 @@ Caller Scheduler::caller() const {
 }
 
 void Scheduler::set_activity(std::string activity) {
-  if (current_ != nullptr) current_->activity = std::move(activity);
+  if (current_ == nullptr) return;
+  if (holds_.is_active() && !current_->activity.empty() && !current_->dead) {
+    holds_.pass({CallGroup::task, kReturn}, caller());
+  }
+  current_->activity = std::move(activity);
 }
 
 bool Scheduler::is_waiting(std::string_view task_name) const {
@@ -315,10 +385,14 @@ Scheduler::SimTask* Scheduler::choose_next() noexcept {
   if (unfinished_ == 0) return nullptr;
   run_due_timers();
   const auto idle = [&] { return runnable_.empty() && unwinding_.empty(); };
-  if (idle() && on_idle_) on_idle_();
-  while (idle() && !timers_.empty()) {
-    now_ = timers_.begin()->first;
-    run_due_timers();
+  if (idle() && on_idle_ && !holds_.stops_a_task()) on_idle_();
+  while (idle()) {
+    if (!timers_.empty()) {
+      now_ = timers_.begin()->first;
+      run_due_timers();
+    } else if (!holds_.give_way()) {
+      break;
+    }
   }
   if (idle()) give_up("deadlock: every task waits for another");
   if (!unwinding_.empty()) return tasks_[unwinding_.back()].get();

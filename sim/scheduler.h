@@ -11,6 +11,8 @@
 
 #include "sim/choices.h"
 #include "sim/fault_plan.h"
+#include "sim/script/answer_plan.h"
+#include "sim/script/hold_plan.h"
 #include "sim/thread_pool.h"
 #include "sim/trace.h"
 
@@ -70,7 +72,14 @@ class Scheduler {
   /// Adds an event in the caller's lane. Does nothing for a dead caller.
   void record(EventKind kind, std::string text, std::uint64_t link = 0);
 
-  /// Lets other tasks run. Never throws.
+  /// The script's answer for the caller's latest call, or else `drawn`.
+  std::int64_t answer(Question question, std::int64_t drawn);
+  /// The same for a question to which the strategy says yes about once in `times`.
+  bool happens(Question question, std::uint64_t times) {
+    return answer(question, choices_.one_in(times) ? 1 : 0) != 0;
+  }
+
+  /// Lets other tasks run before the caller takes a lock. Never throws.
   void yield() noexcept;
   /// Stops the caller until wake(), or until its process dies. `waiting_for` must last that long.
   void suspend(std::string_view waiting_for) noexcept;
@@ -80,6 +89,8 @@ class Scheduler {
   Duration now() const { return now_; }
   /// Runs `action`, which must not wait, once `delay` has passed, which may be in a later run.
   void after(Duration delay, std::function<void()> action);
+  /// As after(), for a request of the caller's that has its effect on `path` late.
+  void land_after(Duration delay, std::string_view path, std::function<void()> action);
 
   void kill(ProcessId process) noexcept;
   void kill_all() noexcept;
@@ -88,7 +99,7 @@ class Scheduler {
   void on_power_loss(std::function<void()> handler) { on_power_loss_ = std::move(handler); }
   /// Called after each event, on the thread that made it. It must not wait.
   void on_event(std::function<void()> observer) { on_event_ = std::move(observer); }
-  /// Called when no task can run, just before time jumps ahead. It must not wait.
+  /// Called when no task can run and none is held, just before time jumps ahead. It must not wait.
   void on_idle(std::function<void()> observer) { on_idle_ = std::move(observer); }
 
   bool in_task() const { return current_ != nullptr; }
@@ -109,6 +120,12 @@ class Scheduler {
   std::string last_calls() const;
   const ProcessStatus& status(ProcessId process) const;
   Choices& choices() { return choices_; }
+  /// Before the first run.
+  void follow(const Script& script);
+  HoldPlan& holds() { return holds_; }
+  AnswerPlan& answers() { return answers_; }
+  /// Of a call to storage; other calls take a tenth. 0 lets time pass only while all tasks wait.
+  void set_call_time(Duration time) { call_time_ = time; }
   /// Calls at the seam so far.
   std::uint64_t calls() const { return calls_; }
   /// Past this many calls in one run(), the tasks count as stuck in a loop.
@@ -127,6 +144,8 @@ class Scheduler {
   void run_due_timers();
   SimTask* choose_next() noexcept;
   void pass_baton() noexcept;
+  void await_turn(const Call& point) noexcept;
+  void land(const Point& request, const std::function<void()>& action);
   void block(std::string_view waiting_for) noexcept;
   void stall(Duration duration);
   void give_up(std::string_view reason) noexcept;
@@ -134,6 +153,8 @@ class Scheduler {
   Choices& choices_;
   Trace& trace_;
   FaultPlan& faults_;
+  HoldPlan holds_;
+  AnswerPlan answers_;
   std::vector<std::unique_ptr<SimTask>> tasks_;
   std::vector<std::unique_ptr<Process>> processes_;
   std::vector<TaskId> runnable_;
@@ -148,6 +169,7 @@ class Scheduler {
   std::function<void()> on_event_;
   std::function<void()> on_idle_;
   Duration now_{};
+  Duration call_time_ = std::chrono::microseconds(100);
   std::uint64_t calls_ = 0;
   std::uint64_t calls_before_run_ = 0;
   std::uint64_t call_limit_ = 2'000'000;

@@ -17,7 +17,16 @@ struct Line {
   int times = 1;
 };
 
+/// Whether `event` says how the call ended that `line` began.
+bool is_end_of(const Line& line, const Event& event) {
+  constexpr std::string_view kBegins = "begins";
+  return line.lane == event.lane && line.text.ends_with(kBegins) &&
+         !event.text.ends_with(kBegins) &&
+         event.text.starts_with(line.text.substr(0, line.text.size() - kBegins.size()));
+}
+
 void add_line(std::vector<Line>& lines, const Event& event) {
+  if (!lines.empty() && is_end_of(lines.back(), event)) lines.pop_back();
   if (!lines.empty() && lines.back().text == event.text) {
     Line& last = lines.back();
     if (last.lane == event.lane) {

@@ -33,7 +33,7 @@ class SimMonitor final : public Monitor {
     constexpr int kWaitsPerSpuriousWake = 32;
     scheduler_.throw_if_killed();
     unlock();
-    if (scheduler_.choices().one_in(kWaitsPerSpuriousWake)) {
+    if (scheduler_.happens(Question::spurious_wake, kWaitsPerSpuriousWake)) {
       scheduler_.yield();
     } else {
       waiters_.push_back(scheduler_.current_task());

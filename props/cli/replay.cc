@@ -7,6 +7,7 @@
 
 #include "model/env/error.h"
 #include "model/env/hash.h"
+#include "model/env/probe.h"
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
 #include "props/cli/commands.h"
@@ -31,7 +32,22 @@ struct Replayed {
   /// What --json prints for it; null until it has run.
   Json verdict;
   bool lost_worker = false;
+  bool may_be_stale = true;
 };
+
+void require_known_probes(const props::Scenario& scenario) {
+  std::vector<std::string_view> names;
+  for (const ProbeSite* site : probe_sites()) names.push_back(site->name);
+  for (std::size_t i = 0; i < scenario.reaches.size(); ++i) {
+    const std::string& probe = scenario.reaches[i];
+    if (std::ranges::count(names, probe) > 0) continue;
+    const auto nearest = nearest_word(probe, names);
+    throw UsageError(fmt::format(
+        "{}: reaches[{}]: there is no probe \"{}\"{}", scenario.source, i, shortened(probe, 100),
+        nearest ? fmt::format("; did you mean \"{}\"?", *nearest)
+                : ". `derail check --runs 1 --json` names them all, under \"probes\"."));
+  }
+}
 
 Replayed load(const ReplayFlags& flags, const std::string& file) {
   props::Scenario scenario = props::read_scenario(file);
@@ -51,6 +67,10 @@ Replayed load(const ReplayFlags& flags, const std::string& file) {
   if (const auto targets = suite.fault_targets()) {
     props::require_possible_addresses(scenario, *targets);
   }
+  require_known_probes(scenario);
+  // Another bug, or none, makes other calls.
+  const bool changes_bug = !flags.bug.empty() || (flags.no_bug && !scenario.bug.empty());
+  const bool may_be_stale = changes_bug || !props::must_not_be_stale(scenario);
   props::RunOptions options{.device = flags.workers.device};
   if (!flags.bug.empty()) {
     options.bug = &props::find_bug(flags.bug, "--bug");
@@ -62,7 +82,7 @@ Replayed load(const ReplayFlags& flags, const std::string& file) {
     // A search records the bug that it planted, also where that had no part in the failure.
     if (scenario.found.empty()) require_suite_for(*options.bug, suite, file + ": bug");
   }
-  return {std::move(scenario), options};
+  return {.scenario = std::move(scenario), .options = options, .may_be_stale = may_be_stale};
 }
 
 const props::Suite& suite_of(const Replayed& entry) {
@@ -84,6 +104,7 @@ Json run_one(const Replayed& entry, props::Worker& worker) {
             {"explanation", violation ? Json(violation->explanation) : Json()},
             {"story", props::story_lines(replay.outcome)},
             {"notes", replay.notes},
+            {"stale", replay.is_stale},
             {"runs", replay.runs},
             {"digest", to_hex(replay.outcome.digest)}}}};
 }
@@ -109,6 +130,7 @@ void run_all(const ReplayFlags& flags, std::vector<Replayed>& entries) {
                              {"explanation", finding.explanation},
                              {"story", finding.story},
                              {"notes", Json::array()},
+                             {"stale", false},
                              {"runs", 1},
                              {"digest", nullptr}};
     return true;
@@ -121,10 +143,13 @@ props::ReportCase describe(const Replayed& entry, Result& result) {
   const Json& verdict = entry.verdict;
   const bool violated = verdict["invariant"].is_string();
   const std::string invariant = violated ? verdict["invariant"].get<std::string>() : "";
-  const bool as_expected = invariant == scenario.expect;
-  const std::string heading = !violated     ? (as_expected ? "passed" : "FAILED to violate")
-                              : as_expected ? "passed: as expected, it violates"
-                                            : "FAILED";
+  const bool fails_as_stale =
+      verdict["stale"].get<bool>() && !entry.may_be_stale && scenario.expect.empty();
+  const bool as_expected = invariant == scenario.expect && !fails_as_stale;
+  const std::string heading = fails_as_stale ? "FAILED to do what it describes"
+                              : !violated    ? (as_expected ? "passed" : "FAILED to violate")
+                              : as_expected  ? "passed: as expected, it violates"
+                                             : "FAILED";
   const std::string& named = violated ? invariant : scenario.expect;
   const std::string title = named.empty() ? heading : fmt::format("{} {}", heading, named);
 

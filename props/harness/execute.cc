@@ -1,5 +1,6 @@
 #include "props/harness/execute.h"
 
+#include "model/env/probe.h"
 #include "sim/storage/disk.h"
 #include "sim/story.h"
 #include "sim/strategy/split_mix.h"
@@ -21,6 +22,12 @@ std::unique_ptr<sim::Strategy> strategy_for(const std::optional<Schedule>& sched
   return sim::replay_strategy(schedule->recording);
 }
 
+std::uint64_t hits_of(std::string_view probe) {
+  std::uint64_t hits = 0;
+  for (const ProbeSite* site : probe_sites()) hits += site->name == probe ? site->hits.load() : 0;
+  return hits;
+}
+
 }  // namespace
 
 Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& options) {
@@ -32,6 +39,15 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
   sim::World world(std::move(strategy), scenario.storage, scenario.faults);
   if (options.snapshots) world.trace().take_snapshots([&] { return world.disk().snapshot(); });
   if (options.addresses) world.faults().keep_calls();
+  sim::Scheduler& scheduler = world.scheduler();
+  scheduler.follow(scenario.script);
+  if (options.transcript) {
+    scheduler.holds().keep_points();
+    scheduler.answers().keep_log();
+  }
+  if (options.instant_calls) scheduler.set_call_time({});
+  std::map<std::string, std::uint64_t> hits_before;
+  for (const std::string& probe : scenario.reaches) hits_before[probe] = hits_of(probe);
   Run run(world, options.bug, options.device);
   suite.run(JsonView(scenario.workload, scenario.source, "workload"), run);
 
@@ -39,13 +55,21 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
                   .events = world.trace().release_events(),
                   .digest = world.trace().digest(),
                   .recording = world.choices().recording(),
-                  .calls = world.scheduler().calls(),
+                  .calls = scheduler.calls(),
                   .evaluations = run.evaluations(),
                   .strikes = world.faults().strikes(),
                   .addresses = world.faults().addresses(),
                   .updates = run.updates(),
                   .comparison = run.comparison(),
-                  .gradients = run.gradients()};
+                  .gradients = run.gradients(),
+                  .holds = scheduler.holds().results(),
+                  .answers_used = scheduler.answers().answers_used(),
+                  .crash_rules_used = scheduler.answers().rules_used(),
+                  .points = scheduler.holds().release_points(),
+                  .answers = scheduler.answers().release_log()};
+  for (const auto& [probe, hits] : hits_before) {
+    if (hits_of(probe) == hits) outcome.probes_missed.push_back(probe);
+  }
   for (std::size_t i = 0; i < scenario.faults.size(); ++i) {
     if (!world.faults().has_struck(i)) outcome.idle_faults.push_back(i);
   }

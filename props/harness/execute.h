@@ -18,6 +18,10 @@ struct RunOptions {
   bool snapshots = false;
   /// Fills in Outcome::addresses, which is slow.
   bool addresses = false;
+  /// Fills in Outcome::points and Outcome::answers, which is slow.
+  bool transcript = false;
+  /// Calls take no virtual time, so that no timer fires between two of them.
+  bool instant_calls = false;
 };
 
 struct Outcome {
@@ -36,6 +40,15 @@ struct Outcome {
   std::vector<UpdateCounts> updates;
   std::vector<ComparedUpdate> comparison;
   Json gradients;
+
+  /// For each entry of the scenario's script.
+  std::vector<sim::HoldResult> holds;
+  std::vector<bool> answers_used;
+  std::vector<bool> crash_rules_used;
+  /// Those of Scenario::reaches.
+  std::vector<std::string> probes_missed;
+  std::vector<sim::Point> points;
+  sim::AnswerLog answers;
 };
 
 /// Runs a scenario once, under its own schedule, or the plainest if it has none.

@@ -17,7 +17,7 @@ struct FaultTargets {
   bool has_real_processes = false;
 };
 
-/// Throws UsageError for a fault whose address no run of the suite could have.
+/// Throws UsageError for a fault, a hold or a choice whose address no run of the suite could have.
 void require_possible_addresses(const Scenario& scenario, const FaultTargets& targets);
 
 }  // namespace derail::props

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "props/harness/scripting.h"
 #include "props/harness/search.h"
 #include "props/harness/shrink.h"
 
@@ -73,7 +74,7 @@ void shrink_findings(const SearchOptions& options, std::vector<Finding>& finding
     RunOptions run = options.run;
     const auto named = std::ranges::find(bugs, finding.scenario.bug, &Bug::name);
     if (named != bugs.end()) run.bug = *named;
-    const Scenario small = shrink(suite, finding.scenario, run);
+    const Scenario small = with_script(suite, shrink(suite, finding.scenario, run), run);
     const Outcome outcome = execute(suite, small, run);
     if (!outcome.violation) return;
     worker.send({{"item", item}, {"finding", to_json(make_finding(finding.run, small, outcome))}});

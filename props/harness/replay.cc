@@ -26,7 +26,41 @@ bool checked_own_invariant(const Suite& suite, const Outcome& outcome) {
   });
 }
 
+std::string never_struck_note(std::size_t fault) {
+  return fmt::format("faults[{}] matched no call, and never struck", fault);
+}
+
+/// What the scenario asks for and the run did not do.
+std::vector<std::string> misses_of(const Outcome& outcome) {
+  std::vector<std::string> misses;
+  for (const std::size_t fault : outcome.idle_faults) misses.push_back(never_struck_note(fault));
+  for (std::size_t i = 0; i < outcome.holds.size(); ++i) {
+    if (outcome.holds[i] == sim::HoldResult::not_reached) {
+      misses.push_back(fmt::format("holds[{}] matched no call, and held nothing", i));
+    } else if (outcome.holds[i] == sim::HoldResult::gave_way) {
+      misses.push_back(
+          fmt::format("holds[{}] ended before its \"until\", since nothing else could run", i));
+    }
+  }
+  const auto add_unused = [&](const std::vector<bool>& used, std::string_view key,
+                              std::string_view what) {
+    for (std::size_t i = 0; i < used.size(); ++i) {
+      if (!used[i]) misses.push_back(fmt::format("{}[{}] {}", key, i, what));
+    }
+  };
+  add_unused(outcome.answers_used, "choices", "never came up");
+  add_unused(outcome.crash_rules_used, "unsynced", "decided no change at a power loss");
+  for (const std::string& probe : outcome.probes_missed) {
+    misses.push_back(fmt::format("the probe \"{}\" was not reached", probe));
+  }
+  return misses;
+}
+
 }  // namespace
+
+bool must_not_be_stale(const Scenario& scenario) {
+  return scenario.version >= 2 && (scenario.found.empty() || !scenario.reaches.empty());
+}
 
 Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& options,
               const std::function<bool()>& keep_going) {
@@ -42,6 +76,7 @@ Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& op
   };
 
   std::vector<std::size_t> never_struck = result.outcome.idle_faults;
+  std::vector<std::string> misses = misses_of(result.outcome);
   bool checked_own = checked_own_invariant(suite, result.outcome);
   for (; !is_wanted(result.outcome) && result.runs <= others && keep_going(); ++result.runs) {
     Scenario other = scenario;
@@ -51,6 +86,7 @@ Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& op
     std::erase_if(never_struck, [&](std::size_t fault) {
       return std::ranges::count(outcome.idle_faults, fault) == 0;
     });
+    if (auto own = misses_of(outcome); own.size() < misses.size()) misses = std::move(own);
     if (is_wanted(outcome) || (outcome.violation && !result.outcome.violation)) {
       result.scenario = std::move(other);
       result.outcome = std::move(outcome);
@@ -73,9 +109,13 @@ Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& op
           "none of the {} suite's own invariants was checked, only that nothing crashes or hangs",
           suite.name()));
     }
-    for (const std::size_t fault : never_struck) {
-      result.notes.push_back(fmt::format("faults[{}] matched no call, and never struck", fault));
+    // Version 1 is content if each fault strikes in some run.
+    if (scenario.version == 1 && scenario.script.empty() && scenario.reaches.empty()) {
+      misses.clear();
+      for (const std::size_t fault : never_struck) misses.push_back(never_struck_note(fault));
     }
+    result.is_stale = !misses.empty();
+    result.notes.insert(result.notes.end(), misses.begin(), misses.end());
   }
   return result;
 }

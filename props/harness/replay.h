@@ -15,7 +15,13 @@ struct Replay {
   int runs = 0;
   /// Each way in which the scenario did not do what it says.
   std::vector<std::string> notes;
+  /// Nothing failed, and no run did all that the scenario's faults, script and probes ask for.
+  bool is_stale = false;
 };
+
+/// Whether a stale replay of it counts as a failure. A file that a search wrote is spared, since
+/// mending its bug may well remove the calls that it names.
+bool must_not_be_stale(const Scenario& scenario);
 
 /// Runs a scenario under its own schedule. If it has none, or a recorded one that the code no
 /// longer fits, it is also run under others until one fails. `keep_going` is asked before each of

@@ -3,15 +3,18 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "model/env/hash.h"
+#include "props/harness/script_json.h"
 #include "sim/fault_plan.h"
 
 namespace derail::props {
 namespace {
 
 constexpr std::size_t kMostFaults = 1000;
+constexpr std::size_t kMostProbes = 1000;
 constexpr std::int64_t kLargestCount = std::int64_t{1} << 53;
 constexpr std::size_t kLineWidth = 100;
 
@@ -79,6 +82,16 @@ Schedule read_schedule(const JsonView& view) {
   return schedule;
 }
 
+bool names_a_process_too(const sim::Fault& fault) {
+  return fault.task.find(" of ") != std::string::npos;
+}
+
+int version_for(const Scenario& scenario) {
+  const bool needs_second = !scenario.script.empty() || !scenario.reaches.empty() ||
+                            std::ranges::any_of(scenario.faults, names_a_process_too);
+  return std::max(scenario.version, needs_second ? 2 : 1);
+}
+
 /// With `indent` unset, on one line.
 std::string format_value(const Json& value, std::optional<std::size_t> indent,
                          std::size_t used = 0) {
@@ -103,7 +116,7 @@ std::string format_value(const Json& value, std::optional<std::size_t> indent,
 }  // namespace
 
 Json to_json(const Scenario& scenario) {
-  Json json = {{"derail_scenario", kScenarioVersion}};
+  Json json = {{"derail_scenario", version_for(scenario)}};
   if (!scenario.description.empty()) json["description"] = scenario.description;
   json["suite"] = scenario.suite;
   json["storage"] = sim::name_of(scenario.storage);
@@ -112,6 +125,8 @@ Json to_json(const Scenario& scenario) {
   if (!scenario.found.empty()) json["found"] = scenario.found;
   json["workload"] = scenario.workload;
   for (const sim::Fault& fault : scenario.faults) json["faults"].push_back(fault_to_json(fault));
+  add_script(json, scenario.script);
+  if (!scenario.reaches.empty()) json["reaches"] = scenario.reaches;
   if (scenario.schedule) json["schedule"] = schedule_to_json(*scenario.schedule);
   return json;
 }
@@ -122,19 +137,31 @@ Scenario scenario_from_json(const Json& document, const std::string& source) {
     root.fail(fmt::format("this is no scenario file: those have \"derail_scenario\": {}",
                           kScenarioVersion));
   }
-  if (const std::int64_t version = root["derail_scenario"].integer(1); version > kScenarioVersion) {
+  const std::int64_t version = root["derail_scenario"].integer(1);
+  if (version > kScenarioVersion) {
     root.fail(
         fmt::format("it has format version {}, and this derail reads up to {}; upgrade derail",
                     version, kScenarioVersion));
   }
   root.allow_only({"derail_scenario", "$schema", "description", "suite", "storage", "bug", "expect",
-                   "found", "workload", "faults", "schedule"});
+                   "found", "workload", "faults", "holds", "choices", "unsynced", "reaches",
+                   "schedule"});
+  for (const std::string_view key : {"holds", "choices", "unsynced", "reaches"}) {
+    if (version == 1 && root.find(key)) root[key].fail(R"(it needs "derail_scenario": 2)");
+  }
   Scenario scenario{.suite = root["suite"].string(),
                     .workload = root["workload"].json(),
                     .description = root.string_or("description", ""),
                     .bug = root.string_or("bug", ""),
                     .found = root.string_or("found", ""),
-                    .source = source};
+                    .source = source,
+                    .script = read_script(root),
+                    .version = static_cast<int>(version)};
+  if (const auto reaches = root.find("reaches")) {
+    for (const JsonView& name : reaches->items(kMostProbes)) {
+      scenario.reaches.push_back(name.string());
+    }
+  }
   if (const auto storage = root.find("storage")) {
     scenario.storage = static_cast<sim::Profile>(storage->one_of(sim::profile_names()));
   }
@@ -147,6 +174,9 @@ Scenario scenario_from_json(const Json& document, const std::string& source) {
   if (const auto faults = root.find("faults")) {
     for (const JsonView& fault : faults->items(kMostFaults)) {
       scenario.faults.push_back(read_fault(fault));
+      if (version == 1 && names_a_process_too(scenario.faults.back())) {
+        fault["task"].fail(R"("TASK of PROCESS" needs "derail_scenario": 2)");
+      }
     }
   }
   if (const auto schedule = root.find("schedule")) scenario.schedule = read_schedule(*schedule);

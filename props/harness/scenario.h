@@ -8,10 +8,12 @@
 #include "model/text/json.h"
 #include "sim/choices.h"
 #include "sim/fault.h"
+#include "sim/script/script.h"
 
 namespace derail::props {
 
-inline constexpr int kScenarioVersion = 1;
+/// The latest that this program reads.
+inline constexpr int kScenarioVersion = 2;
 
 /// Where the choices of a run come from.
 struct Schedule {
@@ -40,6 +42,13 @@ struct Scenario {
   std::string found;
   /// The file, for messages.
   std::string source = "scenario";
+
+  /// What holds under any schedule.
+  sim::Script script;
+  /// The names of probes that a replay must reach.
+  std::vector<std::string> reaches;
+  /// That of the file. It is written with a later one only if it needs that.
+  int version = 1;
 };
 
 Json to_json(const Scenario& scenario);

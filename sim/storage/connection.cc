@@ -1,5 +1,6 @@
 #include "sim/storage/connection.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -26,17 +27,28 @@ std::int64_t ObservedDisk::clock_ns(int client) {
   const auto [found, is_new] = clocks_.try_emplace(client);
   Clock& clock = found->second;
   if (is_new) {
-    Choices& choices = scheduler_.choices();
-    clock.offset_ns = kClockErrorsSeconds[choices.pick(kClockErrorsSeconds.size())] * kSecondNs;
-    if (choices.one_in(3)) clock.resolution_ns = kSecondNs;
+    const std::int64_t drawn =
+        kClockErrorsSeconds[scheduler_.choices().pick(kClockErrorsSeconds.size())];
+    clock.offset_ns = scheduler_.answer(Question::clock_offset_seconds, drawn) * kSecondNs;
+    if (scheduler_.happens(Question::clock_is_coarse, 3)) clock.resolution_ns = kSecondNs;
   }
   // Calls take no virtual time, so the count of readings keeps a fine clock moving.
   const std::int64_t time_ns = kEpochNs + scheduler_.now().count() + ++readings_ + clock.offset_ns;
   return time_ns - time_ns % clock.resolution_ns;
 }
 
-std::uint64_t Connection::pick(std::uint64_t bound) const {
-  return simulated() && bound > 1 ? disk_->scheduler().choices().pick(bound) : 0;
+std::uint64_t Connection::pick(Question question, std::uint64_t bound) const {
+  const auto plain = static_cast<std::uint64_t>(info_of(question).plain);
+  if (!simulated() || bound <= plain + 1) return plain;
+  Scheduler& scheduler = disk_->scheduler();
+  const auto drawn = static_cast<std::int64_t>(plain + scheduler.choices().pick(bound - plain));
+  return std::min<std::uint64_t>(scheduler.answer(question, drawn), bound - 1);
+}
+
+std::int64_t Connection::pick(Question question, std::span<const std::int64_t> usual) const {
+  if (!simulated()) return usual.front();
+  Scheduler& scheduler = disk_->scheduler();
+  return scheduler.answer(question, usual[scheduler.choices().pick(usual.size())]);
 }
 
 void Connection::announce(ChangeKind kind, std::string_view path, std::string_view new_path) const {
@@ -46,7 +58,7 @@ void Connection::announce(ChangeKind kind, std::string_view path, std::string_vi
 void Connection::shuffle(std::vector<Entry>& entries) const {
   if (entries.size() < 2) return;
   // One choice seeds the whole order, which keeps recordings short.
-  std::uint64_t state = pick(256);
+  std::uint64_t state = pick(Question::listing_order, 256);
   if (state == 0) return;
   for (std::size_t left = entries.size(); left > 1; --left) {
     state = state * 6364136223846793005U + 1442695040888963407U;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -57,8 +58,12 @@ class Connection {
   int client() const { return client_; }
   /// Needs simulated().
   ObservedDisk& disk() const { return *disk_; }
-  /// Choices::pick of a detail.
-  std::uint64_t pick(std::uint64_t bound) const;
+  /// The script's answer, cut to lie below `bound`, or else any from the plainest up to that.
+  std::uint64_t pick(Question question, std::uint64_t bound) const;
+  /// The script's answer, or else one of `usual`, whose first is the plainest.
+  std::int64_t pick(Question question, std::span<const std::int64_t> usual) const;
+  /// Yes in half of the cases that the script leaves open.
+  bool happens(Question question) const { return pick(question, 2) == 1; }
   std::int64_t clock_ns() const { return simulated() ? disk_->clock_ns(client_) : 0; }
   void announce(ChangeKind kind, std::string_view path, std::string_view new_path = {}) const;
 

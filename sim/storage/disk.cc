@@ -8,6 +8,7 @@
 #include "model/text/words.h"
 #include "sim/storage/object_disk.h"
 #include "sim/storage/power_loss.h"
+#include "sim/storage/unsynced_names.h"
 #include "sim/storage/volume.h"
 
 namespace derail::sim {
@@ -41,13 +42,20 @@ class FileDisk final : public ObservedDisk {
   std::unique_ptr<Storage> inspect() override { return open_volume(volume_, {}); }
 
   void lose_power() override {
-    model().lose_power(choose_fates(model().unsynced(), scheduler().choices()));
+    std::vector<Fate> fates = choose_fates(model().unsynced(), scheduler().choices());
+    const std::vector<Point> changes = name_unsynced(model());
+    scheduler().answers().decide_fates(changes, fates);
+    const std::vector<std::string> losses = losses_among(changes, fates);
+    model().lose_power(fates);
     ++volume_->boots;
     volume_->caches.clear();
     volume_->removed.clear();
     volume_->open_files.clear();
     volume_->silly_names.clear();
     reset_clocks();
+    for (const std::string& loss : losses) {
+      scheduler().record(EventKind::milestone, "not synced, and lost: " + loss);
+    }
     announce(Change{ChangeKind::power_loss});
   }
 
@@ -57,11 +65,13 @@ class FileDisk final : public ObservedDisk {
 
   std::unique_ptr<Storage> after_power_loss(
       const std::function<bool(const Operation&)>& keeps) const override {
-    std::vector<Fate> fates;
-    for (const Operation& operation : model().unsynced()) {
-      fates.push_back({keeps && keeps(operation) ? Fate::kept : Fate::lost});
-    }
-    return open_volume(std::make_shared<Volume>(PosixModel(model().after_power_loss(fates))), {});
+    const Tree left = model().after_power_loss(fates_if(keeps));
+    return open_volume(std::make_shared<Volume>(PosixModel(left)), {});
+  }
+
+  std::vector<std::string> name_losses(
+      const std::function<bool(const Operation&)>& keeps) const override {
+    return losses_among(name_unsynced(model()), fates_if(keeps));
   }
 
   bool all_durable() const override { return model().unsynced().empty(); }
@@ -84,6 +94,27 @@ class FileDisk final : public ObservedDisk {
 
  private:
   PosixModel& model() const { return volume_->model; }
+
+  std::vector<Fate> fates_if(const std::function<bool(const Operation&)>& keeps) const {
+    std::vector<Fate> fates;
+    for (const Operation& operation : model().unsynced()) {
+      fates.push_back({keeps && keeps(operation) ? Fate::kept : Fate::lost});
+    }
+    return fates;
+  }
+
+  std::vector<std::string> losses_among(const std::vector<Point>& changes,
+                                        std::span<const Fate> fates) const {
+    const std::vector<bool> survives = model().survivors(fates);
+    std::vector<Point> lost;
+    for (std::size_t index = 0; index < changes.size(); ++index) {
+      const bool is_cut =
+          fates[index].kind != Fate::kept && model().unsynced()[index].kind == OperationKind::write;
+      if (!survives[index] || is_cut) lost.push_back(changes[index]);
+      if (survives[index] && is_cut) lost.back().call.insert(0, "part of ");
+    }
+    return list_changes(lost);
+  }
 
   bool holds_rot(InodeId id) const {
     return volume_->rotted.contains(id) ||

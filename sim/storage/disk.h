@@ -68,6 +68,9 @@ class Disk {
       const std::function<bool(const Operation&)>& keeps = {}) const = 0;
   /// Whether a power loss now would change nothing.
   virtual bool all_durable() const = 0;
+  /// For people: a few lines on the changes that after_power_loss(keeps) loses.
+  virtual std::vector<std::string> name_losses(
+      const std::function<bool(const Operation&)>& keeps = {}) const = 0;
   /// Whether bit rot has touched this file, or one under this directory.
   virtual bool has_rotted(const std::string& path) const = 0;
 

@@ -53,7 +53,7 @@ class Opened {
 /// As on Linux, the pages whose write-back failed are marked clean, and may be evicted.
 [[noreturn]] void fail_write_back(Mount& mount, const Request& request, InodeId file,
                                   std::string_view path, StorageCode code) {
-  mount.model().fail_sync(file, /*evict=*/mount.connection().pick(2) == 1);
+  mount.model().fail_sync(file, mount.connection().happens(Question::failed_fsync_evicts));
   mount.connection().announce(ChangeKind::drop, path);
   request.fail(code);
 }
@@ -102,11 +102,12 @@ class FileWriter final : public Writer {
     const Request request = opened_.begin("write", {Effect::enospc, Effect::short_write});
     request.fail_if_refused();
     if (request.suffers(Effect::short_write) && bytes.size() > 1) {
-      bytes = bytes.substr(0, 1 + mount_.connection().pick(bytes.size() - 1));
+      bytes = bytes.substr(0, mount_.connection().pick(Question::short_write_bytes, bytes.size()));
     }
     opened_.file.unsent.append(bytes);
     // An NFS client may hold writes back until fsync or close.
-    const bool sent = !mount_.over_nfs() || mount_.connection().pick(2) == 0;
+    const bool sent =
+        !mount_.over_nfs() || !mount_.connection().happens(Question::nfs_buffers_write);
     if (sent) mount_.send(opened_.file);
     request.done_with_bytes(bytes.size());
     if (sent) mount_.connection().announce(ChangeKind::write, opened_.file.path);
@@ -219,7 +220,8 @@ class FileHandle final : public FileSystem {
     mount_.model().rename(source.place, target.place);
     mount_.mark_modified(source.place.directory);
     mount_.mark_modified(target.place.directory);
-    const bool soft_mount = request.suffers(Effect::lost_reply) && mount_.connection().pick(2) == 1;
+    const bool soft_mount = request.suffers(Effect::lost_reply) &&
+                            mount_.connection().happens(Question::nfs_soft_mount);
     finish(request, {ChangeKind::rename, from, to},
            soft_mount ? StorageCode::io : StorageCode::not_found);
   }

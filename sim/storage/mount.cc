@@ -14,7 +14,7 @@ namespace {
 using std::chrono::seconds;
 
 /// No caching, then the Linux client's default acregmin, acdirmin and acdirmax.
-constexpr std::array kCacheLifetimes{seconds(0), seconds(3), seconds(30), seconds(60)};
+constexpr std::array<std::int64_t, 4> kCacheSeconds{0, 3, 30, 60};
 constexpr std::uint64_t kMaxHeldElsewhereSeconds = 20;
 
 bool is_open(const Volume& volume, int client, InodeId inode) {
@@ -44,7 +44,7 @@ NfsCache& Mount::cache() {
   const int client = connection_.client();
   auto found = volume_->caches.find(client);
   if (found == volume_->caches.end()) {
-    const Duration lifetime = kCacheLifetimes[connection_.pick(kCacheLifetimes.size())];
+    const Duration lifetime = seconds(connection_.pick(Question::nfs_cache_seconds, kCacheSeconds));
     found = volume_->caches.try_emplace(client, connection_.disk().scheduler(), lifetime).first;
   }
   return found->second;
@@ -109,7 +109,7 @@ void Mount::revalidate(InodeId id) {
     send(*file);
     connection_.announce(ChangeKind::write, file->path);
   }
-  cache().refresh(id);
+  cache().revalidate(model().visible(), id);
 }
 
 void Mount::mark_modified(InodeId id) {
@@ -120,7 +120,7 @@ void Mount::mark_modified(InodeId id) {
 void Mount::rot(InodeId file, std::string_view path) {
   const std::uint64_t size = inode(file).contents.size();
   if (size == 0) return;
-  const std::uint64_t bit = connection_.pick(size * 8);
+  const std::uint64_t bit = connection_.pick(Question::rot_bit, size * 8);
   model().flip_bit(file, bit / 8, static_cast<int>(bit % 8));
   volume_->rotted.insert(file);
   connection_.announce(ChangeKind::rot, path);
@@ -158,7 +158,7 @@ void Mount::rename_to_silly(const Place& place, const std::string& path, bool he
   volume_->silly_names[file] = {connection_.client(), silly,
                                 join_path(parent_path(path), silly.name), held_elsewhere};
   if (!held_elsewhere) return;
-  const seconds held(1 + connection_.pick(kMaxHeldElsewhereSeconds));
+  const seconds held(connection_.pick(Question::silly_name_seconds, kMaxHeldElsewhereSeconds + 1));
   ObservedDisk& disk = connection_.disk();
   disk.scheduler().after(held, [volume = volume_, &disk, file] {
     const auto found = volume->silly_names.find(file);

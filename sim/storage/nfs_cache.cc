@@ -1,5 +1,7 @@
 #include "sim/storage/nfs_cache.h"
 
+#include "model/env/probe.h"
+
 namespace derail::sim {
 
 NfsCache::Cached& NfsCache::entry(InodeId inode) {
@@ -14,6 +16,18 @@ std::optional<InodeId> NfsCache::lookup(const Tree& server, InodeId directory,
   auto found = names.find(name);
   if (found == names.end()) found = names.emplace(name, server.find(directory, name)).first;
   return found->second;
+}
+
+void NfsCache::revalidate(const Tree& server, InodeId inode) {
+  const auto found = entries_.find(inode);
+  if (found == entries_.end()) return;
+  for (const auto& [name, believed] : found->second.names) {
+    if (found->second.expires <= scheduler_.now()) break;
+    if (server.find(inode, name).has_value() == believed.has_value()) continue;
+    if (believed) probe<"nfs: a client learns that a cached name is gone">();
+    if (!believed) probe<"nfs: a client learns of a name that it took for absent">();
+  }
+  entries_.erase(found);
 }
 
 FileStatus NfsCache::status(InodeId inode, const FileStatus& current) {

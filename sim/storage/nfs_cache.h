@@ -23,8 +23,10 @@ class NfsCache {
   FileStatus status(InodeId inode, const FileStatus& current);
   bool has_status(InodeId inode) const;
 
-  /// The client has asked the server about this file or directory, or has changed it.
+  /// The client has changed this file or directory, or has been told that it is stale.
   void refresh(InodeId inode) { entries_.erase(inode); }
+  /// The same when the client has opened, listed or synced it.
+  void revalidate(const Tree& server, InodeId inode);
 
  private:
   struct Cached {

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "model/env/probe.h"
 #include "model/text/words.h"
 #include "sim/storage/connection.h"
 
@@ -16,9 +17,8 @@ namespace {
 using std::chrono::milliseconds;
 
 /// S3's, OSS's, and two that are small enough for a short run to need several pages.
-constexpr std::array<std::size_t, 4> kPageSizes{1000, 100, 5, 2};
-constexpr std::array kLateness{milliseconds(1), milliseconds(100), milliseconds(1500),
-                               milliseconds(8000), milliseconds(40'000)};
+constexpr std::array<std::int64_t, 4> kPageSizes{1000, 100, 5, 2};
+constexpr std::array<std::int64_t, 5> kLatenessMs{1, 100, 1500, 8000, 40'000};
 constexpr EffectSet kAnyRequest{Effect::eio, Effect::slow_down, Effect::timeout};
 constexpr EffectSet kAnyChange = kAnyRequest | EffectSet{Effect::lost_reply, Effect::lands_later};
 
@@ -110,11 +110,13 @@ class ObjectHandle final : public ObjectStore {
     }
     std::vector<KeyFailure> failures;
     // A batch is not atomic, and has no order.
-    const std::size_t first = connection_.pick(keys.size());
+    const std::size_t first = connection_.pick(Question::first_key_deleted, keys.size());
     for (std::size_t index = 0; index < keys.size(); ++index) {
       const std::string& key = keys[(first + index) % keys.size()];
-      if (request.suffers(Effect::key_failure) && (index == 0 || connection_.pick(2) == 1)) {
-        failures.push_back({key, connection_.pick(2) == 0 ? StorageCode::io : StorageCode::busy});
+      if (request.suffers(Effect::key_failure) &&
+          (index == 0 || connection_.happens(Question::key_fails))) {
+        const bool is_busy = connection_.happens(Question::key_is_busy);
+        failures.push_back({key, is_busy ? StorageCode::busy : StorageCode::io});
       } else if (bucket_->objects.erase(key) > 0) {
         connection_.announce(ChangeKind::remove, key);
       }
@@ -130,8 +132,11 @@ class ObjectHandle final : public ObjectStore {
     const Object object{std::make_shared<const std::string>(std::move(bytes)),
                         connection_.clock_ns()};
     if (request.suffers(Effect::lands_later)) {
-      land_later(ChangeKind::write, key,
-                 [=](Bucket& bucket) { return bucket.put(key, object, only_if_absent); });
+      land_later(ChangeKind::write, key, [=](Bucket& bucket) {
+        if (bucket.put(key, object, only_if_absent)) return true;
+        probe<"object store: a late put finds its key taken">();
+        return false;
+      });
       request.fail(StorageCode::timed_out);
     }
     if (!bucket_->put(key, object, only_if_absent)) request.fail(StorageCode::already_exists);
@@ -141,7 +146,7 @@ class ObjectHandle final : public ObjectStore {
     if (request.suffers(Effect::bit_rot)) rot(key);
     if (!lost) return;
     // A client library that retries by itself then fails against its own first try.
-    const bool retried = only_if_absent && connection_.pick(2) == 1;
+    const bool retried = only_if_absent && connection_.happens(Question::put_is_resent);
     request.fail(retried ? StorageCode::already_exists : StorageCode::timed_out);
   }
 
@@ -174,7 +179,7 @@ class ObjectHandle final : public ObjectStore {
   template <typename Take>
   void list_pages(const std::string& prefix, const Take& take) {
     if (bucket_->page_size == 0 && connection_.simulated()) {
-      bucket_->page_size = kPageSizes[connection_.pick(kPageSizes.size())];
+      bucket_->page_size = connection_.pick(Question::page_keys, kPageSizes);
     }
     std::string next = prefix;
     for (bool more = true; more;) {
@@ -193,7 +198,7 @@ class ObjectHandle final : public ObjectStore {
     Object& object = *find(key);
     if (object.bytes->empty()) return;
     std::string bytes = *object.bytes;
-    const std::uint64_t bit = connection_.pick(bytes.size() * 8);
+    const std::uint64_t bit = connection_.pick(Question::rot_bit, bytes.size() * 8);
     bytes[bit / 8] = static_cast<char>(bytes[bit / 8] ^ 1 << bit % 8);
     object.bytes = std::make_shared<const std::string>(std::move(bytes));
     object.rotted = true;
@@ -206,8 +211,8 @@ class ObjectHandle final : public ObjectStore {
     const Caller caller = disk.scheduler().caller();
     const std::array sender{std::string(caller.process), std::string(caller.task),
                             std::string(caller.activity)};
-    disk.scheduler().after(
-        kLateness[connection_.pick(kLateness.size())],
+    disk.scheduler().land_after(
+        milliseconds(connection_.pick(Question::late_ms, kLatenessMs)), key,
         [&disk, bucket = bucket_, kind, key, sender, land = std::move(land)] {
           if (!land(*bucket)) return;
           disk.scheduler().record(EventKind::fault,
@@ -309,6 +314,10 @@ class ObjectDisk final : public ObservedDisk {
     return std::make_unique<ObjectHandle>(std::make_shared<Bucket>(*bucket_), Connection());
   }
   bool all_durable() const override { return true; }
+  std::vector<std::string> name_losses(
+      const std::function<bool(const Operation&)>& /*keeps*/) const override {
+    return {};
+  }
 
   bool has_rotted(const std::string& path) const override {
     const std::string prefix = prefix_of(path);

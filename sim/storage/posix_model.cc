@@ -254,7 +254,7 @@ std::vector<std::size_t> PosixModel::prerequisites(std::size_t index) const {
   return needed;
 }
 
-Tree PosixModel::after_power_loss(std::span<const Fate> fates) const {
+std::vector<bool> PosixModel::survivors(std::span<const Fate> fates) const {
   if (fates.size() != unsynced_.size()) {
     throw std::logic_error("PosixModel: each unsynced operation needs one fate");
   }
@@ -263,6 +263,11 @@ Tree PosixModel::after_power_loss(std::span<const Fate> fates) const {
     marked[index] = fates[index].kind != Fate::lost;
   }
   mark_prerequisites(marked);
+  return marked;
+}
+
+Tree PosixModel::after_power_loss(std::span<const Fate> fates) const {
+  const std::vector<bool> marked = survivors(fates);
   Tree left = durable_;
   for (std::size_t index = 0; index < fates.size(); ++index) {
     if (marked[index]) carry_out(left, unsynced_[index], fates[index]);

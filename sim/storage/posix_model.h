@@ -111,6 +111,8 @@ class PosixModel {
   /// The earlier entries of unsynced() that are kept whenever entry `index` is, since they changed
   /// the same names. Ascending, and complete: it includes what those need in turn.
   std::vector<std::size_t> prerequisites(std::size_t index) const;
+  /// For each entry of unsynced(), whether these fates leave anything of it.
+  std::vector<bool> survivors(std::span<const Fate> fates) const;
   /// What a power loss leaves, given one fate for each entry of unsynced(). A prerequisite of a
   /// kept operation is kept, whatever its own fate says.
   Tree after_power_loss(std::span<const Fate> fates) const;

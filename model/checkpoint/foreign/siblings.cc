@@ -9,6 +9,7 @@
 
 #include "model/checkpoint/foreign/file_checks.h"
 #include "model/env/files.h"
+#include "model/env/probe.h"
 
 namespace derail {
 namespace {
@@ -153,7 +154,10 @@ class SiblingComparison {
     // Two in a row with the same ranks are taken for a change. Tools resume without these files.
     const bool like_a_neighbour = (index > 0 && held[index - 1] == own) ||
                                   (index + 1 < held.size() && held[index + 1] == own);
-    return !series_[index].has_all_ranks.value_or(like_a_neighbour && are_first_ranks(own));
+    const bool is_smaller_world = like_a_neighbour && are_first_ranks(own);
+    if (like_a_neighbour && !is_smaller_world)
+      probe<"corner: two saves lack the same early rank">();
+    return !series_[index].has_all_ranks.value_or(is_smaller_world);
   }
 
   /// A script's own state, such as "ema.pt". People also put files in a checkpoint afterwards, so

@@ -60,6 +60,7 @@ class Pass {
       return;
     }
     if (!removal.expired.empty() && best_was_replaced()) {
+      probe<"corner: a best checkpoint was saved again during the pass">();
       report_.warnings.emplace_back("a best checkpoint changed meanwhile, so nothing was deleted");
       return;
     }

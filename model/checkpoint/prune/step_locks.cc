@@ -95,6 +95,7 @@ void StepLocks::begin_commit() {
 void StepLocks::begin_replacing() {
   const std::lock_guard lock(*monitor_);
   replacing_ = true;
+  if (in_pass_) probe<"commit: replacing a manifest waits for the pass">();
   while (in_pass_) monitor_->wait();
 }
 

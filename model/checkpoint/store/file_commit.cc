@@ -23,6 +23,7 @@ constexpr int kMaxCommitRounds = 4;
 
 void FileStore::begin(const SaveId& save) {
   // Any earlier save that left a trace has done this.
+  if (!has_history_ && save.sequence > 1) probe<"commit: an earlier save failed with no trace">();
   if (!has_history_) make_durable_directories(handle_, model_dir_);
   const std::string staging = path_of({LeftoverKind::saving, save});
   if (!handle_.succeeds_unless(StorageCode::not_found, [&] { make_directory(handle_, staging); })) {
@@ -134,6 +135,7 @@ void FileStore::outrank_rivals(const SaveId& save, const std::vector<Leftover>& 
     if (rival.is_bin() || rival.save.step != save.step || rival.save.writer == save.writer)
       continue;
     if (rival.save < save) {
+      probe<"corner: a commit fences an earlier save of its step">();
       close(rival);
     } else if (rival.kind == LeftoverKind::saving) {
       throw Error(fmt::format("{}: another job is saving this step too", path_of(save.step)));
@@ -153,6 +155,7 @@ void FileStore::set_aside(Step step) {
   const auto existing = inspect(handle_, {checkpoint_name(step), step}).entry;
   if (!existing || existing->info.sequence != 0) return;
 
+  probe<"commit: another tool's directory is in the way">();
   const std::string aside = join_path(model_dir_, name);
   bool moved = false;
   handle_.succeeds_unless(StorageCode::not_empty,

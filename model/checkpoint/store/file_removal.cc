@@ -45,6 +45,7 @@ std::optional<std::string> FileStore::close(const Leftover& leftover) {
     // A writer that has looked the directory up can still rename its manifest out of it.
     handle_.succeeds_unless(StorageCode::not_found, [&] {
       handle_.storage().file_system()->remove_file(join_path(path_of(dead), kManifestName));
+      probe<"prune: a fenced save had staged its manifest">();
     });
   }
   return path_of(dead);
@@ -120,6 +121,7 @@ void FileStore::retire_expired(const Removal& removal, std::vector<Step>& retire
     if (!move_if_there(handle_, checkpoint.path, hidden)) {
       // Another job's commit closed the bin. This may be the last pass, so it checks again itself.
       if (has_bin && !handle_.retry([&] { return handle_.storage().stat(bin); })) {
+        probe<"corner: another job closed the bin">();
         return retire_expired(removal, retired);
       }
       continue;

@@ -93,7 +93,10 @@ bool KeyStore::may_have_been_fenced(const Manifest& manifest) {
   const Listing listing = list();
   bool step_has_expired = steps_before_.contains(own.step);
   for (const auto& [save, candidate] : committed_saves(listing)) {
-    if (save.sequence > own.sequence) return true;
+    if (save.sequence > own.sequence) {
+      probe<"corner: a file that was put again may hide a fence">();
+      return true;
+    }
     if (save.step == own.step) step_has_expired = false;
   }
   return step_has_expired;

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "model/env/files.h"
+#include "model/env/probe.h"
 
 namespace derail {
 
@@ -115,6 +116,7 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
     }
     Inspection found =
         decided || !keys.has_data ? Inspection() : inspect_with(manifest_key_name(save));
+    if (found.is_remnant) probe<"corner: late puts brought back part of a checkpoint">();
     if (!found.entry || found.is_remnant || found.manifest_text == kFence) {
       // An older save stays for as long as the one that replaced it is damaged.
       const bool is_fallback = decided && keys.has_data && keys.has_manifest() &&

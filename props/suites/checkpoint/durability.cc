@@ -49,28 +49,30 @@ void DurabilityChecker::observe(const sim::Change& change, const Difference& dif
     unlink_may_overtake_ = true;
   } else if (change.kind == sim::ChangeKind::remove && std::exchange(unlink_may_overtake_, false) &&
              !disk.all_durable()) {
-    history_.commits_in(*disk.after_power_loss(is_unlink), "a power loss that keeps the unlinks");
+    history_.commits_after_loss(is_unlink, "a power loss that keeps the unlinks");
   }
   if (!difference.appeared.empty() && !disk.all_durable()) {
     const std::string_view loss = "a power loss that keeps the rename alone";
-    check_promises(history_.commits_in(*disk.after_power_loss(is_rename), loss),
-                   fmt::format("after {}", loss));
+    check_promises(history_.commits_after_loss(is_rename, loss), fmt::format("after {}", loss),
+                   is_rename);
   }
 }
 
 void DurabilityChecker::check_worst_loss() {
   const sim::Disk& disk = run_.world().disk();
   if (promises_.empty() || disk.all_durable()) return;
-  check_promises(history_.commits_in(*disk.after_power_loss(destroys)), "after a power loss now");
+  check_promises(history_.commits_after_loss(destroys), "after a power loss now", destroys);
 }
 
-void DurabilityChecker::check_promises(const std::vector<Commit>& left, std::string_view when) {
+void DurabilityChecker::check_promises(const std::vector<Commit>& left, std::string_view when,
+                                       const History::Keeps& keeps) {
   for (const Commit& promised : promises_) {
     const bool kept = std::ranges::any_of(
         left, [&](const Commit& commit) { return !surely_before(commit, promised); });
     run_.check(kLastCheckpointSurvives, kept, [&] {
-      return fmt::format("expected step {} or a later save to restore; {}, {}", promised.step, when,
-                         left.empty() ? "nothing does" : "there is only " + steps_of(left));
+      return fmt::format("expected step {} or a later save to restore; {}, {}{}", promised.step,
+                         when, left.empty() ? "nothing does" : "there is only " + steps_of(left),
+                         keeps ? history_.not_synced(keeps) : "");
     });
   }
 }

@@ -19,7 +19,8 @@ class DurabilityChecker {
   const std::vector<Commit>& promises() const { return promises_; }
 
  private:
-  void check_promises(const std::vector<Commit>& left, std::string_view when);
+  void check_promises(const std::vector<Commit>& left, std::string_view when,
+                      const History::Keeps& keeps = {});
   void check_worst_loss();
 
   Run& run_;

@@ -68,6 +68,7 @@ void act_as_evaluator(sim::World& world, const Env& env, const std::string& eval
   } catch (const Error& error) {
     world.note(fmt::format("fails: {}", error.what()));
   }
+  world.scheduler().set_activity({});
 }
 
 }  // namespace derail::props::checkpoint

@@ -165,20 +165,29 @@ std::vector<Commit> History::one_per_step(const std::set<SaveNumber>& saves) con
   return commits;
 }
 
-std::vector<Commit> History::commits_in(Storage& view, std::string_view view_name) {
+std::vector<Commit> History::commits_after_loss(const Keeps& keeps, std::string_view loss_name) {
+  const std::unique_ptr<Storage> view = run_.world().disk().after_power_loss(keeps);
   std::set<SaveNumber> whole;
-  for (const Step step : steps_in(view)) {
-    for (const StoredCheckpoint& stored : reader_.read(view, directory_of(step))) {
+  for (const Step step : steps_in(*view)) {
+    for (const StoredCheckpoint& stored : reader_.read(*view, directory_of(step))) {
       const std::string flaw = flaw_of(stored, step);
       if (flaw.empty() && commit_of(stored.save) != nullptr) whole.insert(stored.save);
-      if (view_name.empty() || has_rot_ || passed_over_.contains(step)) continue;
+      if (loss_name.empty() || has_rot_ || passed_over_.contains(step)) continue;
       run_.check(kNoPartialCheckpoint, flaw.empty(), [&] {
-        return fmt::format("after {}, model.ckpt-{} would have a manifest, but {}", view_name, step,
-                           flaw);
+        return fmt::format("after {}, model.ckpt-{} would have a manifest, but {}{}", loss_name,
+                           step, flaw, not_synced(keeps));
       });
     }
   }
   return one_per_step(whole);
+}
+
+std::string History::not_synced(const Keeps& keeps) const {
+  std::string lines;
+  for (const std::string& loss : run_.world().disk().name_losses(keeps)) {
+    lines += "\nnot synced: " + loss;
+  }
+  return lines;
 }
 
 std::span<const History::State> History::states_since(Moment moment) const {

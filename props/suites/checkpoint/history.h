@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -51,9 +52,13 @@ class History {
   /// The manifests and the folders of the visible checkpoints.
   std::set<std::string> paths() const;
 
-  /// State::commits in another view of storage, such as what a power loss would leave. A partial
-  /// checkpoint there is a violation too, if `view_name` says what the view is.
-  std::vector<Commit> commits_in(Storage& view, std::string_view view_name = {});
+  /// Which unsynced changes a power loss keeps; if empty, none.
+  using Keeps = std::function<bool(const sim::Operation&)>;
+  /// State::commits in what a power loss would leave. A partial checkpoint there is a violation
+  /// too, if `loss_name` says which loss that is.
+  std::vector<Commit> commits_after_loss(const Keeps& keeps = {}, std::string_view loss_name = {});
+  /// Further lines of an explanation, which name what that loss would take.
+  std::string not_synced(const Keeps& keeps = {}) const;
   const std::string& model_dir() const { return model_dir_; }
   std::string eval_path() const;
 

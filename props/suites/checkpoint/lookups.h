@@ -22,6 +22,8 @@ class Lookup {
 
   /// Whether `step`, or with none any step, has had one whole checkpoint all through the call.
   bool stayed(std::optional<Step> step) const;
+  /// Whether it has had one at any moment of the call.
+  bool saw(Step step) const { return !commits_of(step).empty(); }
   bool saw_changes() const;
   /// Whether the eval file has had results, but none with the metric.
   bool saw_no_metric() const;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "model/env/probe.h"
+
 namespace derail::props {
 namespace {
 
@@ -54,14 +56,19 @@ Answer awaits_eval(const Oracle& oracle, const Commit& commit) {
   for (const Commit& other : oracle.commits) {
     if (other.again != Answer::no) return Answer::either;
     // Also backwards: a save below a step that has a result, though its own save failed.
-    if (other.step < evaluated && other.appeared > records.back().begun) return Answer::either;
+    if (other.step < evaluated && other.appeared > records.back().begun) {
+      probe<"corner: a save lies below the last result">();
+      return Answer::either;
+    }
     if (other.step < commit.step && !surely_before(other, commit)) return Answer::either;
     ahead += other.step > evaluated && other.step < commit.step;
     perhaps_ahead += other.step > commit.step && !surely_before(commit, other);
   }
   const std::int64_t places = oracle.policy.keep_awaiting_eval - ahead;
   if (commit.step <= evaluated || places <= 0) return Answer::no;
-  return perhaps_ahead < places ? Answer::yes : Answer::either;
+  if (perhaps_ahead < places) return Answer::yes;
+  probe<"corner: saves that overlap compete to await their eval">();
+  return Answer::either;
 }
 
 }  // namespace

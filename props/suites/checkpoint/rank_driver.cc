@@ -1,11 +1,13 @@
 #include "props/suites/checkpoint/rank_driver.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cassert>
 
 #include "model/checkpoint/parts.h"
+#include "model/env/probe.h"
 #include "props/suites/checkpoint/invariants.h"
 #include "props/suites/checkpoint/lookups.h"
 
@@ -177,13 +179,14 @@ void RankDriver::save(const Op& op) {
                           pins_.contains(step) || is_in_the_way(shared_.workload, step)};
   const auto write = [&scheduler = shared_.run.world().scheduler(), activity, file = file_of(rank_),
                       bytes = payload_of(id, rank_, shared_.workload.file_bytes)](auto& writer) {
-    scheduler.set_activity(activity);
+    if (scheduler.caller().activity.empty()) scheduler.set_activity(activity);
     writer.stream_file(file, [&](const CheckpointWriter::Append& append) {
       append(std::string_view(bytes).substr(0, bytes.size() / 2));
       append(std::string_view(bytes).substr(bytes.size() / 2));
     });
   };
   const DataloaderState dataloader = dataloader_of(id, rank_, env_.peers.world_size());
+  note(name + " begins");
   const bool saved = attempt(
       name,
       [&] {
@@ -233,7 +236,8 @@ SaveNumber RankDriver::read_and_check(CheckpointReader& reader) {
   const int last = std::max(info.world_size - 1, 0);
   const DataloaderState merged{{std::string(kSaveKey), id}, {"up", last}, {"down", last}};
   shared_.run.check(kRestoreIsExact, dataloader == merged, [&] {
-    return fmt::format("the dataloader state of step {} is not what was saved", info.step);
+    return fmt::format("the dataloader state of step {} is {}, but {} was saved", info.step,
+                       dataloader, merged);
   });
   // The next rank's file, which was written on another machine, and those that no rank now owns.
   for (int rank = rank_; rank <= last; rank += env_.peers.world_size()) {
@@ -276,7 +280,10 @@ void RankDriver::restore(std::optional<Step> step, bool at_start) {
   if (!at_start) note(fmt::format("{} gives {}", name, got));
   if (at_start && job_ > 1) note(fmt::format("restarts, and restores {}", got));
   // Other ranks may begin the call after rank 0 has chosen, and share_outcome holds them to it.
-  if (rank_ != 0) return;
+  if (rank_ != 0) {
+    if (info && !lookup.saw(info->step)) probe<"corner: a rank joins a restore after a prune">();
+    return;
+  }
   if (info) {
     const Commit* commit = shared_.watcher.history().commit_of(id);
     const bool right = info->step == step.value_or(info->step) &&

@@ -69,15 +69,16 @@ void check_removal(Run& run, History& history, const RetentionPolicy& policy, co
 
   const sim::Disk& disk = run.world().disk();
   if (disk.all_durable()) return;
-  const std::unique_ptr<Storage> view = disk.after_power_loss();
-  const std::vector<Commit> durable = history.commits_in(*view);
+  const std::vector<Commit> durable = history.commits_after_loss();
   const bool enough = Oracle{policy, durable, *before.evals}.is_recent(removed) != Answer::yes;
   run.check(kPruneReliesOnDurable, enough, [&] {
-    return fmt::format("{}, while only {} were durable", deletion(), steps_of(durable));
+    return fmt::format("{}, while only {} were durable{}", deletion(), steps_of(durable),
+                       history.not_synced());
   });
   // Nobody can tell that lines which a failed fsync dropped are not durable.
   if (!oracle.reads_evals() || eval_lines_dropped) return;
-  const std::string durable_text = bytes_of(*view, history.eval_path()).value_or("");
+  const std::string durable_text =
+      bytes_of(*disk.after_power_loss(), history.eval_path()).value_or("");
   const EvalFile durable_file = before.evals->followed_by(durable_text, history.tick());
   std::erase_if(files, [&](const EvalFile* file) { return !durable_text.starts_with(file->text); });
   files.push_back(&durable_file);
@@ -85,7 +86,8 @@ void check_removal(Run& run, History& history, const RetentionPolicy& policy, co
     return then.is_kept_for_evals(commit);
   };
   run.check(kPruneReliesOnDurable, !always(policy, states, files, removed, kept), [&] {
-    return fmt::format("{}, on the strength of eval lines that are not durable", deletion());
+    return fmt::format("{}, on the strength of eval lines that are not durable{}", deletion(),
+                       history.not_synced());
   });
 }
 

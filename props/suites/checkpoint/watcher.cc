@@ -85,7 +85,11 @@ ManagerOptions Watcher::options() {
   return {.model_dir = history_.model_dir(),
           .retention = policy_,
           .on_pass_begin = [this] { begin_pass(); },
-          .on_pass_end = [this](const PruneReport&) { own_manager().pass_began.reset(); }};
+          .on_pass_end =
+              [this](const PruneReport&) {
+                own_manager().pass_began.reset();
+                run_.world().scheduler().set_activity({});
+              }};
 }
 
 DataloaderState Watcher::save_begins(SaveNumber save, int job, Step step, std::size_t least_files) {

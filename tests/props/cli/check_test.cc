@@ -4,6 +4,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <thread>
 
 #include "model/text/json.h"
@@ -40,7 +41,16 @@ TEST(Check, ReferenceHoldsAndEveryInvariantAndProbeIsReached) {
     EXPECT_GT(invariant.value().get<int>(), 0) << invariant.key();
   }
   EXPECT_THAT(result["probes"], ::testing::Not(IsEmpty()));
-  EXPECT_EQ(result["probes_not_reached"], Json::array());
+  // A corner takes a longer search than this, so each has a scenario that must reach it.
+  std::set<std::string> in_regressions;
+  for (const std::string& file : with_scenarios({}, "fixtures/scenarios/regressions")) {
+    in_regressions.merge(read_json_file(file)["reaches"].get<std::set<std::string>>());
+  }
+  for (const auto& probe : result["probes"].items()) {
+    EXPECT_TRUE(probe.key().starts_with("corner: ") ? in_regressions.contains(probe.key())
+                                                    : probe.value() > 0)
+        << probe.key();
+  }
 }
 
 TEST(Check, DigestDependsOnTheSeedAndNotOnJobs) {

@@ -48,7 +48,7 @@ TEST(Scenario, VersionOneReadsAndWritesBackUnchanged) {
 }
 
 TEST(Scenario, ErrorsNameThePlace) {
-  EXPECT_THAT(error_with("\": 1,", "\": 2,"), HasSubstr("format version 2"));
+  EXPECT_THAT(error_with("\": 1,", "\": 3,"), HasSubstr("format version 3"));
   EXPECT_THAT(error_with("\"eio\"", "\"EIOO\""), HasSubstr("faults[0].effect: unknown value"));
   EXPECT_THAT(error_with("\"fsync\"", "\"fsyn\""), HasSubstr("did you mean \"fsync\""));
   EXPECT_THAT(error_with("\"nth\": 2", "\"nth\": 0"), HasSubstr("faults[0].nth: expected"));
