@@ -10,12 +10,10 @@
 
 #include "sim/network.h"
 #include "sim/simulation.h"
+#include "sim/tensor/poison.h"
 
 namespace derail::sim {
 namespace {
-
-/// All ones is NaN in every floating-point type.
-constexpr char kPoison = '\xFF';
 
 /// Some bytes of a flat tensor. They are reached without LibTorch's operators where they can be,
 /// which is faster and, like a real back end, leaves autograd's version counters alone.
@@ -176,6 +174,7 @@ void start_tensor_ranks(World& world, int world_size,
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     // The bits of a sum depend on how many threads share it.
     if (at::get_num_threads() != 1) at::set_num_threads(1);
+    const PoisonFreshTensors poison;
     SimCollectives collectives(dynamic_cast<SimPeers&>(env.peers));
     main(Env{collectives, env.tasks, env.log, env.open_storage}, collectives);
   });

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "props/suites/train/invariants.h"
 
 namespace derail::props::train {
@@ -16,7 +18,9 @@ std::string describe(const JobHistory& history) {
 }  // namespace
 
 void Baselines::visit(const JobHistory& history, Step micro_step, int rank, Fingerprint print) {
-  for (const auto& [part, hash] : print) run_.world().trace().mix(hash);
+  sim::Trace& trace = run_.world().trace();
+  for (const auto& [part, hash] : print.hashes) trace.mix(hash);
+  for (const auto& [name, number] : print.numbers) trace.mix(std::bit_cast<std::uint64_t>(number));
   const auto [found, is_first] =
       visits_.try_emplace({history.lineage, micro_step, rank}, history, print);
   const Visit& earlier = found->second;

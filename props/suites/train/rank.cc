@@ -10,6 +10,7 @@
 #include "props/suites/checkpoint/lookups.h"
 #include "props/suites/train/invariants.h"
 #include "props/suites/train/training_loop.h"
+#include "props/suites/zero/story.h"
 
 namespace derail::props::train {
 namespace {
@@ -51,7 +52,8 @@ class Rank {
         save();
         if (leads_) use_checkpoint(loss);
         // Micro-steps take no virtual time. After a slow one, the prune worker is idle.
-        if (leads_ && run_.world().choices().one_in(3)) run_.world().scheduler().sleep(kSlowStep);
+        sim::Scheduler& scheduler = run_.world().scheduler();
+        if (leads_ && scheduler.happens(sim::Question::slow_step, 3)) scheduler.sleep(kSlowStep);
       }
       stop_if_due();
     }
@@ -108,12 +110,12 @@ class Rank {
   void check_not_half_loaded(const Fingerprint& before) {
     std::string changed;
     try {
-      changed = differences(before, fingerprint_of(loop_.engine()));
+      changed = differences(fingerprint_of(loop_.engine()), before);
     } catch (const UsageError&) {
       // It refuses calls, as it may.
     }
     run_.check(kNeverHalfLoaded, changed.empty(), [&] {
-      return "the engine accepts calls, though the failed restore changed its " + changed;
+      return "the engine accepts calls, though the failed restore changed it: " + changed;
     });
   }
 
@@ -123,9 +125,10 @@ class Rank {
     const std::optional<Restored> restored = restore();
     const std::optional<Step> step =
         restored ? std::optional(restored->checkpoint.step) : std::nullopt;
-    note(fmt::format("{}, with {}",
+    note(fmt::format("{}, with {}{}",
                      step ? fmt::format("resumes from step {}", *step) : "starts afresh",
-                     to_string(job_.shape)));
+                     to_string(job_.shape),
+                     job_.number == 1 ? "; " + describe_optimizer(workload_.config) : ""));
     if (leads_) lookup.check_latest("restore", step);
     if (!restored) return;
 
@@ -183,6 +186,7 @@ class Rank {
     history_.has_saved = true;
     const std::string name =
         fmt::format("{}({})", workload_.async ? "save_async" : "save", position_);
+    note(name + " begins");
     const bool returned = attempt(name, [&] {
       if (workload_.async) return save_engine_async(*manager_, engine, position_, dataloader);
       save_engine(*manager_, engine, position_, dataloader);

@@ -54,7 +54,7 @@ double TrainingLoop::advance(Step micro_step, const JobHistory& history, Baselin
     engine_.step();
 
   Fingerprint print = fingerprint_of(engine_);
-  print["loss"] = hash_tensor(loss);
+  print.hashes["loss"] = hash_tensor(loss);
   run_.world().scheduler().throw_if_killed();
   baselines.visit(history, micro_step, engine_.rank(), std::move(print));
   return loss.item<double>();

@@ -9,7 +9,6 @@
 #include <bit>
 #include <cmath>
 
-#include "model/env/hash.h"
 #include "model/env/tensor/bytes.h"
 #include "model/zero/state.h"
 
@@ -19,10 +18,9 @@ namespace {
 constexpr std::array<std::string_view, 4> kKinds{"weights", "first moment", "second moment",
                                                  "gradient"};
 
-std::uint64_t hash_numbers(std::initializer_list<std::int64_t> numbers, std::uint64_t seed = 0) {
-  return hash_bytes(
-      {reinterpret_cast<const char*>(numbers.begin()), numbers.size() * sizeof(std::int64_t)},
-      seed);
+std::string name_of(const Piece& piece, const StateSummary& summary) {
+  return fmt::format("{} of {}", kKinds[static_cast<std::size_t>(piece.kind)],
+                     summary.parameters[piece.parameter].name);
 }
 
 std::uint64_t hash_all(const std::vector<NamedTensor>& tensors) {
@@ -31,14 +29,12 @@ std::uint64_t hash_all(const std::vector<NamedTensor>& tensors) {
   return hash;
 }
 
-Fingerprint fingerprint_of(const Progress& progress) {
-  const auto& [counters, window, scale] = progress;
-  const int flag = window.manual_boundary ? int{*window.manual_boundary} : -1;
-  return {{"counters", hash_numbers({counters.micro_steps, counters.global_steps,
-                                     counters.skipped_steps, counters.micro_step_id})},
-          {"window", hash_numbers({window.held, int{window.closed}, flag})},
-          {"loss scale", hash_numbers({std::bit_cast<std::int64_t>(scale.scale),
-                                       scale.stable_updates, scale.hysteresis_left})}};
+Fields step_counts_of(const StateSummary& summary) {
+  Fields counts;
+  for (const ParameterInfo& parameter : summary.parameters) {
+    counts["step count of " + parameter.name] = static_cast<double>(parameter.step);
+  }
+  return counts;
 }
 
 /// Whether `actual` is `exact` rounded once to the dtype, give or take a unit in the last place.
@@ -75,27 +71,32 @@ std::string first_mismatch(const Values& saved, const Values& restored, double f
 
 Fingerprint fingerprint_of(const Engine& engine) {
   const EngineState state = engine.state();
-  Fingerprint print = fingerprint_of(state.summary.progress);
+  Fingerprint print{fields_of(state.summary.progress)};
+  print.numbers.merge(step_counts_of(state.summary));
   for (const Piece& piece : state.pieces) {
     if (piece.kind == StateKind::gradient) continue;
-    std::uint64_t& hash = print[kKinds[static_cast<std::size_t>(piece.kind)]];
+    std::uint64_t& hash = print.hashes[name_of(piece, state.summary)];
     hash = hash_tensor(piece.values, hash);
   }
-  std::uint64_t& steps = print["optimizer's step counts"];
-  for (const ParameterInfo& parameter : state.summary.parameters)
-    steps = hash_numbers({parameter.step}, steps);
-  print["buffers"] = hash_all(state.buffers);
-  print["random generator"] = hash_all(state.generators);
+  print.hashes["buffers"] = hash_all(state.buffers);
+  print.hashes["random generator"] = hash_all(state.generators);
   return print;
 }
 
 std::string differences(const Fingerprint& one, const Fingerprint& other) {
-  std::vector<std::string_view> parts;
-  for (const auto& [part, hash] : one) {
-    const auto found = other.find(part);
-    if (found != other.end() && found->second != hash) parts.push_back(part);
+  constexpr std::size_t kMostNamed = 3;
+  std::vector<std::string> parts;
+  for (const auto& [part, hash] : one.hashes) {
+    const auto found = other.hashes.find(part);
+    if (found != other.hashes.end() && found->second != hash) parts.push_back("the " + part);
   }
-  return fmt::to_string(fmt::join(parts, ", "));
+  if (const std::size_t count = parts.size(); count > kMostNamed + 1) {
+    parts.resize(kMostNamed);
+    parts.push_back(fmt::format("{} more", count - kMostNamed));
+  }
+  const std::string numbers = differing_fields(one.numbers, other.numbers);
+  if (!numbers.empty()) parts.insert(parts.begin(), numbers);
+  return fmt::to_string(fmt::join(parts, "; "));
 }
 
 void UnshardedState::add(const Engine& engine) {
@@ -105,13 +106,11 @@ void UnshardedState::add(const Engine& engine) {
   ++ranks_seen_;
   progress_ = summary.progress;
   buffers_by_rank_[state.rank] = hash_all(state.buffers);
-  for (const ParameterInfo& parameter : summary.parameters)
-    optimizer_steps_[parameter.name] = parameter.step;
+  optimizer_steps_ = step_counts_of(summary);
   for (const Piece& piece : state.pieces) {
     const ParameterInfo& parameter = summary.parameters[piece.parameter];
     const bool is_gradient = piece.kind == StateKind::gradient;
-    std::vector<double>& whole = (is_gradient ? gradients_ : exact_)[fmt::format(
-        "{} of {}", kKinds[static_cast<std::size_t>(piece.kind)], parameter.name)];
+    std::vector<double>& whole = (is_gradient ? gradients_ : exact_)[name_of(piece, summary)];
     // Adding to -0 changes no bit, not even of another zero.
     whole.resize(c10::multiply_integers(parameter.shape), -0.0);
     if (is_gradient && summary.gradients_are_local && !parameter.used) continue;
@@ -126,10 +125,12 @@ void UnshardedState::add(const Engine& engine) {
 
 std::string UnshardedState::flaw_of(const UnshardedState& restored,
                                     Dtype accumulation_dtype) const {
-  const std::string parts =
-      differences(fingerprint_of(progress_), fingerprint_of(restored.progress_));
-  if (!parts.empty()) return fmt::format("these differ: {}", parts);
-  if (optimizer_steps_ != restored.optimizer_steps_) return "the optimizer's step counts differ";
+  const std::string parts = differing_fields(fields_of(restored.progress_), fields_of(progress_));
+  if (!parts.empty()) return "it has " + parts;
+  if (optimizer_steps_ != restored.optimizer_steps_) {
+    return "the optimizer's step counts differ: " +
+           differing_fields(restored.optimizer_steps_, optimizer_steps_);
+  }
   if (used_ != restored.used_)
     return fmt::format("the window has used {}, not {}", restored.used_, used_);
   for (const auto& [rank, hash] : restored.buffers_by_rank_) {

@@ -6,20 +6,25 @@
 #include <map>
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "model/zero/engine.h"
+#include "props/suites/zero/fields.h"
 
 namespace derail::props::train {
 
-/// Hashes of one rank's state, by what each is of: "weights", "loss scale".
-using Fingerprint = std::map<std::string_view, std::uint64_t>;
+/// One rank's state.
+struct Fingerprint {
+  Fields numbers;
+  /// By what each is of: "weights of layers.0.bias", "buffers".
+  std::map<std::string, std::uint64_t> hashes;
+};
 
 /// Leaves out the window's gradients, which show in the next update.
 Fingerprint fingerprint_of(const Engine& engine);
 
-/// The parts that both have and that differ, as "weights, loss". Empty if none does.
+/// The parts that both have and that differ, as "micro_steps 3, not 4; the buffers". Empty if none
+/// does.
 std::string differences(const Fingerprint& one, const Fingerprint& other);
 
 /// The state of all ranks together, whoever holds which part.
@@ -37,7 +42,7 @@ class UnshardedState {
   int world_ = -1;
   int ranks_seen_ = 0;
   Progress progress_;
-  std::map<std::string, std::int64_t> optimizer_steps_;
+  Fields optimizer_steps_;
   std::map<int, std::uint64_t> buffers_by_rank_;
   /// The parameters for which some rank's window holds a gradient.
   std::set<std::string> used_;

@@ -7,6 +7,7 @@
 
 #include "model/text/words.h"
 #include "props/suites/zero/counts.h"
+#include "props/suites/zero/fields.h"
 #include "props/suites/zero/invariants.h"
 #include "props/suites/zero/oracle.h"
 #include "props/suites/zero/rates.h"
@@ -21,14 +22,14 @@ std::string describe_element(const ZeroPlan& plan, std::size_t parameter, std::i
   return fmt::format("{}[{}]", plan.layout.parameters[parameter].name, element);
 }
 
-std::string describe_state(const Observation& observation) {
-  const Progress& progress = observation.progress;
-  return fmt::format(
-      "micro_steps {}, global_steps {}, skipped_steps {}, micro-step id {}, loss scale {}, {} "
-      "held{}",
-      progress.counters.micro_steps, progress.counters.global_steps,
-      progress.counters.skipped_steps, progress.counters.micro_step_id, progress.loss_scale.scale,
-      progress.window.held, progress.window.closed ? " and closed" : "");
+std::string differing_state(const Observation& ours, const Observation& theirs) {
+  const auto fields = [](const Observation& observation) {
+    Fields all = fields_of(observation.progress);
+    all["boundary flag"] = observation.boundary ? 1 : 0;
+    all["learning rate"] = observation.learning_rate;
+    return all;
+  };
+  return differing_fields(fields(ours), fields(theirs));
 }
 
 const WeightChange* first_change(const Row& row) {
@@ -127,8 +128,8 @@ class Judge {
       const bool same = other.progress == first.progress && other.boundary == first.boundary &&
                         other.learning_rate == first.learning_rate;
       run_.check(kRanksAgree, same, [&] {
-        return explain(fmt::format("rank 0 has {}\nbut rank {} has {}", describe_state(first), rank,
-                                   describe_state(other)));
+        return explain(
+            fmt::format("unlike rank 0, rank {} has {}", rank, differing_state(other, first)));
       });
     }
   }
@@ -306,11 +307,11 @@ std::string state_difference(const Row& row, const Row& twin, std::string_view h
     const Observation& ours = row[rank];
     const Observation& theirs = twin[rank];
     if (ours.progress != theirs.progress || ours.boundary != theirs.boundary) {
-      return fmt::format("rank {} has {}\n{}, {}", rank, describe_state(ours), how,
-                         describe_state(theirs));
+      return fmt::format("{}, rank {} has {}", how, rank, differing_state(theirs, ours));
     }
     if (ours.seen != theirs.seen || ours.own_state != theirs.own_state) {
-      return fmt::format("rank {} has other weights, buffers or random numbers than {}", rank, how);
+      return fmt::format("rank {} has other {} than {}", rank,
+                         ours.seen != theirs.seen ? "weights" : "buffers or random numbers", how);
     }
   }
   return {};

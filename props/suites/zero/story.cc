@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 #include "model/text/words.h"
 
 namespace derail::props {
@@ -29,8 +31,45 @@ std::string describe_setup(const ZeroWorkload& workload) {
   return text;
 }
 
+std::string describe_optimizer(const EngineConfig& config) {
+  constexpr std::array kOptimizers = {"SGD", "Adam", "AdamW"};
+  constexpr std::array kSchedules = {"", "WarmupLR", "WarmupDecayLR", "WarmupCosineLR"};
+  const OptimizerConfig& optimizer = config.optimizer;
+  std::string text = fmt::format(
+      "{}, lr {}", kOptimizers.at(static_cast<std::size_t>(optimizer.kind)), optimizer.lr);
+  const auto add_if_set = [&](std::string_view name, auto value, auto usual) {
+    if (value != usual) text += fmt::format(", {} {}", name, value);
+  };
+  const EngineConfig plain;
+  add_if_set("weight decay", optimizer.weight_decay, plain.optimizer.weight_decay);
+  if (optimizer.kind == OptimizerKind::kSgd) {
+    add_if_set("momentum", optimizer.momentum, plain.optimizer.momentum);
+  } else {
+    add_if_set("beta1", optimizer.beta1, plain.optimizer.beta1);
+    add_if_set("beta2", optimizer.beta2, plain.optimizer.beta2);
+    add_if_set("eps", optimizer.eps, plain.optimizer.eps);
+  }
+  if (!optimizer.groups.empty()) text += ", " + counted(optimizer.groups.size(), "parameter group");
+  add_if_set("clipping at", config.gradient_clipping, plain.gradient_clipping);
+  if (const ScheduleConfig& schedule = config.schedule; schedule.kind != ScheduleKind::kConstant) {
+    text += fmt::format(", {} with {}", kSchedules.at(static_cast<std::size_t>(schedule.kind)),
+                        counted(schedule.warmup_num_steps, "warm-up step"));
+  }
+  if (config.dtype != Dtype::kFp16) return text;
+  const LossScaleConfig& scale = config.loss_scale;
+  if (scale.loss_scale != 0) return fmt::format("{}, loss scale {}", text, scale.loss_scale);
+  text += fmt::format(", loss scale from 2^{}", scale.initial_scale_power);
+  add_if_set("scale window", scale.loss_scale_window, plain.loss_scale.loss_scale_window);
+  add_if_set("hysteresis", scale.hysteresis, plain.loss_scale.hysteresis);
+  add_if_set("least scale", scale.min_loss_scale, plain.loss_scale.min_loss_scale);
+  return text;
+}
+
 std::string opening_line(const ZeroPlan& plan, Version version) {
-  if (version == Version::as_written) return describe_setup(plan.workload);
+  if (version == Version::as_written) {
+    return fmt::format("{}; {}", describe_setup(plan.workload),
+                       describe_optimizer(plan.workload.config));
+  }
   return version == Version::engine_calls_only ? "the same again, with every call on the engine"
                                                : "the same again, with no restart";
 }

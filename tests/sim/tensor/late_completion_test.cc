@@ -1,3 +1,4 @@
+#include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -25,6 +26,16 @@ TEST(LateCompletion, OutputIsPoisonUntilWait) {
     sim.require("poisoned", std::isnan(buffer[1 - group.rank()].item<float>()));
     work->wait();
     sim.require("gathered", buffer[0].item<float>() == 1 && buffer[1].item<float>() == 2);
+  });
+  EXPECT_TRUE(result.passed()) << result.story;
+}
+
+TEST(FreshTensors, HoldPoisonWhateverWasThereBefore) {
+  const auto result = on_two_ranks([](Simulation& sim, Collectives&, at::Tensor&) {
+    for (const at::ScalarType type : {at::kFloat, at::kHalf, at::kBFloat16}) {
+      at::full({64}, 1.0, type).reset();
+      sim.require("poisoned", at::empty({64}, type).isnan().all().item<bool>());
+    }
   });
   EXPECT_TRUE(result.passed()) << result.story;
 }

@@ -67,8 +67,10 @@ TEST_P(TrainSuite, ACrashOrAnErrorAtEveryCallOfASaveOrARestoreLosesNothing) {
   }
 }
 
-/// The invariant that fails when `change` has its way with what an engine restores.
-std::string caught(std::string_view workload, const std::function<void(StateSummary&)>& change) {
+using ChangeSaved = std::function<void(StateSummary&)>;
+
+/// What fails when `change` has its way with what an engine restores.
+Violation violation_with(std::string_view workload, const ChangeSaved& change) {
   const Bug bug{.plant_in_engine = [&](EngineParts& parts) {
     parts.adapt_saved = [&, real = parts.adapt_saved](const EngineContext& context,
                                                       StateSummary saved) {
@@ -77,7 +79,11 @@ std::string caught(std::string_view workload, const std::function<void(StateSumm
     };
   }};
   const Outcome outcome = execute(train_suite(), scenario_of(workload), {.bug = &bug});
-  return outcome.violation ? outcome.violation->invariant : "";
+  return outcome.violation.value_or(Violation());
+}
+
+std::string caught(std::string_view workload, const ChangeSaved& change) {
+  return violation_with(workload, change).invariant;
 }
 
 std::string mid_window(std::string_view stop) {
@@ -99,6 +105,14 @@ TEST(TrainInvariants, EachFailsOnABugOfItsKind) {
   EXPECT_EQ(caught(mid_window(R"(, "gas": 3)"), [](StateSummary&) {}), "");
   EXPECT_EQ(caught(mid_window(""), [](StateSummary& saved) { saved.moments = 0; }),
             "training-ends");
+}
+
+TEST(TrainInvariants, NameTheFieldThatDiffers) {
+  const auto skip = [](StateSummary& saved) { saved.progress.loss_scale.stable_updates = 9; };
+  for (const char* stop : {"", R"(, "world": 3)"}) {
+    EXPECT_THAT(violation_with(mid_window(stop), skip).explanation,
+                HasSubstr("updates since the scale changed 9, not "));
+  }
 }
 
 TEST(TrainWorkload, SimplerOnesAreValidAndComeToAnEnd) {

@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include "props/suites/zero/invariants.h"
+#include "props/suites/zero/story.h"
 
 namespace derail::props {
 namespace {
@@ -85,6 +86,19 @@ TEST(Judge, SaysHowOftenAMicroBatchCounted) {
               HasSubstr("restart-changes-nothing: op 4 (step)"));
   EXPECT_THAT(play.verdict([](auto& rows) { ++rows[3][1].own_state; }, Version::engine_calls_only),
               HasSubstr("calls-interchangeable: op 3 (backward): rank 1"));
+}
+
+TEST(Judge, NamesTheFieldsThatDifferAndNoOthers) {
+  const Altered play(kOneHot);
+  EXPECT_THAT(play.verdict([](auto& rows) { rows[0][1].progress.loss_scale.stable_updates = 7; }),
+              ::testing::EndsWith("rank 1 has updates since the scale changed 7, not 0"));
+}
+
+TEST(ZeroStory, OpensWithTheOptimizerSettingsThatAreSet) {
+  const Altered play(R"({"ops": "backward step", "model": {"kind": "mlp"}, "config": {
+      "gradient_clipping": 0.5, "optimizer": {"type": "SGD", "params": {"lr": 0.25, "momentum": 0.5}}}})");
+  EXPECT_THAT(opening_line(play.plan(), Version::as_written),
+              ::testing::EndsWith("; SGD, lr 0.25, momentum 0.5, clipping at 0.5"));
 }
 
 // Bounds so wide that they admit anything would pass every other test.
