@@ -108,10 +108,10 @@ TEST(TrainInvariants, EachFailsOnABugOfItsKind) {
 }
 
 TEST(TrainInvariants, NameTheFieldThatDiffers) {
-  const auto skip = [](StateSummary& saved) { saved.progress.loss_scale.stable_updates = 9; };
+  const auto miscount = [](StateSummary& saved) { saved.progress.counters.global_steps = 9; };
   for (const char* stop : {"", R"(, "world": 3)"}) {
-    EXPECT_THAT(violation_with(mid_window(stop), skip).explanation,
-                HasSubstr("updates since the scale changed 9, not "));
+    EXPECT_THAT(violation_with(mid_window(stop), miscount).explanation,
+                HasSubstr("global_steps 9, not 1"));
   }
 }
 
