@@ -28,6 +28,9 @@ function(derail_program target folder)
   derail_unite(${target} ${folder})
   if(DERAIL_QUICK_BUILD)
     target_compile_options(${target} PRIVATE -O0)
+    # The linker keeps the first copy of each template function, so the optimised ones go first.
+    target_link_options(${target} PRIVATE
+      "LINKER:--whole-archive,$<TARGET_FILE:derail_sim_base>,$<TARGET_FILE:derail_props_base>,--no-whole-archive")
   endif()
   string(REPLACE "_" "-" name ${target})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}

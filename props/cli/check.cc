@@ -23,7 +23,8 @@ using namespace std::chrono_literals;
 constexpr auto kDefaultSearchTime = 30s;
 constexpr std::int64_t kMostGas = 1 << 20;
 /// In the order of props::SearchStrategy, and then the one that is not drawn at random.
-const std::vector<std::string> kStrategies = {"mixed", "random", "pct", "swarm", "exhaustive"};
+const std::vector<std::string> kStrategies = {"guided", "mixed", "random",
+                                              "pct",    "swarm", "exhaustive"};
 
 struct CheckFlags {
   std::string suite;
@@ -33,7 +34,7 @@ struct CheckFlags {
   std::string config;
   std::optional<std::int64_t> gas;
   std::string storage;
-  std::string strategy = "mixed";
+  std::string strategy = "guided";
   std::int64_t bound = props::ExhaustiveBounds().preemptions;
   std::int64_t length = props::ExhaustiveBounds().length;
   std::string bug;

@@ -55,6 +55,13 @@ props::Counts evaluations_of(const CheckCoverage& coverage) {
   return counts;
 }
 
+/// Also of those that no run needed.
+props::Counts excuses_of(const props::Tally& tally) {
+  props::Counts counts = tally.excuses;
+  for (const std::string_view name : props::excuse_names()) counts.emplace(name, 0);
+  return counts;
+}
+
 /// Those that were meant, and that a program without LibTorch lacks.
 std::vector<std::string> suites_needing_tensors(const CheckCoverage& coverage) {
   std::vector<std::string> absent;
@@ -117,9 +124,13 @@ Json CheckCoverage::json() const {
               {"storage", tally.storage},
               {"faults", tally.faults},
               {"invariants", evaluations_of(*this)},
+              {"excuses", excuses_of(tally)},
               {"probes", tally.probes},
               {"probes_not_reached", names_of(tally.probes, false)},
               {"suites_needing_tensors", suites_needing_tensors(*this)}};
+  if (!bounds && options.strategy == props::SearchStrategy::guided) {
+    all["guided"] = {{"features", found.features}, {"scenarios_kept", found.scenarios_kept}};
+  }
   if (bounds) {
     all["exhaustive"] = {{"bound", bounds->preemptions},
                          {"length", bounds->length},
@@ -134,6 +145,10 @@ std::string CheckCoverage::counters_text() const {
   std::string text = count_lines("suites", tally.suites) + count_lines("storage", tally.storage) +
                      count_lines("faults", tally.faults) + "\nevaluated  invariant\n";
   for (const auto& [name, count] : evaluations_of(*this)) {
+    text += fmt::format("{:>9}  {}\n", count, name);
+  }
+  text += "\n     runs  excuse\n";
+  for (const auto& [name, count] : excuses_of(tally)) {
     text += fmt::format("{:>9}  {}\n", count, name);
   }
   const std::vector<std::string> unreached = names_of(tally.probes, false);

@@ -99,6 +99,7 @@ Json run_one(const Replayed& entry, props::Worker& worker) {
   }
   const auto& violation = replay.outcome.violation;
   return {{"scenario", props::to_json(replay.scenario)},
+          {"only_invariant", replay.only_invariant},
           {"verdict",
            {{"invariant", violation ? Json(violation->invariant) : Json()},
             {"explanation", violation ? Json(violation->explanation) : Json()},
@@ -120,6 +121,7 @@ void run_all(const ReplayFlags& flags, std::vector<Replayed>& entries) {
   plan.on_message = [&](const Json& message) {
     Replayed& entry = entries[message["item"].get<std::size_t>()];
     entry.scenario = props::scenario_from_json(message["scenario"], entry.scenario.source);
+    entry.options.only_invariant = message["only_invariant"].get<std::string>();
     entry.verdict = message["verdict"];
     return true;
   };

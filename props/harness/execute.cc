@@ -49,6 +49,7 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
   std::map<std::string, std::uint64_t> hits_before;
   for (const std::string& probe : scenario.reaches) hits_before[probe] = hits_of(probe);
   Run run(world, options.bug, options.device);
+  run.watch_only(options.only_invariant);
   suite.run(JsonView(scenario.workload, scenario.source, "workload"), run);
 
   Outcome outcome{.violation = run.violation(),
@@ -57,6 +58,7 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
                   .recording = world.choices().recording(),
                   .calls = scheduler.calls(),
                   .evaluations = run.evaluations(),
+                  .excuses = run.excuses(),
                   .strikes = world.faults().strikes(),
                   .addresses = world.faults().addresses(),
                   .updates = run.updates(),
@@ -79,14 +81,14 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
 Scenario draw_scenario(const Suite& suite, std::uint64_t seed, const SearchSpace& space,
                        SearchStrategy strategy) {
   sim::SplitMix random(seed);
-  const bool mixed = strategy == SearchStrategy::mixed;
+  const bool mixed = strategy <= SearchStrategy::mixed;
   const bool swarm = mixed ? random.below(2) == 0 : strategy == SearchStrategy::swarm;
   const bool pct = mixed ? random.below(3) == 0 : strategy == SearchStrategy::pct;
   Draw draw(random.next(), swarm);
   Scenario scenario = suite.generate(draw, space);
   scenario.suite = suite.name();
-  // 53 bits, which every JSON reader holds exactly.
-  scenario.schedule = {pct ? Schedule::Kind::pct : Schedule::Kind::random, random.next() >> 11};
+  scenario.schedule = {pct ? Schedule::Kind::pct : Schedule::Kind::random,
+                       random.next() >> (64 - kSeedBits)};
   return scenario;
 }
 

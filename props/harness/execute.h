@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct RunOptions {
   bool transcript = false;
   /// Calls take no virtual time, so that no timer fires between two of them.
   bool instant_calls = false;
+  /// If not empty, the run goes on past a violation of any other invariant.
+  std::string only_invariant;
 };
 
 struct Outcome {
@@ -32,6 +35,7 @@ struct Outcome {
   /// Calls at the seam.
   std::uint64_t calls = 0;
   std::map<std::string_view, std::uint64_t> evaluations;
+  std::set<Excuse> excuses;
   std::vector<sim::Effect> strikes;
   /// See FaultPlan::addresses.
   std::vector<sim::Fault> addresses;
@@ -56,7 +60,8 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
 Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& options,
                 std::unique_ptr<sim::Strategy> strategy);
 
-enum class SearchStrategy : std::uint8_t { mixed, random, pct, swarm };
+/// `guided` draws as `mixed` does, and a search also mutates the scenarios that were new to it.
+enum class SearchStrategy : std::uint8_t { guided, mixed, random, pct, swarm };
 
 /// The scenario, schedule included, that `seed` stands for.
 Scenario draw_scenario(const Suite& suite, std::uint64_t seed, const SearchSpace& space = {},

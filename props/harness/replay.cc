@@ -93,6 +93,18 @@ Replay replay(const Suite& suite, const Scenario& scenario, const RunOptions& op
     }
   }
 
+  // A later release may notice the same harm sooner, under another name.
+  if (!wanted.empty() && result.outcome.violation && !is_wanted(result.outcome)) {
+    RunOptions narrowed = options;
+    narrowed.only_invariant = wanted;
+    if (Outcome outcome = execute(suite, result.scenario, narrowed); is_wanted(outcome)) {
+      result.notes.push_back(
+          fmt::format("{} fails earlier in the same run", result.outcome.violation->invariant));
+      result.outcome = std::move(outcome);
+      result.only_invariant = wanted;
+    }
+  }
+
   if (misfit) {
     result.notes.push_back(
         result.runs == 1

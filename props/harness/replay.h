@@ -17,6 +17,8 @@ struct Replay {
   std::vector<std::string> notes;
   /// Nothing failed, and no run did all that the scenario's faults, script and probes ask for.
   bool is_stale = false;
+  /// RunOptions::only_invariant of that run.
+  std::string only_invariant;
 };
 
 /// Whether a stale replay of it counts as a failure. A file that a search wrote is spared, since

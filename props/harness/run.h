@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "model/text/json.h"
 #include "props/harness/bug.h"
+#include "props/harness/excuse.h"
 #include "props/harness/invariant.h"
 #include "sim/world.h"
 
@@ -43,6 +45,9 @@ class Run {
   Run(sim::World& world, const Bug* bug, std::string device)
       : world_(world), bug_(bug), device_(std::move(device)) {}
 
+  /// From now on, no other invariant ends the run.
+  void watch_only(std::string invariant) { watched_ = std::move(invariant); }
+
   sim::World& world() { return world_; }
   /// As LibTorch writes it: "cpu", "cuda".
   const std::string& device() const { return device_; }
@@ -58,10 +63,16 @@ class Run {
   bool check(const Invariant& invariant, bool holds, const Explain& explain) {
     if (violation_ || !world_.scheduler().caller_alive()) return holds;
     ++evaluations_[invariant.name];
-    if (!holds) fail(invariant, explain());
+    if (!holds && (watched_.empty() || watched_ == invariant.name)) fail(invariant, explain());
     return holds;
   }
   bool failed() const { return violation_.has_value(); }
+  /// Call it where `excuse` is all that keeps a check from being made, or from failing. Returns
+  /// `applies`.
+  bool excuse(Excuse excuse, bool applies = true) {
+    if (applies && !violation_ && world_.scheduler().caller_alive()) excuses_.insert(excuse);
+    return applies;
+  }
 
   /// World::run, then the invariants that all suites share.
   sim::Ending run_processes();
@@ -73,6 +84,7 @@ class Run {
 
   const std::optional<Violation>& violation() const { return violation_; }
   const std::map<std::string_view, std::uint64_t>& evaluations() const { return evaluations_; }
+  const std::set<Excuse>& excuses() const { return excuses_; }
   const std::vector<UpdateCounts>& updates() const { return updates_; }
   const std::vector<ComparedUpdate>& comparison() const { return comparison_; }
   const Json& gradients() const { return gradients_; }
@@ -83,8 +95,10 @@ class Run {
   sim::World& world_;
   const Bug* bug_;
   std::string device_;
+  std::string watched_;
   std::optional<Violation> violation_;
   std::map<std::string_view, std::uint64_t> evaluations_;
+  std::set<Excuse> excuses_;
   std::vector<UpdateCounts> updates_;
   std::vector<ComparedUpdate> comparison_;
   Json gradients_;

@@ -15,6 +15,9 @@ namespace derail::props {
 /// The latest that this program reads.
 inline constexpr int kScenarioVersion = 2;
 
+/// Of a schedule's seed, so that every JSON reader holds it exactly.
+inline constexpr int kSeedBits = 53;
+
 /// Where the choices of a run come from.
 struct Schedule {
   enum class Kind : std::uint8_t { random, pct, recorded };

@@ -6,13 +6,19 @@
 #include <limits>
 #include <set>
 
+#include "model/os/interrupts.h"
 #include "model/text/words.h"
+#include "props/harness/corpus.h"
 #include "props/harness/terminal.h"
 #include "sim/strategy/exhaustive.h"
 #include "sim/strategy/split_mix.h"
 
 namespace derail::props {
 namespace {
+
+/// Each generation starts its workers anew, so they grow with the search, to half of all so far.
+constexpr std::uint64_t kFirstGeneration = 1024;
+constexpr std::uint64_t kLargestGeneration = 65'536;
 
 /// Carries the results of runs from the workers, each with its own copy of this, to the parent.
 class Collector {
@@ -30,7 +36,9 @@ class Collector {
     worker.send({{"finding", to_json(make_finding(item, std::move(failing), outcome))}});
   }
 
-  SearchResult run(WorkPlan plan, const std::function<Scenario(std::uint64_t)>& scenario_of) {
+  /// The items of `plan` are the runs from `first` on.
+  void run(WorkPlan plan, const std::function<Scenario(std::uint64_t)>& scenario_of,
+           std::uint64_t first = 0) {
     plan.flush = [&](Worker& worker) {
       unsent_.collect_probes();
       worker.send({{"tally", std::exchange(unsent_, {}).to_json()}});
@@ -38,13 +46,21 @@ class Collector {
     plan.on_message = [&](const Json& message) { return receive(message); };
     plan.on_lost = [&](std::uint64_t item, const std::string& how) {
       ++result_.tally.runs;
-      return keep(lost_worker_finding(item, scenario_of(item), how));
+      return keep(lost_worker_finding(first + item, scenario_of(first + item), how));
     };
     // Forked workers must not count what this process did before.
     Tally().collect_probes();
     run_in_workers(plan);
-    std::ranges::sort(result_.findings, {}, &Finding::run);
     result_.complete = items_done_ == plan.items;
+  }
+
+  Corpus& corpus() { return corpus_; }
+  bool has_findings() const { return !result_.findings.empty(); }
+
+  SearchResult take_result() {
+    std::ranges::sort(result_.findings, {}, &Finding::run);
+    result_.features = corpus_.features();
+    result_.scenarios_kept = corpus_.size();
     return std::move(result_);
   }
 
@@ -53,6 +69,8 @@ class Collector {
     if (message.contains("finding")) return keep(finding_from_json(message["finding"]));
     if (message.contains("digest")) {
       result_.digests[message["run"].get<std::uint64_t>()] = message["digest"].get<std::uint64_t>();
+    } else if (message.contains("news")) {
+      corpus_.receive(message["run"].get<std::uint64_t>(), message["news"]);
     } else if (message.contains("done")) {
       ++items_done_;
       if (message["done"].is_string()) ++result_.covered[message["done"].get<std::string>()];
@@ -80,6 +98,7 @@ class Collector {
 
   const SearchOptions& options_;
   Tally unsent_;
+  Corpus corpus_;
   std::set<std::pair<std::string, std::string>> reported_;
   SearchResult result_;
   std::uint64_t items_done_ = 0;
@@ -137,32 +156,65 @@ bool explore(const Suite& suite, Scenario scenario, const RunOptions& options, i
   return !stopped;
 }
 
-}  // namespace
-
-std::pair<const Suite*, Scenario> scenario_of_run(const SearchOptions& options, std::uint64_t run) {
+const ListedSuite& suite_of_run(const SearchOptions& options, std::uint64_t run) {
   // Each suite's first turn comes early, so that even a few runs touch them all.
-  std::vector<const Suite*> round;
+  std::vector<const ListedSuite*> round;
   const int longest = std::ranges::max(options.suites, {}, &ListedSuite::share).share;
   for (int turn = 0; turn < longest; ++turn) {
     for (const ListedSuite& listed : options.suites) {
-      if (turn < listed.share) round.push_back(listed.suite);
+      if (turn < listed.share) round.push_back(&listed);
     }
   }
-  const Suite* suite = round[run % round.size()];
+  return *round[run % round.size()];
+}
+
+}  // namespace
+
+std::pair<const Suite*, Scenario> scenario_of_run(const SearchOptions& options, std::uint64_t run) {
+  const Suite* suite = suite_of_run(options, run).suite;
   return {suite, draw_scenario(*suite, sim::mix_seeds(options.seed, run), options.space,
                                options.strategy)};
 }
 
 SearchResult search(const SearchOptions& options) {
   Collector collector(options);
-  WorkPlan plan = options.workers;
-  plan.items = options.runs.value_or(std::numeric_limits<std::int64_t>::max());
-  plan.work = [&](std::uint64_t item, Worker& worker) {
-    const auto [suite, scenario] = scenario_of_run(options, item);
-    collector.add(item, scenario, execute(*suite, scenario, options.run), worker);
+  Corpus& corpus = collector.corpus();
+  const bool guided = options.strategy == SearchStrategy::guided &&
+                      std::ranges::any_of(options.suites, &ListedSuite::guide);
+  const auto scenario_of = [&](std::uint64_t run) {
+    std::optional<Scenario> mutant =
+        corpus.mutant(suite_of_run(options, run), sim::mix_seeds(~options.seed, run));
+    return mutant ? std::move(*mutant) : scenario_of_run(options, run).second;
   };
-  return collector.run(plan,
-                       [&](std::uint64_t item) { return scenario_of_run(options, item).second; });
+  std::uint64_t first = 0;
+  WorkPlan plan = options.workers;
+  plan.work = [&](std::uint64_t item, Worker& worker) {
+    const std::uint64_t run = first + item;
+    const ListedSuite& listed = suite_of_run(options, run);
+    const Scenario scenario = scenario_of(run);
+    corpus.run_begins();
+    const Outcome outcome = execute(*listed.suite, scenario, options.run);
+    collector.add(run, scenario, outcome, worker);
+    if (!guided || listed.guide == nullptr) return;
+    if (const auto news = corpus.news_of(*listed.guide, scenario, outcome)) {
+      worker.send({{"run", run}, {"news", *news}});
+    }
+  };
+
+  const std::uint64_t runs = options.runs.value_or(std::numeric_limits<std::int64_t>::max());
+  const auto started = std::chrono::steady_clock::now();
+  for (; first < runs && !interrupted(); first += plan.items) {
+    const std::uint64_t generation = std::clamp(first / 2, kFirstGeneration, kLargestGeneration);
+    plan.items = guided ? std::min(generation, runs - first) : runs;
+    collector.run(plan, scenario_of, first);
+    corpus.end_generation(scenario_of);
+    if (!options.runs && collector.has_findings()) break;
+    if (!plan.time_limit) continue;
+    plan.time_limit = std::chrono::floor<std::chrono::milliseconds>(
+        started + *options.workers.time_limit - std::chrono::steady_clock::now());
+    if (plan.time_limit->count() <= 0) break;
+  }
+  return collector.take_result();
 }
 
 SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveBounds& bounds) {
@@ -187,7 +239,8 @@ SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveB
     }
     worker.send({{"done", scenario->suite}});
   };
-  return collector.run(plan, [&](std::uint64_t item) { return *scenarios.at(item).second; });
+  collector.run(plan, [&](std::uint64_t item) { return *scenarios.at(item).second; });
+  return collector.take_result();
 }
 
 }  // namespace derail::props

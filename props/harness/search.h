@@ -56,9 +56,13 @@ struct SearchResult {
   /// For an exhaustive search: by suite, the scenarios that were covered in full.
   Counts covered;
   bool complete = false;
+  /// For a guided search: how many it saw, and how many scenarios it kept to mutate.
+  std::size_t features = 0;
+  std::size_t scenarios_kept = 0;
 };
 
-/// Run number `run` of the search that `options` describe, and its suite.
+/// The scenario that is drawn for run number `run`, and its suite. A guided search may run a mutant
+/// in its place.
 std::pair<const Suite*, Scenario> scenario_of_run(const SearchOptions& options, std::uint64_t run);
 
 SearchResult search(const SearchOptions& options);

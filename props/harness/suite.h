@@ -10,6 +10,7 @@
 #include "model/text/json.h"
 #include "props/harness/draw.h"
 #include "props/harness/fault_targets.h"
+#include "props/harness/guide.h"
 #include "props/harness/run.h"
 #include "props/harness/scenario.h"
 
@@ -68,6 +69,8 @@ struct ListedSuite {
   std::function<Enumeration(int length)> enumerate;
   /// Whether such a search also tries every schedule and crash point of each.
   bool explores = false;
+  /// Null if its scenarios are only ever drawn afresh.
+  const Guide* guide = nullptr;
 };
 
 }  // namespace derail::props

@@ -10,8 +10,8 @@ namespace derail::props {
 namespace {
 
 constexpr std::array kNumbers = {&Tally::runs, &Tally::events, &Tally::digest};
-constexpr std::array kCounts = {&Tally::suites, &Tally::storage, &Tally::faults, &Tally::invariants,
-                                &Tally::probes};
+constexpr std::array kCounts = {&Tally::suites,     &Tally::storage, &Tally::faults,
+                                &Tally::invariants, &Tally::probes,  &Tally::excuses};
 
 void count(Counts& counts, std::string_view name, std::uint64_t times = 1) {
   const auto found = counts.find(name);
@@ -28,6 +28,9 @@ void Tally::add(std::uint64_t item, const Scenario& scenario, const Outcome& out
   count(storage, sim::name_of(scenario.storage));
   for (const sim::Effect effect : outcome.strikes) count(faults, sim::name_of(effect));
   for (const auto& [name, times] : outcome.evaluations) count(invariants, name, times);
+  for (const Excuse excuse : outcome.excuses) {
+    count(excuses, excuse_names()[static_cast<std::size_t>(excuse)]);
+  }
 }
 
 void Tally::collect_probes() {

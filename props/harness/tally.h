@@ -20,6 +20,8 @@ struct Tally {
   Counts faults;
   Counts invariants;
   Counts probes;
+  /// The runs that needed each.
+  Counts excuses;
 
   void add(std::uint64_t item, const Scenario& scenario, const Outcome& outcome);
   /// Moves this process's probe hits into the tally.

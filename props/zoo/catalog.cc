@@ -25,7 +25,8 @@ const std::vector<Entry>& entries() {
   static const std::vector<Entry> entries = {
       {"zero", tensors != nullptr ? tensors->zero : ListedSuite()},
       {"checkpoint",
-       {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true}},
+       {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true,
+        &checkpoint_guide()}},
       {"train", tensors != nullptr ? tensors->train : ListedSuite()},
       {"prune", {&prune_suite(), 2}},
   };

@@ -74,6 +74,12 @@ class FileDisk final : public ObservedDisk {
     return losses_among(name_unsynced(model()), fates_if(keeps));
   }
 
+  std::vector<const Operation*> unsynced() const override {
+    std::vector<const Operation*> operations;
+    for (const Operation& operation : model().unsynced()) operations.push_back(&operation);
+    return operations;
+  }
+
   bool all_durable() const override { return model().unsynced().empty(); }
 
   bool has_rotted(const std::string& path) const override {

@@ -66,6 +66,13 @@ class Disk {
   /// operations (sim/storage/posix_model.h) that `keeps` accepts; by default none.
   virtual std::unique_ptr<Storage> after_power_loss(
       const std::function<bool(const Operation&)>& keeps = {}) const = 0;
+  /// Like inspect(), but on copies: for each put that is still on its way and has `prefix`, what an
+  /// object store would hold if that alone landed now.
+  virtual std::vector<std::unique_ptr<Storage>> after_late_puts(std::string_view /*prefix*/) const {
+    return {};
+  }
+  /// Oldest first. They last until the next change.
+  virtual std::vector<const Operation*> unsynced() const = 0;
   /// Whether a power loss now would change nothing.
   virtual bool all_durable() const = 0;
   /// For people: a few lines on the changes that after_power_loss(keeps) loses.

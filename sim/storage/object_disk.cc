@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
+#include <map>
 #include <stdexcept>
 #include <utility>
 
@@ -30,11 +32,18 @@ struct Object {
   bool rotted = false;
 };
 
+struct LatePut {
+  std::string key;
+  Object object;
+  bool only_if_absent = false;
+};
+
 struct Bucket {
   std::map<std::string, Object, std::less<>> objects;
   std::uint64_t puts = 0;
   /// 0 until the first listing.
   std::size_t page_size = 0;
+  std::list<LatePut> on_their_way;
 
   /// False if the put was conditional and the key is taken.
   bool put(const std::string& key, Object object, bool only_if_absent) {
@@ -132,7 +141,10 @@ class ObjectHandle final : public ObjectStore {
     const Object object{std::make_shared<const std::string>(std::move(bytes)),
                         connection_.clock_ns()};
     if (request.suffers(Effect::lands_later)) {
+      std::list<LatePut>& late = bucket_->on_their_way;
+      const auto entry = late.emplace(late.end(), key, object, only_if_absent);
       land_later(ChangeKind::write, key, [=](Bucket& bucket) {
+        bucket.on_their_way.erase(entry);
         if (bucket.put(key, object, only_if_absent)) return true;
         probe<"object store: a late put finds its key taken">();
         return false;
@@ -313,6 +325,17 @@ class ObjectDisk final : public ObservedDisk {
       const std::function<bool(const Operation&)>& /*keeps*/) const override {
     return std::make_unique<ObjectHandle>(std::make_shared<Bucket>(*bucket_), Connection());
   }
+  std::vector<std::unique_ptr<Storage>> after_late_puts(std::string_view prefix) const override {
+    std::vector<std::unique_ptr<Storage>> views;
+    for (const auto& [key, object, only_if_absent] : bucket_->on_their_way) {
+      if (!key.starts_with(prefix)) continue;
+      auto copy = std::make_shared<Bucket>(*bucket_);
+      if (!copy->put(key, object, only_if_absent)) continue;
+      views.push_back(std::make_unique<ObjectHandle>(std::move(copy), Connection()));
+    }
+    return views;
+  }
+  std::vector<const Operation*> unsynced() const override { return {}; }
   bool all_durable() const override { return true; }
   std::vector<std::string> name_losses(
       const std::function<bool(const Operation&)>& /*keeps*/) const override {

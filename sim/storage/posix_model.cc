@@ -173,6 +173,7 @@ void PosixModel::sync_range(InodeId file, std::uint64_t offset, std::uint64_t le
 }
 
 void PosixModel::forget_unreachable() {
+  if (std::ranges::count(unsynced_, OperationKind::unlink, &Operation::kind) == 0) return;
   std::set<InodeId> reachable;
   const auto reach = [&](const auto& self, InodeId id) -> void {
     if (!reachable.insert(id).second) return;

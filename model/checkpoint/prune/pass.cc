@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <mutex>
 #include <ranges>
 #include <utility>
 
@@ -172,6 +173,7 @@ class Pass {
     }
     FileSystem* files = context_.handle.storage().file_system();
     if (files != nullptr && !removal.expired.empty() && !log_.results.empty()) {
+      const std::lock_guard lock(context_.locks.eval_file());
       // An fsync after one that failed proves nothing, so the lines are then written anew.
       const bool doubtful = context_.locks.eval_file_doubtful();
       if (doubtful) {

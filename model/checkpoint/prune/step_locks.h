@@ -52,7 +52,8 @@ struct StepUse {
 /// Keeps pins, saves and passes off each other's steps. Thread-safe.
 class StepLocks {
  public:
-  explicit StepLocks(Tasks& tasks) : monitor_(tasks.make_monitor()) {}
+  explicit StepLocks(Tasks& tasks)
+      : monitor_(tasks.make_monitor()), eval_file_(tasks.make_monitor()) {}
 
   /// Waits while the step is being committed or retired, so that storage then tells the truth.
   void add_pin(Step step);
@@ -78,6 +79,9 @@ class StepLocks {
   void condemn(const std::vector<CheckpointInfo>& checkpoints);
   bool is_condemned(const CheckpointInfo& checkpoint);
 
+  /// Held while the eval file is appended to or synced. Only one fsync learns that lines were
+  /// dropped, and on an object store an append rewrites the whole file.
+  Monitor& eval_file() { return *eval_file_; }
   /// After a failed fsync the eval file shows lines that the disk may never get.
   void set_eval_file_doubtful(bool doubtful);
   bool eval_file_doubtful();
@@ -96,6 +100,7 @@ class StepLocks {
   std::set<Step> claimed_;
   std::set<SaveId> condemned_;
   bool eval_file_doubtful_ = false;
+  std::unique_ptr<Monitor> eval_file_;
 };
 
 /// Runs an action on the way out of a scope.

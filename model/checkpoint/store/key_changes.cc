@@ -120,7 +120,7 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
     }
     verify_conditional_puts(save);
     if (put_first(handle_, manifest_key(save), kFence)) {
-      retired_.push_back({save, data_keys(listing, save), /*fenced=*/true});
+      retired_.push_back({save, data_keys(listing, save), /*fenced=*/true, /*unfinished=*/true});
     } else {
       probe<"prune: the commit came before the fence">();
     }
@@ -155,7 +155,20 @@ void KeyStore::erase() {
     if (save.fenced) fences.push_back(manifest_key(save.id));
   }
   remove_keys(std::move(data));
+  for (const Retired& save : saves) {
+    if (save.unfinished) remove_newer_files(save.id);
+  }
   remove_keys(std::move(fences));
+}
+
+/// A writer that found all its files before the first was deleted will put its manifest once the
+/// fence is gone. By now it has put them all, and none may be left beside that manifest.
+void KeyStore::remove_newer_files(const SaveId& save) {
+  const std::string folder = staging_folder(save);
+  std::vector<std::string> keys;
+  for (const ObjectInfo& object : keys_under(folder)) keys.push_back(join_path(folder, object.key));
+  if (!keys.empty()) probe<"corner: a fenced writer has put more files">();
+  remove_keys(std::move(keys));
 }
 
 /// A put of the manifest that timed out may yet land, and must not find half of the files.

@@ -63,10 +63,13 @@ class KeyStore final : public CheckpointStore {
     SaveId id;
     std::vector<std::string> data_keys;
     bool fenced = false;
+    /// It never committed, so its writer may still be putting files.
+    bool unfinished = false;
   };
 
   std::string directory_of(const SaveId& save) const;
   std::string manifest_key(const SaveId& save) const;
+  void remove_newer_files(const SaveId& save);
   std::vector<ObjectInfo> list_keys(const std::string& prefix);
   /// Relative to `directory`.
   std::vector<ObjectInfo> keys_under(const std::string& directory);

@@ -103,7 +103,6 @@ class Chooser {
 
   Inspection open_step(Step step) {
     if (directory_ != manager_->options.model_dir || options_.open_storage) {
-      refresh_names(handle_, directory_);
       return inspect_path(handle_, path_of(step));
     }
     Pinned pinned = pin_step(manager_, handle_, step);
@@ -238,6 +237,7 @@ Pinned pin_step(const std::shared_ptr<ManagerState>& manager, RetryingStorage& h
 }
 
 Inspection inspect_path(RetryingStorage& handle, const std::string& path) {
+  if (handle.storage().file_system() != nullptr) refresh_lookups(handle, path);
   const std::string name = base_name(path);
   const auto store = open_store(handle, path.substr(0, path.rfind(name)));
   return store->inspect(handle, store->look_up(name, -1));

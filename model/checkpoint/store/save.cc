@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "model/checkpoint/store/agreement.h"
 #include "model/checkpoint/store/eval_file.h"
+#include "model/checkpoint/store/file_ops.h"
 #include "model/checkpoint/store/streams.h"
 #include "model/env/files.h"
+#include "model/env/probe.h"
 #include "model/text/json.h"
 
 namespace derail {
@@ -162,12 +165,16 @@ EvalMark Save::mark_eval_log(bool saved_before) {
   FileSystem* files = handle_.storage().file_system();
   if (saved_before && mark.length_bytes > 0 && files != nullptr) {
     // If a power loss cut the file short of the mark, the void results would count again.
+    const std::lock_guard lock(manager_.locks.eval_file());
     try {
       handle_.retry([&] { files->sync(join_path(manager_.options.model_dir, kEvalFileName)); });
     } catch (const Error&) {
       manager_.locks.set_eval_file_doubtful(true);
       throw;
     }
+    // If it took the file's name, the same lines might be written again, and be taken as void.
+    probe<"commit: making the results that it voids durable">();
+    sync_directory(handle_, manager_.options.model_dir);
   }
   return mark;
 }

@@ -40,10 +40,11 @@ std::size_t end_of_ink(std::string_view text) { return text.find_last_not_of(" \
 
 }  // namespace
 
-EvalFile EvalFile::followed_by(std::string new_text, Moment now) const {
+EvalFile EvalFile::followed_by(std::string new_text, Moment now, bool for_want_of_fsync) const {
   EvalFile next{.text = std::move(new_text)};
   const std::size_t same = std::ranges::mismatch(text, next.text).in1 - text.begin();
   next.rewritten = same < text.size() ? now : rewritten;
+  next.overwritten = same < text.size() && !for_want_of_fsync ? now : overwritten;
   for (const EvalRecord& record : records) {
     if (record.end <= same) next.records.push_back(record);
   }

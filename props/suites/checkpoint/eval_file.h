@@ -34,9 +34,11 @@ struct EvalFile {
   Moment unfinished_since = 0;
   /// When bytes that it once held were last lost or replaced; 0 if never.
   Moment rewritten = 0;
+  /// The same, leaving out the losses that an fsync would have prevented.
+  Moment overwritten = 0;
 
   /// The state after this one, in which the file holds `new_text`.
-  EvalFile followed_by(std::string new_text, Moment now) const;
+  EvalFile followed_by(std::string new_text, Moment now, bool for_want_of_fsync) const;
 };
 
 }  // namespace derail::props

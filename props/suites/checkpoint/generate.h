@@ -9,7 +9,11 @@
 namespace derail::props::checkpoint {
 
 Workload draw_workload(Draw& draw);
+/// Keeps the first ops, one at least, and draws others to follow them.
+void redraw_last_ops(Draw& draw, Workload& workload);
 /// Faults aimed at calls that `workload` makes on that storage.
 std::vector<sim::Fault> draw_faults(Draw& draw, const Workload& workload, sim::Profile profile);
+/// `target` with an effect that can strike its call.
+sim::Fault draw_fault_at(Draw& draw, sim::Fault target, sim::Profile profile);
 
 }  // namespace derail::props::checkpoint

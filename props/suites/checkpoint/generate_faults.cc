@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "props/suites/checkpoint/generate.h"
 #include "sim/fault_plan.h"
@@ -118,6 +119,36 @@ void aim(Draw& draw, const Workload& workload, const Target& target, sim::Fault&
   }
 }
 
+/// Stalls a pass at a call on a checkpoint that a later op comes back to, so that all of that op
+/// can fall between two calls of the pass.
+void stall_pass(Draw& draw, const Workload& workload, Profile profile,
+                std::vector<sim::Fault>& faults) {
+  std::set<Step> saved;
+  std::vector<Step> revisited;
+  for (const Op& op : workload.ops) {
+    if (!op.step || op.verb == Verb::eval) continue;
+    if (saved.contains(*op.step)) revisited.push_back(*op.step);
+    if (op.verb <= Verb::save_async) saved.insert(*op.step);
+  }
+  if (revisited.empty()) return;
+  sim::Fault stall{.effect = Effect::delay,
+                   .task = "pruner",
+                   .path = fmt::format("model.ckpt-{}", draw.one_of(revisited))};
+  if (draw.chance(0.5)) {
+    stall.call = profile == Profile::object ? "delete" : "rename";
+  } else {
+    stall.nth = draw.between(1, 12);
+  }
+  faults.push_back(std::move(stall));
+}
+
+/// Some errors outlast every retry.
+void draw_repeats(Draw& draw, sim::Fault& fault) {
+  if (fault.effect >= Effect::error && fault.effect != Effect::bit_rot && draw.chance(0.25)) {
+    fault.times = draw.one_of({2, 3, 15});
+  }
+}
+
 }  // namespace
 
 std::vector<sim::Fault> draw_faults(Draw& draw, const Workload& workload, Profile profile) {
@@ -132,12 +163,21 @@ std::vector<sim::Fault> draw_faults(Draw& draw, const Workload& workload, Profil
     const Target target = draw_target(draw, fault.effect, profile);
     fault.call = target.call;
     aim(draw, workload, target, fault);
-    // Some outlast every retry.
-    if (fault.effect >= Effect::error && fault.effect != Effect::bit_rot && draw.chance(0.25)) {
-      fault.times = draw.one_of({2, 3, 15});
-    }
+    draw_repeats(draw, fault);
   }
+  if (draw.allows("stalled pass") && draw.chance(0.4)) stall_pass(draw, workload, profile, faults);
   return faults;
+}
+
+sim::Fault draw_fault_at(Draw& draw, sim::Fault target, Profile profile) {
+  constexpr std::array kEffects{Effect::delay, Effect::kill,        Effect::power_loss,
+                                Effect::error, Effect::lands_later, Effect::key_failure};
+  const bool objects = profile == Profile::object;
+  target.effect =
+      kEffects[draw.weighted({4, 2, objects ? 0 : 2, 3, objects && target.call != "list" ? 4 : 0,
+                              target.call == "delete" ? 2 : 0})];
+  draw_repeats(draw, target);
+  return target;
 }
 
 }  // namespace derail::props::checkpoint

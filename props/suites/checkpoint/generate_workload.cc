@@ -6,6 +6,8 @@
 namespace derail::props::checkpoint {
 namespace {
 
+constexpr std::string_view kSecondMetric = "recall";
+
 RetentionPolicy draw_retention(Draw& draw) {
   RetentionPolicy policy;
   policy.keep_checkpoint_max = static_cast<std::int64_t>(draw.weighted({1, 12, 6, 1}));
@@ -75,12 +77,10 @@ class OpDrawer {
                     : policy.best_exporter_metric) {
     const int evals = policy.exporter_type == ExporterType::best || policy.keep_awaiting_eval > 0;
     // As real trainers do, some runs evaluate each checkpoint when they have saved it.
-    const bool evaluates_each = evals != 0 && draw.chance(0.4);
-    add_kind("", 30, [this, evaluates_each] {
-      save(step_ + stride_);
-      while (evaluates_each && evaluated_ < saved_.size()) evaluate(Actor::trainer);
-    });
-    add_kind("save again", 4, [this] { save(draw_.chance(0.5) ? saved_.back() : some_step()); });
+    evaluates_each_ = evals != 0 && draw.chance(0.4);
+    add_kind("", 30, [this] { go_on(); });
+    add_kind("save again", 4,
+             [this] { save(draw_.chance(0.4) ? saved_.back() : contested_step()); });
     add_kind("resume from older", 3, [this] { go_back(); });
     add_kind("eval", 1 + 14 * evals, [this] { evaluate(Actor::trainer); });
     add_kind("evaluator", 1 + 12 * evals, [this] { evaluate(Actor::evaluator); });
@@ -93,25 +93,49 @@ class OpDrawer {
     add_kind("restore", 3, [this] { restore(Actor::trainer); });
     add_kind("reader", 5, [this] { restore(Actor::reader); });
     add_kind("lookups", 4, [this] {
-      ops_.push_back({draw_.one_of({Verb::latest, Verb::best}), std::nullopt,
-                      draw_.one_of({Actor::trainer, Actor::trainer, Actor::reader})});
+      ops_.push_back({draw_.one_of({Verb::latest, Verb::best, Verb::dataloader_state}),
+                      std::nullopt, draw_.one_of({Actor::trainer, Actor::trainer, Actor::reader})});
     });
     add_kind("close", 2, [this] { ops_.push_back({Verb::close}); });
     add_kind("throw", 2, [this] { ops_.push_back({Verb::throw_error}); });
     add_kind("crash", 3,
              [this] { ops_.push_back({draw_.one_of({Verb::kill, Verb::power_loss})}); });
-    if (draw.chance(0.15)) add_kind("other job", 12, [this] { act_as_other_job(); });
+    if (draw.chance(0.25)) add_kind("other job", 20, [this] { act_as_other_job(); });
   }
 
-  std::vector<Op> draw_ops() {
+  /// Plain saves, and then `others` ops of any kind.
+  std::vector<Op> draw_ops(std::int64_t saves, std::int64_t others) {
     save(step_ + stride_);
-    for (std::int64_t count = 2 + draw_.small(0, 16); count > 0; --count) {
-      kinds_[draw_.weighted(weights_)]();
+    while (--saves > 0) go_on();
+    return with_more(others);
+  }
+
+  /// `ops`, which have a save, and then `others` ops of any kind.
+  std::vector<Op> draw_after(std::vector<Op> ops, std::int64_t others) {
+    ops_ = std::move(ops);
+    for (const Op& op : ops_) {
+      if (op.verb == Verb::eval && op.metrics.front().first != kSecondMetric) {
+        metric_ = op.metrics.front().first;
+      }
+      if (op.verb > Verb::save_async) continue;
+      saved_.push_back(*op.step);
+      step_ = std::max(step_, *op.step);
     }
-    return std::move(ops_);
+    evaluated_ = saved_.size() - 1;
+    return with_more(others);
   }
 
  private:
+  std::vector<Op> with_more(std::int64_t count) {
+    for (; count > 0; --count) kinds_[draw_.weighted(weights_)]();
+    return std::move(ops_);
+  }
+
+  void go_on() {
+    save(step_ + stride_);
+    while (evaluates_each_ && evaluated_ < saved_.size()) evaluate(Actor::trainer);
+  }
+
   void add_kind(std::string_view feature, int weight, std::function<void()> add) {
     if (!feature.empty() && !draw_.allows(feature)) return;
     weights_.push_back(weight);
@@ -145,7 +169,7 @@ class OpDrawer {
     op.metrics = {{metric_, value}};
     if (draw_.allows("several metrics") && draw_.chance(0.15)) {
       if (draw_.chance(0.4)) op.metrics.clear();
-      op.metrics.emplace_back("recall", 0.5);
+      op.metrics.emplace_back(kSecondMetric, 0.5);
     }
     if (actor == Actor::evaluator && draw_.allows("odd lines")) {
       op.style = static_cast<LineStyle>(draw_.weighted({8, 2, 3, 1, 1, 2}));
@@ -158,24 +182,37 @@ class OpDrawer {
       ops_.push_back({Verb::unpin, pinned_.back()});
       return pinned_.pop_back();
     }
-    Step step = some_step();
-    // A pin matters most on the checkpoint that the latest save has just made expire.
-    if (keep_ > 0 && keep_ <= saved_.size() && draw_.chance(0.5)) {
-      step = saved_[saved_.size() - keep_];
-      save(step_ + stride_);
-    }
-    ops_.push_back({Verb::pin, pinned_.emplace_back(step)});
+    const Step step = contested_step();
+    ops_.push_back({Verb::pin, step});
+    if (draw_.chance(0.6)) return pinned_.push_back(step);
+    // As an export holds one: for a while in which nothing else asks for a pass.
+    ops_.insert(ops_.end(), {{Verb::wait}, {Verb::unpin, step}, {Verb::wait}});
+  }
+
+  /// For a call that races with a pass. It matters most on a checkpoint that has just expired, so
+  /// this may add the save that makes one expire.
+  Step contested_step() {
+    if (keep_ == 0 || keep_ > saved_.size() || draw_.chance(0.5)) return some_step();
+    const Step step = saved_[saved_.size() - keep_];
+    save(step_ + stride_);
+    // By then the pass is over, unless it has stalled.
+    if (draw_.chance(0.4)) ops_.push_back({Verb::wait});
+    return step;
   }
 
   void restore(Actor actor) {
+    const std::optional<Step> step =
+        draw_.chance(0.6) ? std::optional(contested_step()) : std::nullopt;
     ops_.push_back(
-        {Verb::restore, draw_.chance(0.5) ? std::optional(some_step()) : std::nullopt, actor});
+        {step && draw_.chance(0.3) ? Verb::restore_by_path : Verb::restore, step, actor});
   }
 
   void act_as_other_job() {
     if (draw_.chance(0.2)) return ops_.push_back({Verb::prune, std::nullopt, Actor::other_job});
-    const Step step = draw_.chance(0.3) ? some_step() : step_ + draw_.between(1, stride_);
+    const Step step = draw_.chance(0.5) ? contested_step() : step_ + draw_.between(1, stride_);
     ops_.push_back({Verb::save, step, Actor::other_job});
+    // Otherwise this job's next saves soon make that one expire, and its loss would not show.
+    if (draw_.chance(0.3)) ops_.push_back({Verb::wait_for_prune});
   }
 
   Draw& draw_;
@@ -189,7 +226,49 @@ class OpDrawer {
   std::vector<Step> saved_;
   std::vector<Step> pinned_;
   std::size_t evaluated_ = 0;
+  bool evaluates_each_ = false;
 };
+
+/// The manager changes its ways past certain sizes: of a write, a page of a listing, a batch of
+/// deletes, the eval file, and the number of checkpoints. A few slow runs cross each.
+enum class Size : std::uint8_t { usual, many_ops, many_saves, large_files, many_files };
+
+void draw_ops_of_size(Draw& draw, Size size, Workload& workload) {
+  std::int64_t saves = 1;
+  std::int64_t others = 2 + draw.small(0, 16);
+  switch (size) {
+    case Size::usual:
+      break;
+    case Size::many_ops:
+      others = draw.between(20, 50);
+      break;
+    case Size::many_saves:
+      saves = draw.between(33, 40);
+      workload.ranks = 1;
+      if (draw.chance(0.5)) {
+        workload.retention.keep_checkpoint_max = draw.between(31, 34);
+      } else {
+        workload.retention.keep_every_steps = 2;
+      }
+      break;
+    case Size::large_files:
+      workload.file_bytes = draw.chance(0.8) ? draw.between(60'000, 140'000)
+                                             : draw.between(1 << 20, (2 << 20) + 4000);
+      workload.block_bytes = draw.one_of({4096, 100'000, 1 << 20});
+      others = draw.between(1, 5);
+      break;
+    case Size::many_files:
+      workload.ranks = 1;
+      workload.files_per_rank = draw.between(995, 1010);
+      workload.others.clear();
+      others = draw.between(1, 3);
+  }
+  workload.ops = OpDrawer(draw, workload.retention).draw_ops(saves, others);
+  // What the last passes left unsynced matters only if power is lost before the next fsync.
+  if (draw.allows("crash") && draw.chance(0.2)) {
+    workload.ops.insert(workload.ops.end(), {{Verb::wait}, {Verb::power_loss}});
+  }
+}
 
 }  // namespace
 
@@ -201,9 +280,15 @@ Workload draw_workload(Draw& draw) {
     workload.file_bytes = draw.one_of({0, 1, 16, 50});
     workload.block_bytes = draw.one_of({16, 64});
   }
+  if (draw.chance(0.05)) workload.files_per_rank = draw.between(2, 3);
   draw_surroundings(draw, workload);
-  workload.ops = OpDrawer(draw, workload.retention).draw_ops();
+  draw_ops_of_size(draw, static_cast<Size>(draw.weighted({1942, 40, 4, 10, 4})), workload);
   return workload;
+}
+
+void redraw_last_ops(Draw& draw, Workload& workload) {
+  workload.ops.resize(workload.ops.size() - draw.small(0, std::ssize(workload.ops) - 1));
+  workload.ops = OpDrawer(draw, workload.retention).draw_after(workload.ops, draw.small(1, 6));
 }
 
 }  // namespace derail::props::checkpoint

@@ -51,7 +51,8 @@ std::set<Step> History::steps_in(Storage& storage) const {
 Difference History::observe(const sim::Change& change) {
   Difference difference;
   if (change.kind == sim::ChangeKind::sync) return difference;
-  has_rot_ |= change.kind == sim::ChangeKind::rot;
+  has_rot_ |= run_.excuse(Excuse::bit_rot, change.kind == sim::ChangeKind::rot);
+  has_dropped_eval_lines_ |= change.kind == sim::ChangeKind::drop && change.path == eval_path();
   std::set<Step> steps;
   bool touches_evals = change.kind == sim::ChangeKind::power_loss;
   if (change.kind == sim::ChangeKind::power_loss || change.kind == sim::ChangeKind::rot) {
@@ -63,14 +64,21 @@ Difference History::observe(const sim::Change& change) {
     if (const auto step = step_in_name(entry)) steps.insert(*step);
     touches_evals |= entry == kEvalFile;
   }
-  for (const Step step : steps) reread(step, change, difference);
+  note_remover(change);
+  for (const Step step : steps) {
+    reread(step, change, difference);
+    if (change.kind == sim::ChangeKind::remove && !has_rot_) check_late_puts(step);
+  }
 
   std::shared_ptr<const EvalFile> evals = current().evals;
   if (touches_evals) {
     std::string text = bytes_of(*storage_, eval_path()).value_or("");
     difference.evals_changed = text != evals->text;
     if (difference.evals_changed) {
-      evals = std::make_shared<EvalFile>(evals->followed_by(std::move(text), tick()));
+      const bool for_want_of_fsync =
+          change.kind == sim::ChangeKind::power_loss && !has_dropped_eval_lines_;
+      evals = std::make_shared<EvalFile>(
+          evals->followed_by(std::move(text), tick(), for_want_of_fsync));
     }
   }
   if (!difference.empty()) states_.push_back({tick(), one_per_step(visible_), std::move(evals)});
@@ -104,13 +112,14 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
                          change.path);
     });
     const std::string& manifest = stored.paths.front();
-    if (storage_->object_store() != nullptr && change.path == manifest &&
-        (flaw.ends_with("is missing") || !run_.world().scheduler().in_task())) {
+    if (storage_->object_store() != nullptr && change.path == manifest && stored.is_remnant) {
       orphans_.insert(manifest);
     }
-    if (!flaw.empty() && (passed_over_.contains(step) || has_rot_ || orphans_.contains(manifest))) {
+    if (!flaw.empty() && (passed_over_.contains(step) || has_rot_)) continue;
+    if (run_.excuse(Excuse::late_manifest, stored.is_remnant && orphans_.contains(manifest))) {
       continue;
     }
+    if (!flaw.empty() && may_have_lost_fence(stored)) continue;
     const bool whole = run_.check(kNoPartialCheckpoint, flaw.empty(), [&] {
       return fmt::format("model.ckpt-{} has a manifest, but {}", step, flaw);
     });
@@ -129,6 +138,39 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
   });
 }
 
+void History::note_remover(const sim::Change& change) {
+  if (change.kind != sim::ChangeKind::remove ||
+      change.path.find("/manifest-") == std::string_view::npos) {
+    return;
+  }
+  const std::string process(change.caller.process);
+  const auto [entry, is_first] = removers_.try_emplace(std::string(change.path), process);
+  if (entry->second != process || (!is_first && !run_.world().scheduler().in_task())) {
+    entry->second.reset();
+  }
+}
+
+bool History::may_have_lost_fence(const StoredCheckpoint& stored) {
+  const auto entry = removers_.find(stored.paths.front());
+  return run_.excuse(Excuse::fence_deleted, entry != removers_.end() && !entry->second);
+}
+
+void History::check_late_puts(Step step) {
+  const std::string directory = directory_of(step);
+  for (const auto& view : run_.world().disk().after_late_puts(directory + "/manifest-")) {
+    for (const StoredCheckpoint& stored : reader_.read(*view, directory)) {
+      const std::string flaw = flaw_of(stored, step);
+      run_.check(
+          kNoPartialCheckpoint, flaw.empty() || stored.is_remnant || may_have_lost_fence(stored),
+          [&] {
+            return fmt::format(
+                "if a put that timed out landed now, model.ckpt-{} would have a manifest, but {}",
+                step, flaw);
+          });
+    }
+  }
+}
+
 void History::add_commit(Save& save, const StoredCheckpoint& stored) {
   Commit& commit = save.commit;
   for (const auto& [id, earlier] : saves_) {
@@ -137,6 +179,9 @@ void History::add_commit(Save& save, const StoredCheckpoint& stored) {
     const bool certain = earlier.commit.step == commit.step && !undone_.contains(id) &&
                          surely_before(earlier.commit, {.began = commit.began});
     commit.again = std::max(commit.again, certain ? Answer::yes : Answer::either);
+  }
+  for (const EvalRecord& record : current().evals->records) {
+    commit.highest_evaluated = std::max(commit.highest_evaluated, record.step);
   }
   commit.appeared = tick();
   save.digest = stored.digest;
@@ -182,6 +227,13 @@ std::vector<Commit> History::commits_after_loss(const Keeps& keeps, std::string_
   return one_per_step(whole);
 }
 
+EvalFile History::evals_after_loss() {
+  const sim::Disk& disk = run_.world().disk();
+  if (disk.all_durable()) return *current().evals;
+  std::string text = bytes_of(*disk.after_power_loss(), eval_path()).value_or("");
+  return current().evals->followed_by(std::move(text), tick(), !has_dropped_eval_lines_);
+}
+
 std::string History::not_synced(const Keeps& keeps) const {
   std::string lines;
   for (const std::string& loss : run_.world().disk().name_losses(keeps)) {
@@ -194,10 +246,25 @@ std::span<const History::State> History::states_since(Moment moment) const {
   return {std::ranges::upper_bound(states_, moment, {}, &State::since) - 1, states_.end()};
 }
 
+std::vector<Commit> History::commits_throughout(Moment moment) const {
+  std::vector<Commit> commits = current().commits;
+  for (const State& state : states_since(moment)) {
+    std::erase_if(commits, [&](const Commit& commit) {
+      return std::ranges::count(state.commits, commit.appeared, &Commit::appeared) == 0;
+    });
+  }
+  return commits;
+}
+
 const Commit* History::commit_of(SaveNumber save) const {
   const auto found = saves_.find(save);
   const bool appeared = found != saves_.end() && found->second.commit.appeared != 0;
   return appeared ? &found->second.commit : nullptr;
+}
+
+bool History::has_manifest_of(SaveNumber save) const {
+  const auto status = storage_->stat(saves_.at(save).paths.front());
+  return status && status->size_bytes > kFence.size();
 }
 
 bool History::was_attempted(Step step) const {

@@ -45,10 +45,16 @@ class History {
   const State& current() const { return states_.back(); }
   /// The state at `moment`, and each one after it.
   std::span<const State> states_since(Moment moment) const;
+  /// Those that have been there from `moment` on.
+  std::vector<Commit> commits_throughout(Moment moment) const;
   /// Null unless that save has been visible.
   const Commit* commit_of(SaveNumber save) const;
+  /// Whether a save that has been visible still has a manifest, rotten or not.
+  bool has_manifest_of(SaveNumber save) const;
   bool was_attempted(Step step) const;
   bool has_rot() const { return has_rot_; }
+  /// Whether a failed fsync has dropped eval lines.
+  bool has_dropped_eval_lines() const { return has_dropped_eval_lines_; }
   /// The manifests and the folders of the visible checkpoints.
   std::set<std::string> paths() const;
 
@@ -57,6 +63,8 @@ class History {
   /// State::commits in what a power loss would leave. A partial checkpoint there is a violation
   /// too, if `loss_name` says which loss that is.
   std::vector<Commit> commits_after_loss(const Keeps& keeps = {}, std::string_view loss_name = {});
+  /// The eval file in what the worst power loss would leave.
+  EvalFile evals_after_loss();
   /// Further lines of an explanation, which name what that loss would take.
   std::string not_synced(const Keeps& keeps = {}) const;
   const std::string& model_dir() const { return model_dir_; }
@@ -77,6 +85,10 @@ class History {
   /// Why `stored` is not a whole checkpoint of `step`. Empty if it is.
   std::string flaw_of(const StoredCheckpoint& stored, Step step) const;
   void reread(Step step, const sim::Change& change, Difference& difference);
+  /// So that no run has to be lucky enough for a late put to land just now.
+  void check_late_puts(Step step);
+  void note_remover(const sim::Change& change);
+  bool may_have_lost_fence(const StoredCheckpoint& stored);
   void add_commit(Save& save, const StoredCheckpoint& stored);
   std::vector<Commit> one_per_step(const std::set<SaveNumber>& saves) const;
 
@@ -90,10 +102,14 @@ class History {
   /// Saves that a power loss took away before anyone could rely on them.
   std::set<SaveNumber> undone_;
   std::set<Step> passed_over_;
-  /// Manifests that were put after a pass had begun to remove their save. No reader takes them.
+  /// Manifests that were put after a pass had removed their save. No reader takes them.
   std::set<std::string> orphans_;
+  /// On an object store: the process that first deleted each manifest's key, or nothing once
+  /// another has too, or a delete has landed late. That one may have taken a pass's fence away.
+  std::map<std::string, std::optional<std::string>, std::less<>> removers_;
   std::vector<State> states_;
   bool has_rot_ = false;
+  bool has_dropped_eval_lines_ = false;
 };
 
 /// As "{10, 20}", in order of appearance.

@@ -26,6 +26,12 @@ inline constexpr Invariant kUnsurePassDeletesNothing{
     "Nothing is deleted while the eval file ends in a live tear, or lacks the metric."};
 inline constexpr Invariant kPruneReliesOnDurable{
     "prune-relies-on-durable", "The commits and eval lines that justify a deletion are durable."};
+inline constexpr Invariant kEvalResultsSurvive{
+    "eval-results-survive",
+    "After any crash, a result whose append returned is there, and a void one is still void."};
+inline constexpr Invariant kPruneReportIsTrue{
+    "prune-report-is-true",
+    "What a pass reports as removed is gone, and a pass that went well names all that it removed."};
 inline constexpr Invariant kOnlyRankZeroDeletes{"only-rank-0-deletes",
                                                 "No other rank commits or deletes."};
 inline constexpr Invariant kTrainerDoesNoPruneIo{
@@ -64,6 +70,8 @@ inline std::vector<Invariant> watcher_invariants() {
           kPinnedIsKept,
           kUnsurePassDeletesNothing,
           kPruneReliesOnDurable,
+          kEvalResultsSurvive,
+          kPruneReportIsTrue,
           kOnlyRankZeroDeletes,
           kTrainerDoesNoPruneIo,
           kHandleIsNotShared,

@@ -15,16 +15,6 @@ std::string answer_of(std::optional<Step> step) {
 
 }  // namespace
 
-std::vector<Commit> Lookup::commits_throughout() const {
-  std::vector<Commit> commits = watcher_.history().current().commits;
-  for (const History::State& state : watcher_.history().states_since(began_)) {
-    std::erase_if(commits, [&](const Commit& commit) {
-      return std::ranges::count(state.commits, commit.appeared, &Commit::appeared) == 0;
-    });
-  }
-  return commits;
-}
-
 std::vector<Commit> Lookup::commits_of(Step step) const {
   std::vector<Commit> commits;
   for (const History::State& state : watcher_.history().states_since(began_)) {
@@ -41,6 +31,20 @@ bool Lookup::stayed(std::optional<Step> step) const {
 }
 
 bool Lookup::saw_changes() const { return watcher_.history().states_since(began_).size() > 1; }
+
+bool Lookup::may_be_condemned(Step step) const {
+  using sim::Effect;
+  constexpr sim::EffectSet kTimeouts{Effect::timeout, Effect::lost_reply, Effect::lands_later};
+  const auto times_out = [&](Effect effect) { return kTimeouts.has(effect); };
+  if (run_.world().profile() != sim::Profile::object ||
+      std::ranges::none_of(run_.world().faults().strikes(), times_out)) {
+    return false;
+  }
+  const History::State& state = watcher_.history().current();
+  return std::ranges::any_of(commits_of(step), [&](const Commit& commit) {
+    return Oracle{watcher_.policy(), state.commits, *state.evals}.is_recent(commit) != Answer::yes;
+  });
+}
 
 bool Lookup::saw_no_metric() const {
   return std::ranges::any_of(watcher_.history().states_since(began_), [&](const auto& state) {
@@ -78,6 +82,18 @@ void Lookup::check_latest(std::string_view call, std::optional<Step> step) const
   }
 }
 
+void Lookup::check_nothing_to_restore() const {
+  History& history = watcher_.history();
+  // Without bit rot, check_latest asks for more.
+  if (!history.has_rot()) return;
+  for (const Commit& promised : promises_) {
+    run_.check(kRestoreIsExact, !history.has_manifest_of(promised.save), [&] {
+      return fmt::format("restore() gives nothing and no error, though step {} is there, damaged",
+                         promised.step);
+    });
+  }
+}
+
 void Lookup::check_best(std::optional<Step> step) const {
   const History& history = watcher_.history();
   if (step && !check_whole("best_checkpoint", *step)) return;
@@ -88,6 +104,7 @@ void Lookup::check_best(std::optional<Step> step) const {
   for (const Commit& commit : state.commits) {
     const Answer is_best = oracle.is_best(commit, 1);
     has_result |= is_best != Answer::no;
+    run_.excuse(Excuse::either_best, is_best == Answer::either);
     run_.check(kLookupsAreRight, is_best != Answer::yes || step == commit.step, [&] {
       return fmt::format("best_checkpoint gives {}, but step {} has the best result",
                          answer_of(step), commit.step);

@@ -25,16 +25,22 @@ class Lookup {
   /// Whether it has had one at any moment of the call.
   bool saw(Step step) const { return !commits_of(step).empty(); }
   bool saw_changes() const;
+  /// Whether a delete that timed out may be on its way to `step`, which then counts as gone.
+  bool may_be_condemned(Step step) const;
   /// Whether the eval file has had results, but none with the metric.
   bool saw_no_metric() const;
   /// `call` has answered with `step`. Returns whether that was ever there, whole.
   bool check_whole(std::string_view call, Step step) const;
   /// For restore() and latest_checkpoint().
   void check_latest(std::string_view call, std::optional<Step> step) const;
+  /// restore() has given nothing.
+  void check_nothing_to_restore() const;
   void check_best(std::optional<Step> step) const;
 
  private:
-  std::vector<Commit> commits_throughout() const;
+  std::vector<Commit> commits_throughout() const {
+    return watcher_.history().commits_throughout(began_);
+  }
   std::vector<Commit> commits_of(Step step) const;
 
   Run& run_;

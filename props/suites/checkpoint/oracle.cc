@@ -20,7 +20,7 @@ std::string metric_of(const RetentionPolicy& policy, const EvalFile& evals) {
 
 Answer is_void(const EvalRecord& record, const Commit& commit, const EvalFile& evals) {
   if (commit.again == Answer::no) return Answer::no;
-  if (evals.rewritten > commit.began) return Answer::either;
+  if (evals.overwritten > commit.began) return Answer::either;
   if (record.begun > commit.appeared) return Answer::no;
   return record.written < commit.began ? commit.again : Answer::either;
 }
@@ -56,7 +56,8 @@ Answer awaits_eval(const Oracle& oracle, const Commit& commit) {
   for (const Commit& other : oracle.commits) {
     if (other.again != Answer::no) return Answer::either;
     // Also backwards: a save below a step that has a result, though its own save failed.
-    if (other.step < evaluated && other.appeared > records.back().begun) {
+    if (other.step < evaluated &&
+        (other.appeared > records.back().begun || other.step < other.highest_evaluated)) {
       probe<"corner: a save lies below the last result">();
       return Answer::either;
     }
@@ -101,7 +102,9 @@ Answer Oracle::is_best(const Commit& commit, std::int64_t count) const {
   std::int64_t uncertain = 0;
   for (const Commit& other : commits) {
     const Standing rival = standing_of(*this, other, metric);
-    uncertain += !rival.certain;
+    const bool is_open = ignores_order && rival.score == own.score && other.step != commit.step;
+    uncertain += !rival.certain || is_open;
+    if (is_open) continue;
     better += rival.certain && (rival.score > own.score || (rival.score == own.score &&
                                                             rival.first_listed < own.first_listed));
   }
@@ -109,10 +112,20 @@ Answer Oracle::is_best(const Commit& commit, std::int64_t count) const {
   return better < count ? Answer::either : Answer::no;
 }
 
+Answer Oracle::is_kept_as_best(const Commit& commit) const {
+  return policy.exporter_type == ExporterType::best ? is_best(commit, policy.keep_best)
+                                                    : Answer::no;
+}
+
 Answer Oracle::is_kept_for_evals(const Commit& commit) const {
-  const bool wants_best = policy.exporter_type == ExporterType::best;
-  return std::max(wants_best ? is_best(commit, policy.keep_best) : Answer::no,
-                  awaits_eval(*this, commit));
+  return std::max(is_kept_as_best(commit), awaits_eval(*this, commit));
+}
+
+Excuse Oracle::doubt_about(const Commit& commit) const {
+  if (is_recent(commit) == Answer::either) return Excuse::either_recent;
+  if (is_kept_as_best(commit) == Answer::either) return Excuse::either_best;
+  return is_kept_for_evals(commit) == Answer::either ? Excuse::either_awaiting_eval
+                                                     : Excuse::either_tear;
 }
 
 Answer Oracle::is_unsure() const {
@@ -125,6 +138,11 @@ Answer Oracle::is_unsure() const {
     if (commit.appeared > *evals.torn_since) live = Answer::either;
   }
   return live;
+}
+
+bool Oracle::surely_voids(const EvalRecord& record) const {
+  const auto commit = std::ranges::find(commits, record.step, &Commit::step);
+  return commit != commits.end() && is_void(record, *commit, evals) == Answer::yes;
 }
 
 bool Oracle::lacks_metric() const {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "model/checkpoint/retention.h"
+#include "props/harness/excuse.h"
 #include "props/suites/checkpoint/eval_file.h"
 #include "props/suites/checkpoint/stored.h"
 
@@ -25,6 +26,8 @@ struct Commit {
   Moment appeared = 0;
   /// Whether its step had been saved before.
   Answer again = Answer::no;
+  /// The highest step that had a result when it appeared, though a crash may since have taken that.
+  Step highest_evaluated = -1;
 };
 
 /// Saves that overlapped may count in either order.
@@ -35,15 +38,22 @@ struct Oracle {
   const RetentionPolicy& policy;
   std::span<const Commit> commits;
   const EvalFile& evals;
+  /// A tie may go either way.
+  bool ignores_order = false;
 
   /// Among the N committed last, or a K-th step.
   Answer is_recent(const Commit& commit) const;
   /// Among the `count` with the best results.
   Answer is_best(const Commit& commit, std::int64_t count) const;
+  Answer is_kept_as_best(const Commit& commit) const;
   /// Best, or awaiting its eval.
   Answer is_kept_for_evals(const Commit& commit) const;
   /// Whether a pass must delete nothing.
   Answer is_unsure() const;
+  /// Which of these questions has either answer, given that one has.
+  Excuse doubt_about(const Commit& commit) const;
+  /// Whether saving its step again has voided `record`.
+  bool surely_voids(const EvalRecord& record) const;
   bool lacks_metric() const;
   bool reads_evals() const;
 };

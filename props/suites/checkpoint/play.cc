@@ -26,8 +26,7 @@ class Play {
         workload_(workload),
         watcher_(run, workload.model_dir, workload.retention),
         foreign_entries_(run, workload, watcher_.history()),
-        shared_{run, workload, watcher_,
-                std::ranges::count(workload.ops, Actor::other_job, &Op::actor) > 0} {
+        shared_{run, workload, watcher_} {
     watcher_.on_change([this](const sim::Change& change) {
       if (change.kind >= sim::ChangeKind::write && change.kind <= sim::ChangeKind::rename &&
           change.path.find("/.derail-") == std::string_view::npos) {
@@ -60,7 +59,6 @@ class Play {
       const Step step = step_in_name(other.name).value_or(0);
       if (step < std::numeric_limits<Step>::max()) last_step = std::max(last_step, step);
     }
-    shared_.has_other_job = false;
     run_job(1, [&](RankDriver& driver, bool /*leads*/) {
       driver.perform(saves ? Op{Verb::save, last_step + 1} : Op{Verb::prune});
       driver.perform({Verb::close});

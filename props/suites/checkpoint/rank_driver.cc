@@ -7,7 +7,9 @@
 #include <cassert>
 
 #include "model/checkpoint/parts.h"
+#include "model/env/files.h"
 #include "model/env/probe.h"
+#include "props/suites/checkpoint/failures.h"
 #include "props/suites/checkpoint/invariants.h"
 #include "props/suites/checkpoint/lookups.h"
 
@@ -16,35 +18,37 @@ namespace {
 
 /// More than a job's ops can make, so that no two saves of a run have one id.
 constexpr SaveNumber kCallsPerJob = 10 * kMaxOps;
-constexpr std::size_t kMostTransientFaults = 3;
+/// A file is written as a short head, a body and a short tail, as one with a header is.
+constexpr std::size_t kMostHeadBytes = 100;
 
-std::string file_of(int rank) { return fmt::format("rank-{}", rank); }
+std::string file_of(int rank, std::int64_t index) {
+  return index == 0 ? fmt::format("rank-{}", rank) : fmt::format("rank-{}.{}", rank, index);
+}
 
-std::string payload_of(SaveNumber save, int rank, std::int64_t size) {
-  const std::string unit = fmt::format("{}/{};", save, rank);
-  std::string bytes;
-  while (std::ssize(bytes) < size) bytes += unit;
+/// No stretch of it comes twice, so that pieces in the wrong order show.
+std::string payload_of(SaveNumber save, std::string_view file, std::int64_t size) {
+  std::string bytes = fmt::format("{}/{};", save, file);
+  while (std::ssize(bytes) < size) bytes += fmt::format("{:.<250}", bytes.size());
   bytes.resize(size);
   return bytes;
+}
+
+void write_files(CheckpointWriter& writer, const Workload& workload, SaveNumber save, int rank) {
+  for (std::int64_t index = 0; index < workload.files_per_rank; ++index) {
+    const std::string file = file_of(rank, index);
+    const std::string payload = payload_of(save, file, workload.file_bytes);
+    writer.stream_file(file, [bytes = std::string_view(payload)](const auto& append) {
+      const std::size_t head = std::min(bytes.size() / 3, kMostHeadBytes);
+      append(bytes.substr(0, head));
+      append(bytes.substr(head, bytes.size() - 2 * head));
+      append(bytes.substr(bytes.size() - head));
+    });
+  }
 }
 
 /// The first and the last rank each hold one maximum, so that a restore checks the merge.
 DataloaderState dataloader_of(SaveNumber save, int rank, int world_size) {
   return {{std::string(kSaveKey), save}, {"up", rank}, {"down", world_size - 1 - rank}};
-}
-
-/// Whether bounded retries are not enough to get past these.
-bool is_cause(std::span<const sim::Effect> strikes) {
-  using sim::Effect;
-  constexpr sim::EffectSet kHarmless{Effect::delay, Effect::short_write};
-  constexpr sim::EffectSet kTransient{Effect::estale, Effect::slow_down, Effect::timeout};
-  std::size_t transient = 0;
-  for (const Effect effect : strikes) {
-    if (!kHarmless.has(effect) && (!kTransient.has(effect) || ++transient > kMostTransientFaults)) {
-      return true;
-    }
-  }
-  return false;
 }
 
 /// A save moves another tool's directory aside, but not a file or a symlink.
@@ -85,13 +89,15 @@ RankDriver::~RankDriver() {
   if (!closed_) call.closed();
 }
 
-void RankDriver::resume() { restore(std::nullopt, /*at_start=*/true); }
+void RankDriver::resume() { restore({Verb::restore}, /*at_start=*/true); }
 
 void RankDriver::perform(const Op& op) {
   if (op.verb == Verb::save || op.verb == Verb::save_async) return save(op);
   // Asked for by its step, a symlink may be followed to a checkpoint that the history lacks.
   if (op.verb != Verb::eval && op.step && is_in_the_way(shared_.workload, *op.step)) return;
-  if (op.verb == Verb::restore) return restore(op.step, /*at_start=*/false);
+  if (op.verb == Verb::restore || op.verb == Verb::restore_by_path) {
+    return restore(op, /*at_start=*/false);
+  }
   if (op.verb == Verb::wait_for_save || op.verb == Verb::close) return finish_pending(op);
   if (rank_ != 0 && op.verb != Verb::prune) return;
   switch (op.verb) {
@@ -118,6 +124,8 @@ void RankDriver::perform(const Op& op) {
     case Verb::latest:
     case Verb::best:
       return look_up(op);
+    case Verb::dataloader_state:
+      return read_dataloader_state();
     default:
       assert(false && "the job carries out the ops that end it");
   }
@@ -129,10 +137,10 @@ void RankDriver::note(const std::string& text) {
 
 bool RankDriver::attempt(const std::string& name, const std::function<void()>& call,
                          const std::function<bool()>& has_cause) {
-  const std::vector<sim::Effect>& strikes = shared_.run.world().faults().strikes();
+  const std::size_t strikes = shared_.run.world().faults().strikes().size();
   // A collective call also reports what became of the save before it, and other ranks may have
   // begun it as soon as they left the last one.
-  std::size_t first_strike = env_.peers.world_size() > 1 ? strikes_when_together_ : strikes.size();
+  std::size_t first_strike = env_.peers.world_size() > 1 ? strikes_when_together_ : strikes;
   if (pending_) first_strike = std::min(first_strike, pending_->strikes);
   std::optional<std::string> error;
   try {
@@ -144,12 +152,17 @@ bool RankDriver::attempt(const std::string& name, const std::function<void()>& c
   }
   if (rank_ != 0) return !error;
   if (error) note(fmt::format("{} fails: {}", name, *error));
-  const bool excused =
-      error && (is_cause(std::span(strikes).subspan(first_strike)) || shared_.has_other_job ||
-                (pending_ && pending_->may_be_refused) || (has_cause && has_cause()));
+  const bool excused = error && ((pending_ && may_fail(*pending_)) || (has_cause && has_cause()) ||
+                                 faults_excuse_failure(shared_.run, first_strike));
   shared_.run.check(kFailsOnlyForCause, !error || excused,
                     [&] { return fmt::format("expected {} to succeed", name); });
   return !error;
+}
+
+bool RankDriver::may_fail(const PendingSave& save) const {
+  return save.may_be_refused ||
+         shared_.run.excuse(Excuse::failed_beside_other_job,
+                            shared_.watcher.other_job_acted_since(save.began));
 }
 
 void RankDriver::share_outcome(const std::string& name, const std::string& outcome) {
@@ -174,16 +187,15 @@ void RankDriver::save(const Op& op) {
   const std::string name = fmt::format("{}({})", in_background ? "save_async" : "save", step);
   const std::string activity = fmt::format("save {}", step);
   Watcher::Call call(shared_.watcher, activity);
-  shared_.watcher.save_begins(id, job_, step, env_.peers.world_size());
-  const PendingSave begun{id, step, shared_.run.world().faults().strikes().size(),
+  const Workload& workload = shared_.workload;
+  shared_.watcher.save_begins(id, job_, step, env_.peers.world_size() * workload.files_per_rank);
+  const PendingSave begun{id, step, shared_.watcher.history().tick(),
+                          shared_.run.world().faults().strikes().size(),
                           pins_.contains(step) || is_in_the_way(shared_.workload, step)};
-  const auto write = [&scheduler = shared_.run.world().scheduler(), activity, file = file_of(rank_),
-                      bytes = payload_of(id, rank_, shared_.workload.file_bytes)](auto& writer) {
+  const auto write = [&scheduler = shared_.run.world().scheduler(), activity, &workload, id,
+                      rank = rank_](auto& writer) {
     if (scheduler.caller().activity.empty()) scheduler.set_activity(activity);
-    writer.stream_file(file, [&](const CheckpointWriter::Append& append) {
-      append(std::string_view(bytes).substr(0, bytes.size() / 2));
-      append(std::string_view(bytes).substr(bytes.size() / 2));
-    });
+    write_files(writer, workload, id, rank);
   };
   const DataloaderState dataloader = dataloader_of(id, rank_, env_.peers.world_size());
   note(name + " begins");
@@ -193,7 +205,7 @@ void RankDriver::save(const Op& op) {
         if (in_background) return manager_->save_async(step, write, dataloader);
         manager_->save(step, write, dataloader);
       },
-      [&] { return begun.may_be_refused || shared_.watcher.history().has_rot(); });
+      [&] { return shared_.watcher.history().has_rot() || may_fail(begun); });
   share_outcome(name, saved ? "returns" : "fails");
   if (saved) acknowledge_pending();
   pending_.reset();
@@ -226,11 +238,8 @@ void RankDriver::finish_pending(const Op& op) {
   if (closes) call.closed();
 }
 
-SaveNumber RankDriver::read_and_check(CheckpointReader& reader) {
-  const CheckpointInfo& info = reader.info();
-  std::optional<Pinned> pinned;
-  if (rank_ == 0) pinned.emplace(shared_.watcher, info.step);
-  const DataloaderState dataloader = reader.dataloader_state();
+SaveNumber RankDriver::check_dataloader_state(const CheckpointInfo& info,
+                                              const DataloaderState& dataloader) {
   const auto found = dataloader.find(std::string(kSaveKey));
   const SaveNumber id = found == dataloader.end() ? -1 : found->second;
   const int last = std::max(info.world_size - 1, 0);
@@ -239,36 +248,61 @@ SaveNumber RankDriver::read_and_check(CheckpointReader& reader) {
     return fmt::format("the dataloader state of step {} is {}, but {} was saved", info.step,
                        dataloader, merged);
   });
-  // The next rank's file, which was written on another machine, and those that no rank now owns.
+  return id;
+}
+
+SaveNumber RankDriver::read_and_check(CheckpointReader& reader) {
+  const CheckpointInfo& info = reader.info();
+  const SaveNumber id = check_dataloader_state(info, reader.dataloader_state());
+  const int last = std::max(info.world_size - 1, 0);
+  // The next rank's files, which were written on another machine, and those that no rank now owns.
   for (int rank = rank_; rank <= last; rank += env_.peers.world_size()) {
-    const int writer = (rank + 1) % (last + 1);
-    const std::int64_t size = shared_.workload.file_bytes;
-    const bool exact = reader.read_file(file_of(writer), size) == payload_of(id, writer, size);
-    shared_.run.check(kRestoreIsExact, exact, [&] {
-      return fmt::format("{} of step {} is not what was saved", file_of(writer), info.step);
-    });
+    for (std::int64_t index = 0; index < shared_.workload.files_per_rank; ++index) {
+      const std::string file = file_of((rank + 1) % (last + 1), index);
+      const std::int64_t size = shared_.workload.file_bytes;
+      const bool exact = reader.read_file(file, size) == payload_of(id, file, size);
+      shared_.run.check(kRestoreIsExact, exact, [&] {
+        return fmt::format("{} of step {} is not what was saved", file, info.step);
+      });
+    }
   }
   return id;
 }
 
-void RankDriver::restore(std::optional<Step> step, bool at_start) {
-  const std::string name = step ? fmt::format("restore({})", *step) : "restore()";
+void RankDriver::restore(const Op& op, bool at_start) {
+  const std::optional<Step> step = op.step;
+  const bool by_path = op.verb == Verb::restore_by_path;
+  RestoreOptions options{.step = step};
+  if (by_path) {
+    options = {.path = join_path(shared_.workload.model_dir, fmt::format("model.ckpt-{}", *step))};
+  }
+  const std::string name =
+      fmt::format("restore({})", step && !by_path ? std::to_string(*step) : options.path);
   const Watcher::Call call(shared_.watcher, "restore");
   const Lookup lookup(shared_.run, shared_.watcher);
   std::optional<CheckpointInfo> info;
   SaveNumber id = -1;
-  const auto read = [&](CheckpointReader& reader) { id = read_and_check(reader); };
+  const auto read = [&](CheckpointReader& reader) {
+    std::optional<Pinned> pinned;
+    if (rank_ == 0 && !by_path) pinned.emplace(shared_.watcher, reader.info().step);
+    try {
+      id = read_and_check(reader);
+    } catch (const CheckpointDamaged& error) {
+      // One that was pruned or replaced meanwhile is gone, and no reason to fall back.
+      shared_.run.check(kRestoreIsExact, shared_.watcher.history().has_rot(), [&] {
+        return fmt::format("no bit has flipped, but {} finds damage: {}", name, error.what());
+      });
+      throw;
+    }
+  };
   const bool restored = attempt(
-      name, [&] { info = manager_->restore(read, {.step = step}); },
+      name, [&] { info = manager_->restore(read, options); },
       [&] {
         const History& history = shared_.watcher.history();
-        // A delete that failed may yet land, so the manager counts its checkpoint as gone.
-        if (step && shared_.run.world().profile() == sim::Profile::object &&
-            !shared_.run.world().faults().strikes().empty()) {
-          return true;
-        }
         // Only a reader elsewhere can have the latest taken from under it.
-        return !lookup.stayed(step) && (step || history.has_rot() || lookup.saw_changes());
+        if (!lookup.stayed(step)) return step || history.has_rot() || lookup.saw_changes();
+        return shared_.run.excuse(Excuse::failed_after_timed_out_delete,
+                                  step && lookup.may_be_condemned(*step));
       });
   share_outcome(name, !restored ? "fails"
                       : info    ? fmt::format("gives save {} of step {}", id, info->step)
@@ -293,6 +327,7 @@ void RankDriver::restore(std::optional<Step> step, bool at_start) {
       return fmt::format("{} gives another step's files as {}", name, got);
     });
   }
+  if (!info) lookup.check_nothing_to_restore();
   if (!step) lookup.check_latest(name, info ? std::optional(info->step) : step);
 }
 
@@ -315,10 +350,31 @@ void RankDriver::look_up(const Op& op) {
   }
 }
 
+void RankDriver::read_dataloader_state() {
+  const Watcher::Call call(shared_.watcher, "latest");
+  const Lookup lookup(shared_.run, shared_.watcher);
+  const History& history = shared_.watcher.history();
+  std::optional<CheckpointInfo> info;
+  DataloaderState dataloader;
+  const bool answered = attempt(
+      "restore_dataloader_state()",
+      [&] {
+        info = manager_->latest_checkpoint();
+        if (info) dataloader = manager_->restore_dataloader_state(*info);
+      },
+      [&] { return history.has_rot() || (info && !lookup.stayed(info->step)); });
+  if (!answered || !info) return;
+  const Commit* commit = history.commit_of(check_dataloader_state(*info, dataloader));
+  shared_.run.check(kRestoreIsExact, commit ? commit->step == info->step : history.has_rot(), [&] {
+    return fmt::format("the dataloader state of step {} is that of another step", info->step);
+  });
+}
+
 void RankDriver::pin(Step step) {
   const std::string name = fmt::format("pin({})", step);
   const Watcher::Call call(shared_.watcher, fmt::format("pin {}", step));
   if (pending_ && pending_->step == step) pending_->may_be_refused = true;
+  const Moment began = shared_.watcher.history().tick();
   std::unique_ptr<Pin> pin;
   const auto has_rot = [&] { return shared_.watcher.history().has_rot(); };
   if (!attempt(name, [&] { pin = manager_->pin(step); }, has_rot)) return;
@@ -326,9 +382,14 @@ void RankDriver::pin(Step step) {
   if (!pin) return;
   pins_.emplace(step, std::move(pin));
   shared_.watcher.pinned(step);
-  if (shared_.has_other_job || has_rot()) return;
+  if (has_rot()) return;
   const bool there =
       std::ranges::count(shared_.watcher.history().current().commits, step, &Commit::step) > 0;
+  // Pins hold within one manager.
+  if (shared_.run.excuse(Excuse::pin_beside_other_job,
+                         !there && shared_.watcher.other_job_acted_since(began))) {
+    return;
+  }
   shared_.run.check(kPinnedIsKept, there,
                     [&] { return fmt::format("{} holds, but the checkpoint is gone", name); });
 }
@@ -345,7 +406,9 @@ void RankDriver::evaluate(const Op& op) {
   Watcher::Call call(shared_.watcher, fmt::format("eval {}", *op.step));
   const std::string name = to_string({op.verb, op.step, Actor::trainer, op.metrics});
   note(name);
+  const Moment began = shared_.watcher.history().tick();
   if (attempt(name, [&] { manager_->append_eval_result(*op.step, op.metrics); })) {
+    shared_.watcher.result_returned(*op.step, op.metrics, began);
     call.requested_prune();
   }
 }

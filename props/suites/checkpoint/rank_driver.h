@@ -16,8 +16,6 @@ struct SharedState {
   Run& run;
   const Workload& workload;
   Watcher& watcher;
-  /// Another job may delete or replace what this one relies on.
-  bool has_other_job = false;
   /// What the first rank to finish each collective call got from it, by job and call.
   std::map<std::pair<int, int>, std::string> outcomes;
 };
@@ -38,10 +36,11 @@ class RankDriver {
   void wait_to_be_killed() { env_.peers.exchange("waiting for the crash", {}); }
 
  private:
-  /// A save in the background.
+  /// A save that has begun.
   struct PendingSave {
     SaveNumber save = 0;
     Step step = 0;
+    Moment began = 0;
     std::size_t strikes = 0;
     bool may_be_refused = false;
   };
@@ -50,14 +49,17 @@ class RankDriver {
   /// directory is a reason to fail.
   bool attempt(const std::string& name, const std::function<void()>& call,
                const std::function<bool()>& has_cause = {});
+  bool may_fail(const PendingSave& save) const;
   void share_outcome(const std::string& name, const std::string& outcome);
   void note(const std::string& text);
   void acknowledge_pending();
   void save(const Op& op);
   void finish_pending(const Op& op);
-  void restore(std::optional<Step> step, bool at_start);
+  void restore(const Op& op, bool at_start);
+  SaveNumber check_dataloader_state(const CheckpointInfo& info, const DataloaderState& dataloader);
   SaveNumber read_and_check(CheckpointReader& reader);
   void look_up(const Op& op);
+  void read_dataloader_state();
   void pin(Step step);
   void unpin(Step step);
   void evaluate(const Op& op);
@@ -71,6 +73,7 @@ class RankDriver {
   std::size_t strikes_when_together_ = 0;
   std::optional<CheckpointManager> manager_;
   std::multimap<Step, std::unique_ptr<Pin>> pins_;
+  /// In the background.
   std::optional<PendingSave> pending_;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "props/suites/checkpoint/invariants.h"
 
@@ -11,29 +12,48 @@ namespace {
 
 using States = std::span<const History::State>;
 
-/// Whether `question` has the answer yes in every state of the directory that held `removed`,
-/// paired with every one of `files`.
-template <typename Question>
-bool always(const RetentionPolicy& policy, States states, const std::vector<const EvalFile*>& files,
-            const Commit& removed, const Question& question) {
-  for (const History::State& state : states) {
-    const auto commit = std::ranges::find(state.commits, removed.step, &Commit::step);
-    if (commit == state.commits.end()) continue;
-    for (const EvalFile* file : files) {
-      if (question(Oracle{policy, state.commits, *file}, *commit) != Answer::yes) return false;
+/// The least answer to a question about a commit, over all that a pass may have seen.
+struct Least {
+  Answer answer = Answer::yes;
+  Excuse doubt = Excuse::either_tear;
+};
+
+/// `read` says what the pass takes from the eval file of a state.
+template <typename Question, typename Read>
+Least least_answer(const RetentionPolicy& policy, States states, Step step,
+                   const Question& question, const Read& read) {
+  Least least;
+  // The latest first, since it is the likeliest to say no.
+  for (auto state = states.rbegin(); state != states.rend(); ++state) {
+    const auto commit = std::ranges::find(state->commits, step, &Commit::step);
+    if (commit == state->commits.end()) continue;
+    const EvalFile* last_file = nullptr;
+    for (auto later = state.base() - 1; later != states.end(); ++later) {
+      const EvalFile* file = read(*later);
+      if (std::exchange(last_file, file) == file) continue;
+      const Oracle oracle{policy, state->commits, *file};
+      const Answer answer = question(oracle, *commit);
+      if (answer == Answer::no) return {answer};
+      if (answer < least.answer) least = {answer, oracle.doubt_about(*commit)};
     }
   }
-  return true;
+  return least;
 }
 
-Answer is_needed(const Oracle& oracle, const Commit& commit) {
-  return std::max(oracle.is_unsure(), oracle.is_kept_for_evals(commit));
+Answer is_unsure(const Oracle& oracle, const Commit& /*commit*/) { return oracle.is_unsure(); }
+
+Answer is_kept(const Oracle& oracle, const Commit& commit) {
+  return std::max(oracle.is_recent(commit), oracle.is_kept_for_evals(commit));
+}
+
+Answer must_stay(const Oracle& oracle, const Commit& commit) {
+  return std::max(oracle.is_unsure(), is_kept(oracle, commit));
 }
 
 }  // namespace
 
 void check_removal(Run& run, History& history, const RetentionPolicy& policy, const Commit& removed,
-                   Moment pass_began, bool eval_lines_dropped) {
+                   Moment pass_began, bool misses_dropped_lines) {
   States states = history.states_since(pass_began);
   states = states.first(states.size() - 1);
   const History::State& before = states.back();
@@ -49,17 +69,18 @@ void check_removal(Run& run, History& history, const RetentionPolicy& policy, co
                            : fmt::format(" and keep_every_steps {}", policy.keep_every_steps));
   });
 
-  std::vector<const EvalFile*> files;
-  for (const History::State& state : states) {
-    if (files.empty() || files.back() != state.evals.get()) files.push_back(state.evals.get());
-  }
+  run.excuse(Excuse::either_recent, oracle.is_recent(removed) == Answer::either);
+
   if (oracle.reads_evals()) {
-    const auto unsure = [](const Oracle& then, const Commit&) { return then.is_unsure(); };
-    run.check(kUnsurePassDeletesNothing, !always(policy, states, files, removed, unsure), [&] {
+    const auto as_it_was = [](const History::State& state) { return state.evals.get(); };
+    const Least unsure = least_answer(policy, states, removed.step, is_unsure, as_it_was);
+    run.check(kUnsurePassDeletesNothing, unsure.answer != Answer::yes, [&] {
       return fmt::format("{}, though the eval file {}", deletion(),
                          oracle.lacks_metric() ? "lacks the metric" : "ends in a live tear");
     });
-    run.check(kBestIsKept, !always(policy, states, files, removed, is_needed), [&] {
+    const Least needed = least_answer(policy, states, removed.step, must_stay, as_it_was);
+    run.excuse(needed.doubt, needed.answer == Answer::either);
+    run.check(kBestIsKept, needed.answer != Answer::yes, [&] {
       return fmt::format("{}, though it {}", deletion(),
                          oracle.is_best(removed, policy.keep_best) == Answer::yes
                              ? "is among the best"
@@ -75,17 +96,22 @@ void check_removal(Run& run, History& history, const RetentionPolicy& policy, co
     return fmt::format("{}, while only {} were durable{}", deletion(), steps_of(durable),
                        history.not_synced());
   });
-  // Nobody can tell that lines which a failed fsync dropped are not durable.
-  if (!oracle.reads_evals() || eval_lines_dropped) return;
-  const std::string durable_text =
-      bytes_of(*disk.after_power_loss(), history.eval_path()).value_or("");
-  const EvalFile durable_file = before.evals->followed_by(durable_text, history.tick());
-  std::erase_if(files, [&](const EvalFile* file) { return !durable_text.starts_with(file->text); });
-  files.push_back(&durable_file);
-  const auto kept = [](const Oracle& then, const Commit& commit) {
-    return then.is_kept_for_evals(commit);
+  if (!oracle.reads_evals()) return;
+  if (run.excuse(Excuse::fsync_lost_data, misses_dropped_lines)) return;
+  const EvalFile durable_file = history.evals_after_loss();
+  const auto as_is_durable = [&](const History::State& state) {
+    return durable_file.text.starts_with(state.evals->text) ? state.evals.get() : &durable_file;
   };
-  run.check(kPruneReliesOnDurable, !always(policy, states, files, removed, kept), [&] {
+  // Lines that are written again after a failed fsync cannot get their places back.
+  const auto is_kept_then = [&](Oracle then, const Commit& commit) {
+    const Answer in_order = is_kept(then, commit);
+    then.ignores_order = history.has_dropped_eval_lines();
+    const Answer answer = std::min(in_order, is_kept(then, commit));
+    run.excuse(Excuse::fsync_lost_data, answer != in_order);
+    return answer;
+  };
+  const Least kept = least_answer(policy, states, removed.step, is_kept_then, as_is_durable);
+  run.check(kPruneReliesOnDurable, kept.answer != Answer::yes, [&] {
     return fmt::format("{}, on the strength of eval lines that are not durable{}", deletion(),
                        history.not_synced());
   });

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "model/env/files.h"
@@ -11,18 +12,14 @@
 namespace derail::props {
 namespace {
 
-/// What an object store holds at the manifest's key of an abandoned save.
-constexpr std::string_view kFence = "fenced\n";
-
-std::optional<std::vector<std::pair<std::string, std::uint64_t>>> listed_files(
-    const std::string& manifest) {
+std::optional<std::vector<ListedFile>> listed_files(const std::string& manifest) {
   try {
     const Json document = parse_json(manifest, "manifest");
     const JsonView view(document, "manifest");
-    std::vector<std::pair<std::string, std::uint64_t>> files;
+    std::vector<ListedFile> files;
     for (const JsonView& file : view["files"].items()) {
       files.emplace_back(join_path(view["folder"].string(), file["name"].string()),
-                         file["size_bytes"].integer());
+                         file["size_bytes"].integer(), file.boolean_or("may_land_late", false));
     }
     return files;
   } catch (const UsageError&) {
@@ -90,13 +87,16 @@ StoredCheckpoint StoredReader::read_one(Storage& storage, const std::string& dir
     stored.flaw = "its manifest cannot be read";
     return stored;
   }
-  for (const auto& [name, size_bytes] : *parsed->second) {
+  for (const auto& [name, size_bytes, may_land_late] : *parsed->second) {
     const std::string& path = stored.paths.emplace_back(join_path(directory, name));
     const std::optional<std::string> bytes = bytes_of(storage, path);
     if (!bytes || bytes->size() != size_bytes) {
       stored.flaw = bytes ? fmt::format("{} has {} of its {} bytes", base_name(name), bytes->size(),
                                         size_bytes)
                           : fmt::format("{} is missing", base_name(name));
+      stored.is_remnant = std::ranges::all_of(*parsed->second, [&](const ListedFile& file) {
+        return file.may_land_late || !storage.stat(join_path(directory, file.path));
+      });
       return stored;
     }
     stored.digest = hash_bytes(*bytes, stored.digest);

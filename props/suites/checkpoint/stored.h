@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "model/checkpoint/checkpoint.h"
@@ -19,6 +18,9 @@ namespace derail::props {
 using SaveNumber = std::int64_t;
 inline constexpr std::string_view kSaveKey = "save";
 
+/// What an object store holds at the manifest's key of an abandoned save.
+inline constexpr std::string_view kFence = "fenced\n";
+
 /// A manifest and the files that it lists.
 struct StoredCheckpoint {
   /// -1 if it cannot be read.
@@ -29,6 +31,8 @@ struct StoredCheckpoint {
   std::vector<std::string> paths;
   /// Why it is not complete. Empty if it is.
   std::string flaw;
+  /// Files are missing, and any that is there is marked as one whose put may land late.
+  bool is_remnant = false;
 };
 
 /// The step of "model.ckpt-<step>", written with no leading zero.
@@ -39,6 +43,14 @@ std::vector<Entry> entries_of(Storage& storage, const std::string& directory);
 /// Nothing if `path` is not a file.
 std::optional<std::string> bytes_of(Storage& storage, const std::string& path);
 
+/// A file that a manifest lists.
+struct ListedFile {
+  /// Under the checkpoint's directory.
+  std::string path;
+  std::uint64_t size_bytes = 0;
+  bool may_land_late = false;
+};
+
 /// Remembers the manifests that it has parsed.
 class StoredReader {
  public:
@@ -46,13 +58,10 @@ class StoredReader {
   std::vector<StoredCheckpoint> read(Storage& storage, const std::string& directory);
 
  private:
-  /// Paths under the checkpoint's directory, with their sizes.
-  using Files = std::vector<std::pair<std::string, std::uint64_t>>;
-
   StoredCheckpoint read_one(Storage& storage, const std::string& directory,
                             const std::string& manifest_path, const std::string& manifest);
 
-  std::map<std::uint64_t, std::optional<Files>> manifests_;
+  std::map<std::uint64_t, std::optional<std::vector<ListedFile>>> manifests_;
 };
 
 }  // namespace derail::props

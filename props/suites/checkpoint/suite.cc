@@ -13,6 +13,7 @@ namespace {
 std::vector<Op> plainer_ops(const Op& op) {
   std::vector<Op> ops;
   if (op.verb == Verb::save_async) ops.emplace_back(op).verb = Verb::save;
+  if (op.verb == Verb::restore_by_path) ops.emplace_back(op).verb = Verb::restore;
   if (op.verb == Verb::power_loss) ops.emplace_back(op).verb = Verb::kill;
   if (op.verb == Verb::kill || op.verb == Verb::throw_error)
     ops.emplace_back(op).verb = Verb::close;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "props/suites/checkpoint/invariants.h"
 #include "props/suites/checkpoint/removal.h"
@@ -11,6 +12,7 @@ namespace derail::props {
 namespace {
 
 constexpr std::string_view kLeader = "rank 0";
+constexpr std::string_view kOtherJob = "other_job";
 /// One that was about to begin, and one that was pending.
 constexpr int kMostPassesUnasked = 2;
 
@@ -80,16 +82,12 @@ Watcher::Manager& Watcher::own_manager() {
 
 ManagerOptions Watcher::options() {
   const sim::Scheduler& scheduler = run_.world().scheduler();
-  own_manager() = {};
+  own_manager() = {.misses_dropped_lines = history_.has_dropped_eval_lines()};
   if (scheduler.caller().process == kLeader) leader_ = scheduler.current_process();
   return {.model_dir = history_.model_dir(),
           .retention = policy_,
           .on_pass_begin = [this] { begin_pass(); },
-          .on_pass_end =
-              [this](const PruneReport&) {
-                own_manager().pass_began.reset();
-                run_.world().scheduler().set_activity({});
-              }};
+          .on_pass_end = [this](const PruneReport& report) { end_pass(report); }};
 }
 
 DataloaderState Watcher::save_begins(SaveNumber save, int job, Step step, std::size_t least_files) {
@@ -103,6 +101,10 @@ void Watcher::pinned(Step step) { own_manager().pins.insert(step); }
 void Watcher::unpinned(Step step) {
   std::multiset<Step>& pins = own_manager().pins;
   if (const auto found = pins.find(step); found != pins.end()) pins.erase(found);
+}
+
+bool Watcher::other_job_acted_since(Moment moment) const {
+  return last_change_[run_.world().scheduler().caller().process == kOtherJob ? 0 : 1] > moment;
 }
 
 std::size_t Watcher::disturbances() const {
@@ -123,8 +125,14 @@ void Watcher::observe(const sim::Change& change) {
   if (run_.failed()) return;
   sim::Scheduler& scheduler = run_.world().scheduler();
   if (on_change_) on_change_(change);
-  eval_lines_dropped_ |=
-      change.kind == sim::ChangeKind::drop && change.path == history_.eval_path();
+  if (change.caller.process == kOtherJob || change.caller.process.starts_with("rank")) {
+    last_change_[change.caller.process == kOtherJob ? 1 : 0] = history_.tick();
+  }
+  if (change.kind == sim::ChangeKind::drop && change.path == history_.eval_path()) {
+    for (auto& [process, manager] : managers_) {
+      manager.misses_dropped_lines |= process != change.caller.process;
+    }
+  }
   const Difference difference = history_.observe(change);
   const bool by_task = !change.caller.task.empty() && change.kind != sim::ChangeKind::rot;
   const auto is_deleted = [&](const Commit& commit) {
@@ -139,6 +147,9 @@ void Watcher::observe(const sim::Change& change) {
   if (difference.empty()) return;
 
   if (change.caller.process != kLeader || !scheduler.in_task()) ++outside_changes_;
+  if (difference.evals_changed && by_task && is_worker(change.caller.task)) {
+    check_restated(manager_of(change.caller.process));
+  }
   // A commit asks for a pass, also one that is made in the background.
   if (!difference.appeared.empty()) manager_of(change.caller.process).passes_unasked = -1;
   for (const Commit& commit : difference.vanished) {
@@ -166,8 +177,9 @@ void Watcher::check_author(const sim::Change& change, const Difference& differen
 
 void Watcher::check_deletion(const sim::Change& change, const Commit& removed) {
   if (history_.has_rot()) return;
-  const Manager& manager = manager_of(change.caller.process);
+  Manager& manager = manager_of(change.caller.process);
   const bool lands_late = !run_.world().scheduler().in_task();
+  if (!lands_late) manager.deleted.insert(removed.step);
   if (!manager.pins.empty()) {
     run_.check(kPinnedIsKept, !manager.pins.contains(removed.step), [&] {
       return fmt::format("step {} was deleted while it was pinned", removed.step);
@@ -175,11 +187,33 @@ void Watcher::check_deletion(const sim::Change& change, const Commit& removed) {
   }
   const Moment since =
       lands_late ? removed.appeared : manager.pass_began.value_or(removed.appeared);
-  check_removal(run_, history_, policy_, removed, since, eval_lines_dropped_);
+  check_removal(run_, history_, policy_, removed, since, manager.misses_dropped_lines);
   run_.check(kTrainerDoesNoPruneIo, is_worker(change.caller.task), [&] {
     return fmt::format("{}, and not the prune worker, deleted step {}", change.caller.task,
                        removed.step);
   });
+}
+
+/// After a failed fsync a pass writes the results again, and must leave out the void ones.
+void Watcher::check_restated(const Manager& manager) {
+  // Over NFS, the pass's fsync may be what sends another task's line.
+  if (!manager.pass_began || history_.has_rot() || run_.world().profile() == sim::Profile::nfs)
+    return;
+  const auto states = history_.states_since(*manager.pass_began);
+  const History::State& first = states.front();
+  const Oracle oracle{policy_, first.commits, *first.evals};
+  const EvalFile& before = *states[states.size() - 2].evals;
+  if (before.rewritten > *manager.pass_began) return;
+  for (const EvalRecord& added : states.back().evals->records) {
+    if (added.end <= before.text.size()) continue;
+    const bool counts = std::ranges::any_of(before.records, [&](const EvalRecord& record) {
+      return record.step == added.step && !oracle.surely_voids(record);
+    });
+    run_.check(kEvalResultsSurvive, counts, [&] {
+      return fmt::format("a pass wrote a result of step {}, which has none that counts",
+                         added.step);
+    });
+  }
 }
 
 void Watcher::begin_pass() {
@@ -192,7 +226,27 @@ void Watcher::begin_pass() {
     });
   }
   manager.pass_began = history_.tick();
+  manager.deleted.clear();
   run_.world().scheduler().set_activity("prune");
+}
+
+void Watcher::end_pass(const PruneReport& report) {
+  Manager& manager = own_manager();
+  const std::optional<Moment> began = std::exchange(manager.pass_began, std::nullopt);
+  if (began && !history_.has_rot()) {
+    for (const Step step : report.removed) {
+      run_.check(kPruneReportIsTrue, !has_step(history_.commits_throughout(*began), step), [&] {
+        return fmt::format("the pass reports step {} as removed, but it is still there", step);
+      });
+    }
+    for (const Step step : manager.deleted) {
+      const bool named = !report.ok() || std::ranges::count(report.removed, step) > 0;
+      run_.check(kPruneReportIsTrue, named, [&] {
+        return fmt::format("the pass deleted step {}, but does not report that", step);
+      });
+    }
+  }
+  run_.world().scheduler().set_activity({});
 }
 
 void Watcher::check_idle() {
@@ -209,9 +263,7 @@ void Watcher::check_settled(const Invariant& invariant, std::string_view when) {
   const Manager& manager = manager_of(kLeader);
   const History::State& state = history_.current();
   const Oracle oracle{policy_, state.commits, *state.evals};
-  if (manager.request != disturbances() || history_.has_rot() || oracle.is_unsure() != Answer::no) {
-    return;
-  }
+  if (!manager.request || history_.has_rot()) return;
   std::vector<Commit> unneeded = state.commits;
   std::erase_if(unneeded, [&](const Commit& commit) {
     const bool being_saved = std::ranges::any_of(managers_, [&](const auto& entry) {
@@ -219,9 +271,16 @@ void Watcher::check_settled(const Invariant& invariant, std::string_view when) {
       return saving && saving->second == commit.step && !history_.commit_of(saving->first) &&
              (entry.first == kLeader || !entry.first.starts_with("rank"));
     });
-    return being_saved || manager.pins.contains(commit.step) ||
-           oracle.is_recent(commit) != Answer::no || oracle.is_kept_for_evals(commit) != Answer::no;
+    if (being_saved || manager.pins.contains(commit.step)) return true;
+    const Answer kept = std::max(oracle.is_recent(commit), oracle.is_kept_for_evals(commit));
+    if (kept == Answer::either) run_.excuse(oracle.doubt_about(commit));
+    return kept != Answer::no;
   });
+  if (!unneeded.empty() &&
+      (run_.excuse(Excuse::unsettled_while_unsure, oracle.is_unsure() != Answer::no) ||
+       run_.excuse(Excuse::unsettled_after_disturbance, manager.request != disturbances()))) {
+    return;
+  }
   run_.check(invariant, unneeded.empty(), [&] {
     return fmt::format("{} with {} left, of which retention does not keep {}", when,
                        steps_of(state.commits), steps_of(unneeded));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -53,6 +54,10 @@ class Watcher {
   DataloaderState save_begins(SaveNumber save, int job, Step step, std::size_t least_files = 0);
   /// Also for wait_for_save.
   void save_returned(SaveNumber save, Step step) { durability_.promise(save, step); }
+  /// The append of an eval result has returned. It began at `since`, a tick of the history.
+  void result_returned(Step step, const Metrics& metrics, Moment since) {
+    durability_.promise(step, metrics, since, own_manager().misses_dropped_lines);
+  }
   /// After a pin is taken, and before it is released.
   void pinned(Step step);
   void unpinned(Step step);
@@ -62,6 +67,8 @@ class Watcher {
   }
 
   History& history() { return history_; }
+  /// Whether a job other than the caller's has changed storage since `moment`.
+  bool other_job_acted_since(Moment moment) const;
   const RetentionPolicy& policy() const { return policy_; }
   const std::vector<Commit>& promises() const { return durability_.promises(); }
 
@@ -69,6 +76,10 @@ class Watcher {
   struct Manager {
     std::multiset<Step> pins;
     std::optional<Moment> pass_began;
+    /// Whether a failed fsync that was not its own has dropped eval lines. It cannot know of those.
+    bool misses_dropped_lines = false;
+    /// By the pass that is running.
+    std::set<Step> deleted;
     /// The rest is for rank 0.
     int calls_in_progress = 0;
     int passes_unasked = 0;
@@ -87,7 +98,9 @@ class Watcher {
   void observe(const sim::Change& change);
   void check_author(const sim::Change& change, const Difference& difference);
   void check_deletion(const sim::Change& change, const Commit& removed);
+  void check_restated(const Manager& manager);
   void begin_pass();
+  void end_pass(const PruneReport& report);
   void check_idle();
   void check_settled(const Invariant& invariant, std::string_view when);
 
@@ -99,7 +112,8 @@ class Watcher {
   std::optional<sim::ProcessId> leader_;
   std::function<void(const sim::Change&)> on_change_;
   std::size_t outside_changes_ = 0;
-  bool eval_lines_dropped_ = false;
+  /// By the ranks, and by the other job.
+  std::array<Moment, 2> last_change_{};
 };
 
 }  // namespace derail::props

@@ -17,14 +17,31 @@ using Names = std::vector<std::string_view>;
 
 constexpr int kMaxRanks = 16;
 constexpr std::int64_t kMaxStep = 1'000'000'000'000;
-constexpr std::int64_t kMaxFileBytes = 1 << 16;
+constexpr std::int64_t kMaxFileBytes = 4 << 20;
+constexpr std::int64_t kMaxFilesPerRank = 2000;
+constexpr std::int64_t kMaxBytesPerRank = 16 << 20;
 constexpr std::size_t kMaxForeignEntries = 32;
 constexpr std::size_t kMaxNameBytes = 200;
 
 const Names kActors = {"trainer", "evaluator", "reader", "other_job"};
-const Names kVerbs = {"save",  "save_async",    "restore",        "eval",      "pin",    "unpin",
-                      "prune", "wait_for_save", "wait_for_prune", "wait",      "latest", "best",
-                      "close", "throw",         "kill",           "power_loss"};
+const Names kVerbs = {"save",
+                      "save_async",
+                      "restore",
+                      "restore_by_path",
+                      "eval",
+                      "pin",
+                      "unpin",
+                      "prune",
+                      "wait_for_save",
+                      "wait_for_prune",
+                      "wait",
+                      "latest",
+                      "dataloader_state",
+                      "best",
+                      "close",
+                      "throw",
+                      "kill",
+                      "power_loss"};
 const Names kStyles = {"plain", "slow", "torn", "no_newline", "crlf", "after_blank"};
 const Names kForeignEntryKinds = {"file", "directory", "checkpoint", "symlink", "model_dir"};
 const Names kExporterTypes = {"latest", "best"};
@@ -66,7 +83,8 @@ bool can_do(Actor actor, Verb verb) {
     case Actor::evaluator:
       return verb == Verb::eval || verb == Verb::wait;
     case Actor::reader:
-      return verb == Verb::restore || (verb >= Verb::wait && verb <= Verb::best);
+      return verb == Verb::restore || verb == Verb::restore_by_path ||
+             (verb >= Verb::wait && verb <= Verb::best);
     case Actor::other_job:
       return verb < Verb::close;
   }
@@ -194,13 +212,17 @@ std::string to_string(const Op& op) {
 Workload read_workload(const JsonView& view) {
   view.allow_only({"ranks", "model_dir", "keep_checkpoint_max", "exporter_type",
                    "best_exporter_metric", "metric_larger_is_better", "keep_best",
-                   "keep_awaiting_eval", "keep_every_steps", "file_bytes", "block_bytes", "others",
-                   "ops"});
+                   "keep_awaiting_eval", "keep_every_steps", "files_per_rank", "file_bytes",
+                   "block_bytes", "others", "ops"});
   Workload workload;
   workload.ranks = static_cast<int>(view.integer_or("ranks", workload.ranks, 1, kMaxRanks));
   if (const auto path = view.find("model_dir")) workload.model_dir = read_model_dir(*path);
   workload.retention = read_retention(view);
   workload.file_bytes = view.integer_or("file_bytes", workload.file_bytes, 0, kMaxFileBytes);
+  workload.files_per_rank = view.integer_or("files_per_rank", 1, 1, kMaxFilesPerRank);
+  if (workload.files_per_rank * workload.file_bytes > kMaxBytesPerRank) {
+    view["files_per_rank"].fail(fmt::format("a rank may write {} bytes in all", kMaxBytesPerRank));
+  }
   workload.block_bytes = view.integer_or("block_bytes", workload.block_bytes, 1, kMaxFileBytes);
   if (const auto others = view.find("others")) {
     const auto members = others->members();
@@ -230,6 +252,7 @@ Json to_json(const Workload& workload) {
   put("keep_best", policy.keep_best, 1);
   put("keep_awaiting_eval", policy.keep_awaiting_eval, 0);
   put("keep_every_steps", policy.keep_every_steps, 0);
+  put("files_per_rank", workload.files_per_rank, plain.files_per_rank);
   put("file_bytes", workload.file_bytes, plain.file_bytes);
   put("block_bytes", workload.block_bytes, plain.block_bytes);
   for (const ForeignEntry& other : workload.others) {

@@ -23,6 +23,7 @@ enum class Verb : std::uint8_t {
   save,
   save_async,
   restore,
+  restore_by_path,
   eval,
   pin,
   unpin,
@@ -31,6 +32,7 @@ enum class Verb : std::uint8_t {
   wait_for_prune,
   wait,
   latest,
+  dataloader_state,
   best,
   // These end the job. The next op starts a new one.
   close,
@@ -71,7 +73,8 @@ struct Workload {
   int ranks = 1;
   std::string model_dir = "run";
   RetentionPolicy retention;
-  /// The size of each rank's file.
+  std::int64_t files_per_rank = 1;
+  /// The size of each.
   std::int64_t file_bytes = 24;
   std::int64_t block_bytes = 1024;
   std::vector<ForeignEntry> others;

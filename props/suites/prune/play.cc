@@ -6,7 +6,6 @@
 #include <set>
 
 #include "model/checkpoint/foreign/prune.h"
-#include "model/env/probe.h"
 #include "props/suites/prune/invariants.h"
 #include "props/suites/prune/oracle.h"
 #include "sim/storage/disk.h"
@@ -51,8 +50,8 @@ class Play {
     world_.scheduler().sleep(kSettlingTime);
     prune(0);
     const Oracle oracle = judge(listing_);
-    if (!oracle.is_settled()) return;
-    if (oracle.has(Health::unseen)) return probe<"prune suite: excused, damage cannot be seen">();
+    if (run_.excuse(Excuse::unsettled_while_unsure, !oracle.is_settled())) return;
+    if (run_.excuse(Excuse::damage_cannot_be_seen, oracle.has(Health::unseen))) return;
     for (const auto& [name, save] : saves_) {
       if (oracle.health(save->step) != Health::whole) continue;
       // If the link is in one that should have gone, that one fails this.
@@ -115,13 +114,14 @@ class Play {
     if (!is_checkpoint || !removing_.insert(name).second) return;
     const Save& save = *saves_.at(name);
     const Oracle oracle = judge(before);
-    if (had_whole_) {
-      run_.check(kNothingElseChanges, oracle.health(save.step) < Health::broken,
+    const bool whole = oracle.health(save.step) < Health::broken;
+    if (!run_.excuse(Excuse::nothing_was_whole, !whole && !had_whole_)) {
+      run_.check(kNothingElseChanges, whole,
                  [&] { return fmt::format("{} was removed, though it was not whole", name); });
     }
     check_unneeded(oracle.need_for(save), name, "");
     if (storage_->file_system() == nullptr) return;
-    if (has_dropped_pages_) return probe<"prune suite: excused, an fsync has lost data">();
+    if (run_.excuse(Excuse::fsync_lost_data, has_dropped_pages_)) return;
     const Listing durable = read_listing(*world_.disk().after_power_loss());
     check_unneeded(judge(durable).need_for(save), name, "of what a power loss would leave, ");
   }

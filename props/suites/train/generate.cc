@@ -28,6 +28,19 @@ Stop draw_stop(Draw& draw, const Workload& workload, const SearchSpace& space) {
   return stop;
 }
 
+/// Past the sizes at which writes stop being gathered, and memory starts being reused.
+void make_large(Draw& draw, Workload& workload) {
+  constexpr std::int64_t kWidest = 256;
+  workload.model.width = kWidest;
+  workload.model.layers.resize(draw.between(1, 5));
+  for (LayerSpec& layer : workload.model.layers) layer = {.size = kWidest - draw.between(0, 3)};
+  const EngineConfig usual;
+  EngineConfig& config = workload.config;
+  config.reduce_bucket_size = draw.one_of({usual.reduce_bucket_size, std::int64_t{50'000}});
+  config.allgather_bucket_size = usual.allgather_bucket_size;
+  workload.block_bytes = draw.one_of({100'000, 1 << 20});
+}
+
 /// The same saves and evals, in the terms in which the checkpoint suite aims its faults.
 checkpoint::Workload storage_side_of(const Workload& workload) {
   checkpoint::Workload side{.ranks = workload.world, .retention = workload.retention()};
@@ -90,6 +103,9 @@ Workload draw_workload(Draw& draw, const SearchSpace& space) {
     workload.stops.push_back(draw_stop(draw, workload, space));
   }
   std::ranges::stable_sort(workload.stops, {}, &Stop::after);
+  workload.default_generator = workload.has_one_rank() && draw.chance(0.6);
+  workload.load_weights = draw.chance(0.2);
+  if (draw.chance(0.01)) make_large(draw, workload);
   return workload;
 }
 
@@ -149,6 +165,8 @@ std::vector<Workload> simpler_workloads(const Workload& workload) {
   reset(&Workload::keep_best);
   reset(&Workload::pin);
   reset(&Workload::block_bytes);
+  reset(&Workload::default_generator);
+  reset(&Workload::load_weights);
   for (ModelSpec& model : simpler_models(workload.model)) {
     if (model.kind == ModelKind::mlp) results.emplace_back(workload).model = std::move(model);
   }

@@ -17,6 +17,8 @@ inline constexpr Invariant kChangedGasIsRefused{
     "changed-gas-is-refused", "An open window is refused by name under another gas."};
 inline constexpr Invariant kNeverHalfLoaded{
     "never-half-loaded", "A failed restore leaves the engine as it was, or refusing every call."};
+inline constexpr Invariant kFineTuningStartsAfresh{
+    "fine-tuning-starts-afresh", "load_weights gives the saved weights, and all else as when new."};
 inline constexpr Invariant kTrainingEnds{
     "training-ends", "Once faults stop, a restarted job trains to its last step."};
 

@@ -6,6 +6,7 @@
 
 #include "model/checkpoint/parts.h"
 #include "model/checkpoint/tensor/engine_checkpoint.h"
+#include "props/suites/checkpoint/failures.h"
 #include "props/suites/checkpoint/invariants.h"
 #include "props/suites/checkpoint/lookups.h"
 #include "props/suites/train/invariants.h"
@@ -44,6 +45,7 @@ class Rank {
   }
 
   void train() {
+    if (workload_.load_weights) when_new_ = fingerprint_of(loop_.engine());
     resume();
     stop_if_due();
     while (position_ < workload_.micro_steps) {
@@ -57,6 +59,7 @@ class Rank {
       }
       stop_if_due();
     }
+    if (last_save_) fine_tune();
     Watcher::Call call(job_.watcher, "close");
     if (attempt("close()", [&] { manager_->close(); })) acknowledge_pending();
     call.closed();
@@ -66,8 +69,6 @@ class Rank {
   void note(const std::string& text) const {
     if (leads_) run_.world().note(text);
   }
-
-  bool faults_have_struck() const { return !run_.world().faults().strikes().empty(); }
 
   /// Returns false if `call` threw an operating error, with all ranks still there.
   bool attempt(const std::string& name, const std::function<void()>& call) {
@@ -80,7 +81,7 @@ class Rank {
       error = thrown.what();
       note(fmt::format("{} fails: {}", name, *error));
     }
-    run_.check(kFailsOnlyForCause, !error || faults_have_struck(),
+    run_.check(kFailsOnlyForCause, !error || checkpoint::faults_excuse_failure(run_, 0),
                [&] { return fmt::format("expected {} to succeed", name); });
     return !error;
   }
@@ -193,13 +194,40 @@ class Rank {
     });
     if (returned) acknowledge_pending();
     pending_.reset();
+    last_save_.reset();
     if (!returned) return;
+    if (workload_.load_weights) last_save_ = {position_, fingerprint_of(engine)};
     note(fmt::format("{} returns{}", name,
                      held > 0 ? fmt::format(", with {} of the window held", held) : ""));
     pending_ = {id, position_};
     if (workload_.async) return;
     acknowledge_pending();
     call.requested_prune();
+  }
+
+  void fine_tune() {
+    const Watcher::Call call(job_.watcher, "restore");
+    const Step step = last_save_->first;
+    const std::string name = fmt::format("load_weights({})", step);
+    const bool loaded =
+        attempt(name, [&] { load_weights(*manager_, loop_.engine(), {.step = step}); });
+    if (loaded) acknowledge_pending();
+    pending_.reset();
+    if (!loaded) return;
+    note(name);
+    Fingerprint expected = when_new_;
+    for (const auto& [part, hash] : last_save_->second.hashes) {
+      if (part.starts_with("weights") || part == "buffers") expected.hashes[part] = hash;
+    }
+    // Rank 0's buffers win.
+    if (!leads_) expected.hashes.erase("buffers");
+    std::string wrong = differences(fingerprint_of(loop_.engine()), expected);
+    const std::string stale = loop_.find_stale_parameter();
+    if (wrong.empty() && !stale.empty()) wrong = "what forward sees of " + stale;
+    run_.check(kFineTuningStartsAfresh, wrong.empty(), [&] {
+      return fmt::format("after {}, rank {} differs from a new engine with those weights in: {}",
+                         name, loop_.engine().rank(), wrong);
+    });
   }
 
   void acknowledge_pending() {
@@ -218,8 +246,11 @@ class Rank {
     Watcher::Call call(job_.watcher, fmt::format("eval {}", position_));
     const std::string name = fmt::format("eval {} loss={:.3g}", position_, loss);
     note(name);
-    if (attempt(name, [&] { manager_->append_eval_result(position_, {{"loss", loss}}); }))
-      call.requested_prune();
+    const Metrics metrics{{"loss", loss}};
+    const Moment began = job_.watcher.history().tick();
+    if (!attempt(name, [&] { manager_->append_eval_result(position_, metrics); })) return;
+    job_.watcher.result_returned(position_, metrics, began);
+    call.requested_prune();
   }
 
   void stop_if_due() {
@@ -257,6 +288,9 @@ class Rank {
   std::unique_ptr<Pin> pin_;
   /// A save that has not been acknowledged yet.
   std::optional<std::pair<SaveNumber, Step>> pending_;
+  /// Only in a workload that loads weights.
+  Fingerprint when_new_;
+  std::optional<std::pair<Step, Fingerprint>> last_save_;
 };
 
 }  // namespace

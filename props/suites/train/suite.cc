@@ -52,7 +52,7 @@ void train_with_restarts(const Workload& workload, Run& run, Baselines& baseline
     if (job.refused_gas) {
       shape.gas = gas_of_open_window(baselines, shape.gas);
       // An older save may have an open window under yet another gas.
-      if (++failures > 2 * kMostFailedJobs) return;
+      if (run.excuse(Excuse::gas_refused_every_time, ++failures > 2 * kMostFailedJobs)) return;
       continue;
     }
     const bool faults_are_over = failures >= kMostFailedJobs || world.faults().strikes().empty();
@@ -87,9 +87,10 @@ class TrainSuite final : public Suite {
   std::string_view name() const override { return "train"; }
 
   std::vector<Invariant> invariants() const override {
-    std::vector<Invariant> all{kResumeIsBitExact,    kSaveChangesNothing, kReshardIsExact,
-                               kChangedGasIsRefused, kNeverHalfLoaded,    kTrainingEnds,
-                               kRestoreIsExact,      kLookupsAreRight,    kFailsOnlyForCause};
+    std::vector<Invariant> all{kResumeIsBitExact,      kSaveChangesNothing, kReshardIsExact,
+                               kChangedGasIsRefused,   kNeverHalfLoaded,    kTrainingEnds,
+                               kRestoreIsExact,        kLookupsAreRight,    kFailsOnlyForCause,
+                               kFineTuningStartsAfresh};
     for (const Invariant& invariant : watcher_invariants()) all.push_back(invariant);
     return all;
   }

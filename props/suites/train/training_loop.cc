@@ -35,12 +35,17 @@ TrainingLoop::TrainingLoop(Run& run, const Workload& workload, const Shape& shap
       layout_(workload.model, shape.world, static_cast<int>(workload.micro_steps)),
       model_(layout_, collectives.rank(), c10::Device(run.device())),
       engine_(model_.module(), config_of(workload, shape), collectives, env.log,
-              planted_parts(run)) {}
+              planted_parts(run)) {
+  if (workload.default_generator) engine_.adopt_default_generator();
+}
 
 double TrainingLoop::advance(Step micro_step, const JobHistory& history, Baselines& baselines) {
   run_.world().scheduler().set_activity(fmt::format("micro-step {}", micro_step));
   // Stands for dropout: the weights depend on the state of the generator.
-  const at::Tensor noise = at::empty({}, at::kFloat).uniform_(0.5, 1.5, engine_.generator());
+  const at::Tensor noise =
+      workload_.default_generator
+          ? at::empty({}, at::TensorOptions(at::kFloat).device(engine_.device())).uniform_(0.5, 1.5)
+          : at::empty({}, at::kFloat).uniform_(0.5, 1.5, engine_.generator());
   MicroBatch batch{static_cast<int>(micro_step - 1), engine_.rank(), noise.item<double>()};
   if (std::ranges::binary_search(workload_.overflows, micro_step) &&
       engine_.rank() == engine_.world_size() - 1) {

@@ -106,6 +106,7 @@ void UnshardedState::add(const Engine& engine) {
   ++ranks_seen_;
   progress_ = summary.progress;
   buffers_by_rank_[state.rank] = hash_all(state.buffers);
+  generators_.insert(hash_all(state.generators));
   optimizer_steps_ = step_counts_of(summary);
   for (const Piece& piece : state.pieces) {
     const ParameterInfo& parameter = summary.parameters[piece.parameter];
@@ -136,6 +137,9 @@ std::string UnshardedState::flaw_of(const UnshardedState& restored,
   for (const auto& [rank, hash] : restored.buffers_by_rank_) {
     if (hash != buffers_by_rank_.at(0))
       return fmt::format("rank {} does not have rank 0's buffers", rank);
+  }
+  if (std::ssize(restored.generators_) < restored.world_) {
+    return "two ranks would draw the same random numbers";
   }
   std::string flaw = first_mismatch(exact_, restored.exact_, 1, [](double actual, double saved) {
     return std::bit_cast<std::uint64_t>(actual) == std::bit_cast<std::uint64_t>(saved);

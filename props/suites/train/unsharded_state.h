@@ -44,6 +44,7 @@ class UnshardedState {
   Progress progress_;
   Fields optimizer_steps_;
   std::map<int, std::uint64_t> buffers_by_rank_;
+  std::set<std::uint64_t> generators_;
   /// The parameters for which some rank's window holds a gradient.
   std::set<std::string> used_;
   /// By "<kind> of <parameter>".

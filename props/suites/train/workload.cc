@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "model/text/words.h"
 #include "model/zero/config/deepspeed_json.h"
 
@@ -65,9 +67,14 @@ RetentionPolicy Workload::retention() const {
           .metric_larger_is_better = !keep_best};
 }
 
+bool Workload::has_one_rank() const {
+  return world == 1 && std::ranges::none_of(stops, [](const Stop& stop) { return stop.world > 1; });
+}
+
 Workload read_workload(const JsonView& view) {
   view.allow_only({"world", "config", "model", "micro_steps", "saves", "overflows", "async",
-                   "keep_checkpoint_max", "keep_best", "pin", "block_bytes", "stops"});
+                   "keep_checkpoint_max", "keep_best", "pin", "block_bytes", "stops",
+                   "default_generator", "load_weights"});
   Workload workload;
   workload.world = static_cast<int>(view.integer_or("world", workload.world, 1, kMaxWorld));
   const Json empty = Json::object();
@@ -87,6 +94,11 @@ Workload read_workload(const JsonView& view) {
     for (const JsonView& stop : stops->items(kMaxStops))
       workload.stops.push_back(read_stop(stop, last));
   }
+  workload.default_generator = view.boolean_or("default_generator", false);
+  if (workload.default_generator && !workload.has_one_rank()) {
+    view["default_generator"].fail("simulated ranks would share it, so every world must be 1");
+  }
+  workload.load_weights = view.boolean_or("load_weights", false);
   return workload;
 }
 
@@ -103,6 +115,8 @@ Json to_json(const Workload& workload) {
   if (workload.pin) json["pin"] = *workload.pin;
   if (workload.block_bytes != usual.block_bytes) json["block_bytes"] = workload.block_bytes;
   for (const Stop& stop : workload.stops) json["stops"].push_back(to_json(stop));
+  if (workload.default_generator) json["default_generator"] = true;
+  if (workload.load_weights) json["load_weights"] = true;
   return json;
 }
 

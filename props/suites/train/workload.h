@@ -58,9 +58,15 @@ struct Workload {
   std::optional<Step> pin;
   std::int64_t block_bytes = 1 << 20;
   std::vector<Stop> stops;
+  /// The loss is scaled by a draw from LibTorch's default generator. Ranks would share that, so it
+  /// takes jobs of one rank.
+  bool default_generator = false;
+  /// A job that comes to the end loads the weights of its last save, to fine-tune from.
+  bool load_weights = false;
 
   Shape first_shape() const { return {world, config.stage, config.gradient_accumulation_steps}; }
   RetentionPolicy retention() const;
+  bool has_one_rank() const;
 };
 
 /// Throws UsageError.

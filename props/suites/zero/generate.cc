@@ -97,6 +97,21 @@ EngineConfig draw_around(Draw& draw, const SearchSpace& space, int world) {
   return config;
 }
 
+Ops draw_ops(Draw& draw, const EngineConfig& config) {
+  constexpr std::int64_t kLongWindow = 8;
+  const WindowRules rules = rules_of(config);
+  const bool refused_calls = uses(draw, "refused calls", 0.12);
+  // What a loss scale or a schedule remembers shows only after many updates.
+  const bool is_long = rules.gas <= 2 && draw.chance(config.dtype == Dtype::kFp16 ? 0.15 : 0.03);
+  const int usual_windows = rules.gas > kLongWindow ? 2 : 3;
+  Ops ops = generate_ops(draw, rules,
+                         {.refused_calls = refused_calls, .windows = is_long ? 8 : usual_windows});
+  if (is_long && draw.chance(0.7)) {
+    for (Op& op : ops) op.inf = op.kind == OpKind::backward && draw.chance(0.25);
+  }
+  return ops;
+}
+
 }  // namespace
 
 EngineConfig draw_engine_config(Draw& draw) {
@@ -121,17 +136,19 @@ EngineConfig draw_engine_config(Draw& draw) {
 }
 
 ZeroWorkload draw_zero_workload(Draw& draw, const SearchSpace& space) {
-  constexpr std::int64_t kLongWindow = 8;
   ZeroWorkload workload;
   workload.world = 1 + static_cast<int>(draw.weighted({4, 14, 8, 4, 1, 1, 1, 1}));
   workload.config =
       space.config ? draw_around(draw, space, workload.world) : draw_engine_config(draw);
   if (space.gas) workload.config.gradient_accumulation_steps = *space.gas;
 
-  const WindowRules rules = rules_of(workload.config);
-  workload.ops = generate_ops(draw, rules,
-                              {.refused_calls = uses(draw, "refused calls", 0.12),
-                               .windows = rules.gas > kLongWindow ? 2 : 3});
+  workload.ops = draw_ops(draw, workload.config);
+  if (uses(draw, "asides", 0.25)) {
+    workload.aside = static_cast<Aside>(draw.weighted({0, 3, 1, 1, 1, 2, 1}));
+  }
+  if (count_ops(workload.ops, OpKind::restart) > 0 && draw.chance(0.4)) {
+    workload.aside = Aside::train_before_restore;
+  }
   const ModelKind kind = draw.chance(0.6) ? ModelKind::one_hot : ModelKind::mlp;
   workload.model = draw_model(draw, kind, workload.world,
                               static_cast<int>(count_ops(workload.ops, OpKind::backward)));

@@ -102,7 +102,7 @@ class Judge {
     }
     if (run_.failed()) return;
     check_ranks_agree();
-    if (op().kind == OpKind::backward) check_forward();
+    if (op().kind == OpKind::backward || plan_.workload.aside != Aside::none) check_forward();
 
     const std::optional<WindowGradient> gradient = gradient_of_update();
     const Verdict& verdict = verdicts_.emplace_back(contract_.apply(op()));
@@ -131,6 +131,8 @@ class Judge {
         return explain(
             fmt::format("unlike rank 0, rank {} has {}", rank, differing_state(other, first)));
       });
+      check(kRanksAgree, other.weights_digest == first.weights_digest,
+            "rank {} has another digest of the weights than rank 0", rank);
     }
   }
 
@@ -156,6 +158,7 @@ class Judge {
     const WindowCounters counters = contract_.counters();
     WindowGradient gradient = oracle_->gradient(weights_, contract_.held(), counters.loss_scale);
     const bool skipped = row()[0].progress.counters.skipped_steps > counters.skipped_updates;
+    run_.excuse(Excuse::either_overflow, gradient.overflow == Overflow::possible);
     if (gradient.overflow == Overflow::certain ||
         (gradient.overflow == Overflow::possible && skipped)) {
       contract_.overflow();
@@ -192,6 +195,12 @@ class Judge {
     }
   }
 
+  /// With no bound, both must still be finite or both not, unless Adam may divide 0 by 0.
+  bool admits(const Bounded& bound, double actual) {
+    if (!run_.excuse(Excuse::no_error_bound, !bound.is_known())) return bound.admits(actual);
+    return config_.optimizer.eps == 0 || std::isfinite(actual) == std::isfinite(bound.value);
+  }
+
   void check_update(const WindowGradient& gradient) {
     Weights after = weights_;
     apply_changes(row(), after);
@@ -199,7 +208,7 @@ class Judge {
     std::optional<std::pair<std::size_t, std::size_t>> wrong;
     for (std::size_t parameter = 0; parameter < after.size() && !wrong; ++parameter) {
       for (std::size_t element = 0; element < after[parameter].size() && !wrong; ++element) {
-        if (!expected[parameter][element].admits(after[parameter][element])) {
+        if (!admits(expected[parameter][element], after[parameter][element])) {
           wrong = {parameter, element};
         }
       }
@@ -214,7 +223,7 @@ class Judge {
     });
     for (const Observation& observation : row()) {
       const double norm = observation.gradient_norm.value_or(0);
-      check(kMatchesOracle, gradient.norm.admits(norm),
+      check(kMatchesOracle, admits(gradient.norm, norm),
             "expected a gradient norm of {:.6g}, within {:.2g}; it is {:.6g}", gradient.norm.value,
             gradient.norm.error, norm);
     }

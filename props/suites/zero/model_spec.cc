@@ -11,7 +11,7 @@
 namespace derail::props {
 namespace {
 
-constexpr std::size_t kMaxLayers = 16;
+constexpr std::size_t kMaxLayers = 40;
 constexpr std::size_t kMaxListed = 1024;
 constexpr std::int64_t kMaxSize = 256;
 /// With kMaxLayers, this keeps a one-hot gradient a whole number that bf16 can hold.
@@ -120,7 +120,8 @@ ModelSpec draw_model(Draw& draw, ModelKind kind, int world, int micro_batches) {
     spec.width = draw.small(1, 7);
     spec.seed = draw.between(0, 999);
   }
-  spec.layers.resize(1 + draw.weighted({4, 5, 2, 1}));
+  // A few have more parameters than a word has bits.
+  spec.layers.resize(draw.chance(0.01) ? draw.between(33, 36) : 1 + draw.weighted({4, 5, 2, 1}));
   for (std::size_t index = 0; index < spec.layers.size(); ++index) {
     LayerSpec& layer = spec.layers[index];
     // A few are long enough to cross the edges of vectorised loops.

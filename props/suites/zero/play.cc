@@ -79,6 +79,7 @@ class Rank {
 
   void run(std::optional<std::size_t> resumed) {
     if (resumed) {
+      if (plan_.workload.aside == Aside::train_before_restore) train_astray();
       CheckpointManager manager = open_manager();
       if (!restore_engine(manager, engine_)) throw Error("the checkpoint just saved is not there");
     }
@@ -92,6 +93,7 @@ class Rank {
       if (rank_ == 0 && shared_.version == Version::as_written) tell(index);
       Observation& observation = shared_.transcript.rows[index][rank_];
       try {
+        const std::optional<EngineScope> gathered = make_aside(observation);
         call(index, observation);
       } catch (const UsageError& error) {
         observation.refusal = error.what();
@@ -116,6 +118,54 @@ class Rank {
     if (std::optional<std::string> line = story_line(plan_, index)) {
       shared_.run.world().note(std::move(*line));
     }
+  }
+
+  /// An update, unless the window is long, and the start of the next window.
+  void train_astray() {
+    constexpr std::int64_t kMostSteps = 8;
+    const auto backward = [&] {
+      engine_.backward(engine_.run_forward([&] {
+        at::Tensor loss = model_.constant().to(at::kFloat).sum();
+        for (const at::Tensor& parameter : model_.parameters()) {
+          loss = loss.add(parameter.to(at::kFloat).sum());
+        }
+        return loss;
+      }));
+    };
+    const std::int64_t gas = plan_.workload.config.gradient_accumulation_steps;
+    for (std::int64_t step = 0; step < std::min(gas, kMostSteps); ++step) {
+      backward();
+      engine_.step();
+    }
+    if (gas > 1) backward();
+  }
+
+  std::optional<EngineScope> make_aside(Observation& observation) {
+    const std::size_t count = model_.parameters().size();
+    const auto read_first = [&](std::size_t parameters) {
+      for (std::size_t index = 0; index < parameters; ++index)
+        observe_parameter(index, observation);
+    };
+    const Aside aside = plan_.workload.aside;
+    if (aside == Aside::forward || aside == Aside::forward_no_grad) {
+      const c10::AutoGradMode mode(aside == Aside::forward);
+      engine_.run_forward([&] { read_first(count); });
+    } else if (aside == Aside::gather_first) {
+      const EngineScope gathered = engine_.gather({model_.parameters().front()});
+      read_first(1);
+    } else if (aside == Aside::gather || aside == Aside::gather_throughout) {
+      EngineScope gathered = engine_.gather();
+      read_first(count);
+      if (aside == Aside::gather_throughout) return gathered;
+    } else if (aside == Aside::read_weights) {
+      for (std::size_t index = 0; index < count; ++index) {
+        const at::Tensor master = engine_.master_weights(plan_.layout.parameters[index].name);
+        observation.seen.push_back({index, derail::hash_tensor(master.to(
+                                               props::scalar_type(plan_.workload.config.dtype)))});
+      }
+      observation.weights_digest = engine_.weights_digest();
+    }
+    return std::nullopt;
   }
 
   void call(std::size_t index, Observation& observation) {
@@ -186,12 +236,14 @@ class Rank {
     const c10::NoGradGuard no_grad;
     for (const std::size_t layer : plan_.layout.path(rank_, micro_batch)) {
       const auto [weight, bias] = plan_.layout.layers[layer];
-      for (const std::size_t index : {weight, bias}) {
-        // The copy is an operator, which is what makes stage 3 gather.
-        observation.seen.push_back(
-            {index, derail::hash_tensor(model_.parameters()[index].clone())});
-      }
+      for (const std::size_t index : {weight, bias}) observe_parameter(index, observation);
     }
+  }
+
+  void observe_parameter(std::size_t index, Observation& observation) const {
+    // The copy is an operator, which is what makes stage 3 gather.
+    observation.seen.push_back(
+        {index, derail::hash_tensor(model_.parameters()[index].clone().detach())});
   }
 
   void observe_weights(Observation& observation) const {
@@ -249,7 +301,10 @@ std::optional<Transcript> play(const ZeroPlan& plan, Version version, Run& run) 
     const sim::Ending ending = run.run_processes();
     if (run.failed()) return std::nullopt;
     if (shared.restart) continue;
-    if (!ending.all_returned() && stopped_by_fault(run)) return std::nullopt;
+    if (run.excuse(Excuse::ranks_stopped_by_fault,
+                   !ending.all_returned() && stopped_by_fault(run))) {
+      return std::nullopt;
+    }
     if (!run.check(kValidCallsSucceed, ending.all_returned(), [&] { return ending.problems(); })) {
       return std::nullopt;
     }

@@ -87,6 +87,7 @@ std::vector<ZeroWorkload> simpler_workloads(const ZeroWorkload& workload) {
     fewer.world = world;
     fewer.overflow.rank = std::min(workload.overflow.rank, world - 1);
   }
+  if (workload.aside != Aside::none) results.emplace_back(workload).aside = Aside::none;
   for (Ops& ops : simpler_ops(workload.ops, rules_of(workload.config))) {
     results.emplace_back(workload).ops = std::move(ops);
   }

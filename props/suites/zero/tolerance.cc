@@ -34,8 +34,10 @@ Bounded blend(double a, Bounded x, double b, Bounded y) {
 
 }  // namespace
 
+bool Bounded::is_known() const { return std::isfinite(value + error); }
+
 bool Bounded::admits(double actual) const {
-  return !std::isfinite(value + error) || std::abs(actual - value) <= error;
+  return !is_known() || std::abs(actual - value) <= error;
 }
 
 Bounded product(Bounded a, Bounded b) {

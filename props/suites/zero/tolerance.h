@@ -15,7 +15,9 @@ struct Bounded {
   double value = 0;
   double error = 0;
 
-  /// True too where no bound is known, as after a division by 0.
+  /// False after a division by 0, or an overflow of the exact value.
+  bool is_known() const;
+  /// True too where no bound is known.
   bool admits(double actual) const;
 };
 

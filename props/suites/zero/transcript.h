@@ -40,8 +40,9 @@ struct Observation {
   std::optional<double> gradient_norm;
   /// At the start, and after a step or a restart: in the elements that this rank owns.
   std::vector<WeightChange> changes;
-  /// After a backward.
+  /// By a backward's forward pass, and by the aside before the call.
   std::vector<SeenParameter> seen;
+  std::uint64_t weights_digest = 0;
   float constant_buffer = 1;
   /// After a backward: a hash of this rank's own buffer and of its next random number.
   std::uint64_t own_state = 0;

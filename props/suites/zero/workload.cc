@@ -22,6 +22,13 @@ const std::vector<std::string_view>& overflow_values() {
   return names;
 }
 
+const std::vector<std::string_view>& asides() {
+  static const std::vector<std::string_view> names = {
+      "none",         "forward",           "forward_no_grad", "gather",
+      "gather_first", "gather_throughout", "read_weights",    "train_before_restore"};
+  return names;
+}
+
 OverflowSpec read_overflow(const JsonView& view, int world) {
   view.allow_only({"rank", "element", "value"});
   OverflowSpec overflow{
@@ -69,7 +76,7 @@ ZeroWorkload ready(ZeroWorkload workload) {
 }  // namespace
 
 ZeroWorkload read_zero_workload(const JsonView& view) {
-  view.allow_only({"ops", "repeat", "world", "config", "model", "overflow"});
+  view.allow_only({"ops", "repeat", "world", "config", "model", "overflow", "aside"});
   ZeroWorkload workload;
   const std::int64_t repeat = view.integer_or("repeat", 1, 1, kMaxOps);
   const std::string& ops = view["ops"].string();
@@ -82,6 +89,9 @@ ZeroWorkload read_zero_workload(const JsonView& view) {
   if (const auto model = view.find("model")) workload.model = read_model_spec(*model);
   if (const auto overflow = view.find("overflow")) {
     workload.overflow = read_overflow(*overflow, workload.world);
+  }
+  if (const auto aside = view.find("aside")) {
+    workload.aside = static_cast<Aside>(aside->one_of(asides()));
   }
   at_place(view, [&] { return ZeroPlan(workload); });
   return workload;
@@ -102,6 +112,9 @@ Json to_json(const ZeroWorkload& workload) {
     json["overflow"] = {{"rank", overflow.rank},
                         {"element", overflow.element},
                         {"value", overflow_values()[static_cast<std::size_t>(overflow.value)]}};
+  }
+  if (workload.aside != Aside::none) {
+    json["aside"] = asides()[static_cast<std::size_t>(workload.aside)];
   }
   return json;
 }

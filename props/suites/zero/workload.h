@@ -30,12 +30,30 @@ struct OverflowSpec {
   bool operator==(const OverflowSpec&) const = default;
 };
 
+/// Calls that a training script makes between its ops, and that must change nothing.
+enum class Aside : std::uint8_t {
+  none,
+  /// A forward pass that no backward follows.
+  forward,
+  forward_no_grad,
+  gather,
+  gather_first,
+  /// A gather that lasts through the op.
+  gather_throughout,
+  /// The master weights, and their digest.
+  read_weights,
+  /// Only before a restore, which must undo it.
+  train_before_restore,
+};
+
 struct ZeroWorkload {
   Ops ops;
   int world = 2;
   EngineConfig config;
   ModelSpec model;
   OverflowSpec overflow;
+  /// Before each op.
+  Aside aside = Aside::none;
 };
 
 /// Throws UsageError.

@@ -139,9 +139,11 @@ class Search {
     return known.stages.contains(stage) && known.example.settings == test.settings;
   }
 
-  /// A manual window accumulates too, so a fault of accumulation would hide one of its own.
+  /// A manual window accumulates too, so a fault of accumulation would hide one of its own. To
+  /// tell takes a loop at another gas.
   bool is_hidden_by(const Finding& known, const Case& test, int stage) {
-    return known.cause.contains("accumulation") && !known.cause.contains("uneven-window") &&
+    return !description_.gas && known.cause.contains("accumulation") &&
+           !known.cause.contains("uneven-window") &&
            features_of(test.loop).departures == Words{"uneven-window"} &&
            fits(known, test, stage) && judge_.differs_from_counted_windows(test, stage);
   }

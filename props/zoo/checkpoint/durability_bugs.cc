@@ -150,7 +150,7 @@ std::vector<Bug> durability_bugs() {
       {.name = "manifest-synced-before-written",
        .summary = "The manifest is fsynced before it is written, and no directory ever is.",
        .origin = "torch.distributed.checkpoint 2.13",
-       .invariant = "last-checkpoint-survives",
+       .invariant = "no-partial-checkpoint",
        .plant_in_manager = wrap_file_system<SyncsTooEarly>},
       {.name = "overwrite-mixes-saves",
        .summary = "Saving over a checkpoint and dying between files loads old and new mixed.",

@@ -18,7 +18,8 @@ std::uint64_t bits_of(double value) {
 }
 
 Record any_record() {
-  Record record{*rc::gen::oneOf(between(0, 100), between(0, std::numeric_limits<Step>::max() - 1)), {}};
+  Record record{*rc::gen::oneOf(between(0, 100), between(0, std::numeric_limits<Step>::max() - 1)),
+                {}};
   const auto any_bits = rc::gen::map(rc::gen::arbitrary<std::uint64_t>(), [](std::uint64_t bits) {
     return std::bit_cast<double>(bits);
   });

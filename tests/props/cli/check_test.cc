@@ -4,6 +4,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <regex>
 #include <set>
 #include <thread>
 
@@ -31,12 +32,28 @@ std::vector<std::string> with_scenarios(std::vector<std::string> arguments, cons
   return arguments;
 }
 
+/// The manual lists each excuse, with the most runs in 1,000 that may need it.
+void expect_excuses_within_their_shares(const Json& result) {
+  const std::string manual = file_bytes(source_path("docs/excuses.md"));
+  const std::regex row(R"(\n\| `([a-z-]+)` \| (\d+) \|)");
+  Json unlisted = result["excuses"];
+  for (std::sregex_iterator match(manual.begin(), manual.end(), row), end; match != end; ++match) {
+    const std::string name = (*match)[1];
+    ASSERT_EQ(unlisted.erase(name), 1) << name;
+    EXPECT_LE(1000 * result["excuses"][name].get<double>() / result["runs"].get<double>(),
+              std::stoi((*match)[2]))
+        << name;
+  }
+  EXPECT_THAT(unlisted, IsEmpty());
+}
+
 TEST(Check, ReferenceHoldsAndEveryInvariantAndProbeIsReached) {
   const Scratch scratch;
   const Json result = json_of({"check", "--runs", "6000", "--out", scratch.path()});
   EXPECT_EQ(result["violations"], Json::array());
   EXPECT_EQ(result["suites"].size(), 4);
   EXPECT_EQ(result["storage"].size(), 3);
+  expect_excuses_within_their_shares(result);
   for (const auto& invariant : result["invariants"].items()) {
     EXPECT_GT(invariant.value().get<int>(), 0) << invariant.key();
   }
@@ -60,6 +77,17 @@ TEST(Check, DigestDependsOnTheSeedAndNotOnJobs) {
   const Json first = digest("5", "1");
   EXPECT_EQ(digest("5", "2"), first);
   EXPECT_NE(digest("6", "2"), first);
+}
+
+TEST(Check, AGuidedSearchMutatesAndDoesNotDependOnJobs) {
+  const auto search = [](const char* strategy, const char* jobs) {
+    return json_of({"check", "--suite", "checkpoint", "--runs", "1500", "--strategy", strategy,
+                    "--jobs", jobs});
+  };
+  const Json guided = search("guided", "2");
+  EXPECT_GT(guided["guided"]["scenarios_kept"], 100);
+  EXPECT_EQ(search("guided", "3")["digest"], guided["digest"]);
+  EXPECT_NE(search("mixed", "2")["digest"], guided["digest"]);
 }
 
 TEST(Check, FindingIsShrunkWrittenAndFailsAgain) {

@@ -32,6 +32,35 @@ TEST(Search, ResultDoesNotDependOnJobs) {
   EXPECT_EQ(to_json(one.findings[0]), to_json(three.findings.at(0)));
 }
 
+/// Each mutant has four more steps, and a longer run is a new feature. No drawn scenario has
+/// over 12.
+const Guide kLengthens{
+    [](std::span<const sim::Event> events) { return std::vector<Feature>{events.size()}; },
+    [](std::span<const sim::Event>) { return std::vector<sim::Fault>(); },
+    [](Draw&, Scenario& scenario, const std::vector<sim::Fault>&) {
+      Json& steps = scenario.workload["steps"];
+      steps.insert(steps.end(), 4, steps.size() > 12 ? "racy" : "safe");
+    }};
+
+SearchResult search_with_guide(int jobs, SearchStrategy strategy) {
+  const ToySuite suite("safe");
+  return search({.suites = {{.suite = &suite, .guide = &kLengthens}},
+                 .strategy = strategy,
+                 .runs = 3000,
+                 .workers = {.jobs = jobs}});
+}
+
+TEST(Search, MutantsOfMutantsReachWhatIsNeverDrawnWhateverTheJobs) {
+  EXPECT_TRUE(search_with_guide(2, SearchStrategy::mixed).findings.empty());
+  const SearchResult one = search_with_guide(1, SearchStrategy::guided);
+  const SearchResult three = search_with_guide(3, SearchStrategy::guided);
+  EXPECT_EQ(one.tally.runs, 3000);
+  EXPECT_EQ(one.tally.to_json(), three.tally.to_json());
+  EXPECT_EQ(one.scenarios_kept, three.scenarios_kept);
+  ASSERT_EQ(one.findings.size(), 1);
+  EXPECT_EQ(to_json(one.findings[0]), to_json(three.findings.at(0)));
+}
+
 TEST(Search, WorkerThatCrashesIsAFindingAndTheSearchGoesOn) {
   const ToySuite suite("abort");
   const SearchOptions options = options_for(suite, 2);

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "model/checkpoint/manager_state.h"
+#include "model/checkpoint/prune/pass.h"
+#include "model/checkpoint/store/eval_file.h"
 #include "props/harness/execute.h"
 #include "props/suites/checkpoint/suite.h"
 #include "props/zoo/checkpoint/wrappers.h"
@@ -13,10 +15,12 @@ namespace {
 using Action = ManagerParts::Action;
 
 void expect_caught(std::string_view invariant, std::function<void(ManagerParts&)> plant,
-                   std::string_view workload, std::vector<sim::Fault> faults = {}) {
+                   std::string_view workload, std::vector<sim::Fault> faults = {},
+                   sim::Profile storage = sim::Profile::posix) {
   const Bug bug{.plant_in_manager = std::move(plant)};
   Scenario scenario{.suite = "checkpoint",
                     .workload = parse_json(workload, "workload"),
+                    .storage = storage,
                     .faults = std::move(faults)};
   for (std::uint64_t seed = 0; seed < 100; ++seed) {
     scenario.schedule = {Schedule::Kind::random, seed};
@@ -47,6 +51,102 @@ TEST(CheckpointInvariants, ADeletionForAnEvalLineThatIsNotDurable) {
   expect_caught("prune-relies-on-durable", wrap_file_system<SkipsEvalSync>,
                 R"({"keep_checkpoint_max": 1, "exporter_type": "best", "ops": ["save 10",
                     "eval 10 auc=0.5", "save 20", "evaluator eval 20 auc=1", "wait"]})");
+}
+
+TEST(CheckpointInvariants, VoidResultsThatAPowerLossBringsBack) {
+  expect_caught("eval-results-survive", wrap_file_system<SkipsEvalSync>,
+                R"({"ops": ["save 10", "eval 10 auc=0.9", "evaluator eval 20 auc=0.5", "wait",
+                    "save 10"]})");
+}
+
+TEST(CheckpointInvariants, AnEvalFileThatIsOlderThanTheListing) {
+  expect_caught(
+      "best-is-kept",
+      [](ManagerParts& parts) {
+        const auto early = std::make_shared<EvalLog>();
+        parts.run_pass = [real = parts.run_pass, early](ManagerState& manager,
+                                                        const PassContext& context) {
+          *early = read_eval_log(context.handle.storage(), context.model_dir);
+          manager.env.tasks.sleep(std::chrono::milliseconds(1500));
+          return real(manager, context);
+        };
+        parts.ranking = [real = parts.ranking, early](auto all, auto& policy, auto& /*log*/) {
+          return real(all, policy, *early);
+        };
+      },
+      R"({"keep_checkpoint_max": 1, "exporter_type": "best", "ops": ["save 10", "eval 10 auc=0.5",
+          "save 20", "wait", "eval 20 auc=0.9", "save 30"]})");
+}
+
+struct LeavesEvalFileNameless : WrappedFileSystem {
+  using WrappedFileSystem::WrappedFileSystem;
+  std::unique_ptr<Writer> append(const std::string& path) override {
+    has_appended = true;
+    return real_.append(path);
+  }
+  void sync(const std::string& path) override {
+    if (!has_appended) real_.sync(path);
+  }
+  bool has_appended = false;
+};
+
+TEST(CheckpointInvariants, AResultInAFileWhoseNameIsNotDurable) {
+  expect_caught("eval-results-survive", wrap_file_system<LeavesEvalFileNameless>,
+                R"({"ops": ["save 10", "eval 10 auc=0.5"]})");
+}
+
+struct SkipsSyncBetweenRenames : WrappedFileSystem {
+  using WrappedFileSystem::WrappedFileSystem;
+  void rename(const std::string& from, const std::string& to) override {
+    real_.rename(from, to);
+    has_moved_folder = to.find("/save-") != std::string::npos;
+  }
+  void sync(const std::string& path) override {
+    if (!has_moved_folder) real_.sync(path);
+  }
+  bool has_moved_folder = false;
+};
+
+TEST(CheckpointInvariants, AManifestThatCanOvertakeItsFolderThoughNoPowerIsLost) {
+  expect_caught("no-partial-checkpoint", wrap_file_system<SkipsSyncBetweenRenames>,
+                R"({"ops": ["save 10", "save 10"]})");
+}
+
+void change_reports(ManagerParts& parts, const std::vector<Step>& removed) {
+  parts.run_pass = [real = parts.run_pass, removed](ManagerState& manager,
+                                                    const PassContext& context) {
+    PruneReport report = real(manager, context);
+    if (!report.removed.empty()) report.removed = removed;
+    return report;
+  };
+}
+
+TEST(CheckpointInvariants, AReportThatNamesTooMuchOrTooLittle) {
+  for (const std::vector<Step>& removed : {std::vector<Step>{10, 20}, std::vector<Step>{}}) {
+    expect_caught(
+        "prune-report-is-true", [&](ManagerParts& parts) { change_reports(parts, removed); },
+        R"({"keep_checkpoint_max": 1, "ops": ["save 10", "save 20"]})");
+  }
+}
+
+struct PutsNoFence : WrappedObjectStore {
+  using WrappedObjectStore::WrappedObjectStore;
+  void put_if_absent(const std::string& key, std::string_view bytes) override {
+    if (bytes != "fenced\n") real_.put_if_absent(key, bytes);
+  }
+};
+
+TEST(CheckpointInvariants, AManifestThatLandsAmongHalfOfItsFiles) {
+  expect_caught(
+      "no-partial-checkpoint",
+      [](ManagerParts& parts) {
+        parts.storage_handles = [](const StorageFactory& open) -> StorageFactory {
+          return [open] { return std::make_unique<PutsNoFence>(open()); };
+        };
+      },
+      R"({"keep_checkpoint_max": 1, "ops": ["save 10", "save 20"]})",
+      {{.effect = sim::Effect::lands_later, .call = "put", .path = "manifest"}},
+      sim::Profile::object);
 }
 
 struct PrunesInSave : WrappedStore {
@@ -116,6 +216,18 @@ TEST(CheckpointInvariants, ASaveThatFailsForNothing) {
   expect_caught(
       "fails-only-for-cause", [](ManagerParts& parts) { fail_saves_on(0, parts); },
       R"({"ops": ["save 10"]})");
+}
+
+TEST(CheckpointInvariants, AnotherJobThatHasEndedIsNoReasonToFail) {
+  expect_caught(
+      "fails-only-for-cause",
+      [](ManagerParts& parts) {
+        parts.run_save = [saves = std::make_shared<int>()](ManagerState&, const Action& save) {
+          if (++*saves == 2) throw Error("planted");
+          save();
+        };
+      },
+      R"({"ops": ["save 10", "other_job save 15", "wait", "wait", "save 20"]})");
 }
 
 struct NeverErases : WrappedStore {

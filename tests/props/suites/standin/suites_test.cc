@@ -27,6 +27,8 @@ std::vector<Scenario> scenarios_at(const Suite& suite, int stage, std::size_t co
   std::vector<Scenario> found;
   for (std::uint64_t seed = 0; found.size() < count && seed < 100 * count; ++seed) {
     Scenario scenario = draw_scenario(suite, seed);
+    // The stand-in has none.
+    scenario.workload.erase("default_generator");
     if (stage_of(scenario) == stage) found.push_back(std::move(scenario));
   }
   EXPECT_EQ(found.size(), count);

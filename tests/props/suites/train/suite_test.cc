@@ -40,9 +40,9 @@ TEST_P(TrainSuite, HoldsAndEvaluatesItsInvariants) {
     ASSERT_FALSE(outcome.violation) << story_of(scenario, outcome);
     for (const auto& [name, count] : outcome.evaluations) evaluations[name] += count;
   }
-  for (const char* name :
-       {"resume-is-bit-exact", "save-changes-nothing", "reshard-is-exact", "never-half-loaded",
-        "training-ends", "last-checkpoint-survives", "recent-are-kept"}) {
+  for (const char* name : {"resume-is-bit-exact", "save-changes-nothing", "reshard-is-exact",
+                           "never-half-loaded", "training-ends", "last-checkpoint-survives",
+                           "recent-are-kept", "fine-tuning-starts-afresh"}) {
     EXPECT_GT(evaluations[name], 0) << name;
   }
 }
