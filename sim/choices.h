@@ -19,6 +19,8 @@ enum class ChoiceKind : std::uint8_t {
   detail,
 };
 
+class Director;
+
 /// Makes the choices of one run. Answer 0 is always the plainest: no preemption, no delay, no loss.
 class Strategy {
  public:
@@ -27,6 +29,7 @@ class Strategy {
   virtual std::size_t next_task(std::span<const TaskId> runnable, bool first_is_running) = 0;
   /// A number below `bound`.
   virtual std::uint64_t next_value(std::uint64_t bound, ChoiceKind kind) = 0;
+  virtual Director* director() { return nullptr; }
 };
 
 /// The answers of a run: enough to repeat it.
@@ -48,6 +51,7 @@ class Choices {
   /// True about once in `times`, and false in the plainest run.
   bool one_in(std::uint64_t times) { return times <= 1 || pick(times) == times - 1; }
 
+  Director* director() { return strategy_->director(); }
   const Recording& recording() const { return recording_; }
 
  private:

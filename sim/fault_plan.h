@@ -74,11 +74,14 @@ class FaultPlan {
 
   /// No fault strikes from now on, so that liveness can be checked.
   void stop() { stopped_ = true; }
+  bool is_stopped() const { return stopped_; }
+  /// Counts a strike that no fault of the plan made.
+  void add_strike(Effect effect) { strikes_.push_back(effect); }
   const std::vector<Fault>& faults() const { return faults_; }
-  /// Whether faults()[index] has struck.
   bool plans(Effect effect) const {
     return std::ranges::count(faults_, effect, &Fault::effect) > 0;
   }
+  /// Whether faults()[index] has struck.
   bool has_struck(std::size_t index) const { return struck_[index]; }
   /// The effect of each strike so far.
   const std::vector<Effect>& strikes() const { return strikes_; }

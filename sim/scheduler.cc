@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "model/env/error.h"
+#include "sim/scheduler_task.h"
 
 namespace derail::sim {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kNotRunnable = -1;
 constexpr std::size_t kMostTasksListed = 16;
 
 std::string describe_point(std::string_view call, std::string_view path) {
@@ -23,24 +23,6 @@ std::string describe_point(std::string_view call, std::string_view path) {
 }
 
 }  // namespace
-
-struct Scheduler::SimTask {
-  TaskId id = 0;
-  ProcessId process = 0;
-  std::string name;
-  std::function<void()> body;
-  Baton* baton = nullptr;
-  std::string activity;
-  /// Its name, then its path.
-  std::string last_call;
-  CallGroup last_group = CallGroup::task;
-  /// Empty unless it is blocked.
-  std::string_view waiting_for;
-  std::size_t runnable_at = kNotRunnable;
-  std::vector<TaskId> joiners;
-  bool dead = false;
-  bool finished = false;
-};
 
 struct Scheduler::Process {
   ProcessStatus status;
@@ -83,6 +65,7 @@ TaskId Scheduler::add_task(ProcessId process, std::string name, std::function<vo
   SimTask& added = *tasks_.emplace_back(std::move(task));
   processes_[process]->tasks.push_back(added.id);
   ++unfinished_;
+  touch(Shared::counters, 0, Access::write);
   make_runnable(added);
   return added.id;
 }
@@ -105,6 +88,7 @@ void Scheduler::run_task(SimTask& task) noexcept {
   task.body = nullptr;
   make_unrunnable(task);
   task.finished = true;
+  touch(Shared::task, task.id, Access::write);
   --unfinished_;
   for (const TaskId joiner : task.joiners) wake(joiner);
 }
@@ -150,7 +134,8 @@ std::optional<Effect> Scheduler::enter(const Call& call) {
   await_turn(call);
   throw_if_killed();
 
-  const std::optional<Effect> effect = faults_.strike(call, caller(), choices_);
+  std::optional<Effect> effect = faults_.strike(call, caller(), choices_);
+  if (!effect && director_ != nullptr) effect = choose_fault(call);
   if (!effect) return std::nullopt;
   holds_.note_strike(*effect);
   switch (*effect) {
@@ -242,6 +227,7 @@ void Scheduler::wake(TaskId task) noexcept {
 void Scheduler::join(TaskId id) noexcept {
   // Also for a dead caller, since the other task may still use what the caller owns.
   SimTask& task = *tasks_[id];
+  touch(Shared::task, id, Access::write);
   while (!task.finished) {
     task.joiners.push_back(current_task());
     block("another task to end");
@@ -250,7 +236,8 @@ void Scheduler::join(TaskId id) noexcept {
 
 void Scheduler::sleep(Duration duration) {
   enter({CallGroup::task, "sleep"});
-  stall(duration);
+  // Time passes only when all wait, so this retry could otherwise race with nothing.
+  if (current_ == nullptr || !std::exchange(current_->has_just_timed_out, false)) stall(duration);
   throw_if_killed();
 }
 
@@ -258,6 +245,7 @@ void Scheduler::stall(Duration duration) {
   const Duration until = now_ + duration;
   if (current_ == nullptr) {
     now_ = until;
+    while (!late_requests_.empty()) land_request(late_requests_.begin()->first);
     run_due_timers();
     while (holds_.give_way()) run_due_timers();
     return;
@@ -267,13 +255,18 @@ void Scheduler::stall(Duration duration) {
 }
 
 void Scheduler::after(Duration delay, std::function<void()> action) {
+  touch(Shared::counters, 0, Access::write);
   timers_.emplace(now_ + delay, std::move(action));
 }
 
 void Scheduler::land_after(Duration delay, std::string_view path, std::function<void()> action) {
-  if (!holds_.is_active()) return after(delay, std::move(action));
-  after(delay, [this, request = Point({CallGroup::task, kLand, path}, caller()),
-                action = std::move(action)] { land(request, action); });
+  if (holds_.is_active()) {
+    action = [this, request = Point({CallGroup::task, kLand, path}, caller()),
+              effect = std::move(action)] { land(request, effect); };
+  }
+  if (director_ == nullptr) return after(delay, std::move(action));
+  touch(Shared::counters, 0, Access::write);
+  late_requests_[requests_sent_++] = std::move(action);
 }
 
 void Scheduler::land(const Point& request, const std::function<void()>& action) {
@@ -293,6 +286,7 @@ void Scheduler::kill_all() noexcept {
 
 void Scheduler::lose_power() {
   kill_all();
+  if (director_ != nullptr) director_->footprint().note_everything();
   // What storage keeps is the world's doing, not the dead caller's.
   SimTask* const caller = std::exchange(current_, nullptr);
   if (on_power_loss_) on_power_loss_();
@@ -351,6 +345,7 @@ std::string Scheduler::last_calls() const {
 
 void Scheduler::make_runnable(SimTask& task) noexcept {
   task.waiting_for = {};
+  touch(Shared::task, task.id, Access::write);
   if (task.dead) {
     unwinding_.push_back(task.id);
     return;
@@ -361,10 +356,10 @@ void Scheduler::make_runnable(SimTask& task) noexcept {
 
 void Scheduler::make_unrunnable(SimTask& task) noexcept {
   if (task.dead) std::erase(unwinding_, task.id);
-  if (task.runnable_at == kNotRunnable) return;
+  if (task.runnable_at == SimTask::kNotRunnable) return;
   swap_runnable(task.runnable_at, runnable_.size() - 1);
   runnable_.pop_back();
-  task.runnable_at = kNotRunnable;
+  task.runnable_at = SimTask::kNotRunnable;
 }
 
 void Scheduler::swap_runnable(std::size_t a, std::size_t b) noexcept {
@@ -387,7 +382,9 @@ Scheduler::SimTask* Scheduler::choose_next() noexcept {
   const auto idle = [&] { return runnable_.empty() && unwinding_.empty(); };
   if (idle() && on_idle_ && !holds_.stops_a_task()) on_idle_();
   while (idle()) {
-    if (!timers_.empty()) {
+    if (!late_requests_.empty()) {
+      land_request(late_requests_.begin()->first);
+    } else if (!timers_.empty()) {
       now_ = timers_.begin()->first;
       run_due_timers();
     } else if (!holds_.give_way()) {
@@ -398,7 +395,8 @@ Scheduler::SimTask* Scheduler::choose_next() noexcept {
   if (!unwinding_.empty()) return tasks_[unwinding_.back()].get();
 
   assert(!runnable_.empty() && "tasks of a dead process wait for each other to end");
-  const bool can_go_on = previous != nullptr && previous->runnable_at != kNotRunnable;
+  if (director_ != nullptr) return choose_directed(previous);
+  const bool can_go_on = previous != nullptr && previous->runnable_at != SimTask::kNotRunnable;
   if (can_go_on) swap_runnable(0, previous->runnable_at);
   return tasks_[runnable_[choices_.pick_task(runnable_, can_go_on)]].get();
 }

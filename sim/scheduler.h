@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "sim/choices.h"
+#include "sim/director.h"
 #include "sim/fault_plan.h"
 #include "sim/script/answer_plan.h"
 #include "sim/script/hold_plan.h"
@@ -122,6 +123,14 @@ class Scheduler {
   Choices& choices() { return choices_; }
   /// Before the first run.
   void follow(const Script& script);
+  /// If the strategy has a Director, that makes the choices from now on. A late request then lands
+  /// when it says so, or else once no task can run.
+  void direct_from_here() { director_ = choices_.director(); }
+  bool is_directed() const { return director_ != nullptr; }
+  /// Tells the director. All that one task can learn of another's doings must pass through here.
+  void touch(Shared kind, std::uint64_t id, Access access) {
+    if (director_ != nullptr) note_touch(kind, id, access);
+  }
   HoldPlan& holds() { return holds_; }
   AnswerPlan& answers() { return answers_; }
   /// Of a call to storage; other calls take a tenth. 0 lets time pass only while all tasks wait.
@@ -143,6 +152,10 @@ class Scheduler {
   void swap_runnable(std::size_t a, std::size_t b) noexcept;
   void run_due_timers();
   SimTask* choose_next() noexcept;
+  SimTask* choose_directed(const SimTask* previous) noexcept;
+  std::optional<Effect> choose_fault(const Call& call);
+  void note_touch(Shared kind, std::uint64_t id, Access access);
+  void land_request(std::uint32_t id);
   void pass_baton() noexcept;
   void await_turn(const Call& point) noexcept;
   void land(const Point& request, const std::function<void()>& action);
@@ -161,6 +174,10 @@ class Scheduler {
   /// Tasks of dead processes that can go on unwinding. They run first, and take no choice.
   std::vector<TaskId> unwinding_;
   std::multimap<Duration, std::function<void()>> timers_;
+  Director* director_ = nullptr;
+  /// Those that wait for the director, numbered as they were sent.
+  std::map<std::uint32_t, std::function<void()>> late_requests_;
+  std::uint32_t requests_sent_ = 0;
   SimTask* current_ = nullptr;
   std::size_t unfinished_ = 0;
   Baton all_finished_;

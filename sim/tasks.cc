@@ -19,7 +19,7 @@ class SimTask final : public Task {
 
 class SimMonitor final : public Monitor {
  public:
-  explicit SimMonitor(Scheduler& scheduler) : scheduler_(scheduler) {}
+  SimMonitor(Scheduler& scheduler, std::uint64_t id) : scheduler_(scheduler), id_(id) {}
 
   void lock() noexcept override {
     scheduler_.yield();
@@ -46,6 +46,7 @@ class SimMonitor final : public Monitor {
 
  private:
   void acquire() noexcept {
+    scheduler_.touch(Shared::monitor, id_, Access::write);
     while (held_ && scheduler_.caller_alive()) {
       lockers_.push_back(scheduler_.current_task());
       scheduler_.suspend("a lock");
@@ -53,11 +54,13 @@ class SimMonitor final : public Monitor {
     held_ = true;
   }
   void wake_all(std::vector<TaskId>& tasks) noexcept {
+    scheduler_.touch(Shared::monitor, id_, Access::write);
     for (const TaskId task : tasks) scheduler_.wake(task);
     tasks.clear();
   }
 
   Scheduler& scheduler_;
+  std::uint64_t id_;
   bool held_ = false;
   std::vector<TaskId> lockers_;
   std::vector<TaskId> waiters_;
@@ -72,15 +75,19 @@ class SimTasks final : public Tasks {
                                      scheduler_.start_task(std::move(name), std::move(body)));
   }
   std::unique_ptr<Monitor> make_monitor() override {
-    return std::make_unique<SimMonitor>(scheduler_);
+    return std::make_unique<SimMonitor>(scheduler_, ++monitors_);
   }
   Duration now() override { return scheduler_.now(); }
   void sleep(Duration duration) override { scheduler_.sleep(duration); }
-  std::uint64_t unique_id() override { return ids_.next(); }
+  std::uint64_t unique_id() override {
+    scheduler_.touch(Shared::counters, 0, Access::write);
+    return ids_.next();
+  }
 
  private:
   Scheduler& scheduler_;
   SplitMix ids_{0};
+  std::uint64_t monitors_ = 0;
 };
 
 }  // namespace

@@ -37,6 +37,7 @@ struct CheckFlags {
   std::string strategy = "guided";
   std::int64_t bound = props::ExhaustiveBounds().preemptions;
   std::int64_t length = props::ExhaustiveBounds().length;
+  std::int64_t detours = props::ExhaustiveBounds().detours;
   std::string bug;
   std::string out = "derail-out";
   std::string digests;
@@ -147,7 +148,10 @@ Result check(const CheckFlags& flags) {
   catch_interrupts();
   const auto started = std::chrono::steady_clock::now();
   std::optional<props::ExhaustiveBounds> bounds;
-  if (flags.exhaustive()) bounds = {static_cast<int>(flags.bound), static_cast<int>(flags.length)};
+  if (flags.exhaustive()) {
+    bounds = {static_cast<int>(flags.bound), static_cast<int>(flags.length),
+              static_cast<int>(flags.detours)};
+  }
   props::SearchResult found =
       bounds ? props::search_exhaustively(options, *bounds) : props::search(options);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
@@ -208,6 +212,8 @@ void add_check_command(Command& derail) {
   command.choice("--strategy", flags->strategy, kStrategies, "How runs are chosen");
   command.integer("--bound", flags->bound, 0, 8, "For exhaustive: the most preemptions in a run");
   command.integer("--length", flags->length, 1, 10, "For exhaustive: the most calls to the engine");
+  command.integer("--detours", flags->detours, 0, 8,
+                  "For exhaustive: the most switches and faults in a run with two jobs");
   command.text("--bug", flags->bug, "Plant a known bug; `derail zoo --list` names them");
   command.text("--out", flags->out, "The folder for scenario files");
   command.text("--digests", flags->digests, "Write each run's number and digest to this file");

@@ -135,7 +135,12 @@ Json CheckCoverage::json() const {
     all["exhaustive"] = {{"bound", bounds->preemptions},
                          {"length", bounds->length},
                          {"scenarios", found.covered},
-                         {"complete", found.complete}};
+                         {"complete", found.complete},
+                         {"two_jobs",
+                          {{"detours", bounds->detours},
+                           {"scenarios", found.races.scenarios},
+                           {"runs", found.races.runs},
+                           {"reduced", found.races.reduced}}}};
   }
   return all;
 }
@@ -176,6 +181,13 @@ std::vector<std::string> CheckCoverage::tested() const {
                         ? fmt::format("schedule of up to {}, with every crash point",
                                       counted(bounds->preemptions, "preemption"))
                         : fmt::format("sequence of up to {}", counted(bounds->length, "call"))));
+  }
+  if (found.races.scenarios > 0) {
+    sentences.push_back(fmt::format(
+        "Two jobs: {}: every run with up to {} from the plainest, among them a crash and a late "
+        "request. That took {}; {} proved needless.",
+        counted(found.races.scenarios, "scenario"), counted(bounds->detours, "detour"),
+        counted(found.races.runs, "run"), counted(found.races.reduced, "preemption")));
   }
   return sentences;
 }

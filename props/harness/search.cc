@@ -10,7 +10,6 @@
 #include "model/text/words.h"
 #include "props/harness/corpus.h"
 #include "props/harness/terminal.h"
-#include "sim/strategy/exhaustive.h"
 #include "sim/strategy/split_mix.h"
 
 namespace derail::props {
@@ -73,7 +72,13 @@ class Collector {
       corpus_.receive(message["run"].get<std::uint64_t>(), message["news"]);
     } else if (message.contains("done")) {
       ++items_done_;
-      if (message["done"].is_string()) ++result_.covered[message["done"].get<std::string>()];
+      const Json& done = message["done"];
+      if (done.is_string()) ++result_.covered[done.get<std::string>()];
+      if (done.is_object()) {
+        ++result_.races.scenarios;
+        result_.races.runs += done["runs"].get<std::uint64_t>();
+        result_.races.reduced += done["reduced"].get<std::uint64_t>();
+      }
     } else {
       result_.tally.add_json(message["tally"]);
       show_progress(fmt::format("{}, {}", counted(result_.tally.runs, "run"),
@@ -107,54 +112,46 @@ class Collector {
 /// The scenarios of an exhaustive search, numbered across its suites.
 class SmallScenarios {
  public:
+  struct Item {
+    const ListedSuite* listed = nullptr;
+    std::optional<Scenario> scenario;
+    bool is_race = false;
+  };
+
   SmallScenarios(const std::vector<ListedSuite>& suites, int length) {
     for (const ListedSuite& listed : suites) {
-      if (listed.enumerate) parts_.emplace_back(&listed, listed.enumerate(length));
+      if (listed.races) {
+        const std::vector<Scenario> races = listed.races();
+        const auto at = [races](std::uint64_t number) { return races[number]; };
+        parts_.push_back({&listed, {races.size(), at}, /*has_races=*/true});
+      }
+      if (listed.enumerate) parts_.push_back({&listed, listed.enumerate(length)});
     }
   }
 
   std::uint64_t size() const {
     std::uint64_t total = 0;
-    for (const auto& part : parts_) total += part.second.size;
+    for (const Part& part : parts_) total += part.scenarios.size;
     return total;
   }
 
-  std::pair<const ListedSuite*, std::optional<Scenario>> at(std::uint64_t item) const {
+  Item at(std::uint64_t item) const {
     auto part = parts_.begin();
-    for (; item >= part->second.size; ++part) item -= part->second.size;
-    std::optional<Scenario> scenario = part->second.at(item);
-    if (scenario) scenario->suite = part->first->suite->name();
-    return {part->first, std::move(scenario)};
+    for (; item >= part->scenarios.size; ++part) item -= part->scenarios.size;
+    std::optional<Scenario> scenario = part->scenarios.at(item);
+    if (scenario) scenario->suite = part->listed->suite->name();
+    return {part->listed, std::move(scenario), part->has_races};
   }
 
  private:
-  std::vector<std::pair<const ListedSuite*, Enumeration>> parts_;
-};
-
-/// Runs `scenario` under every schedule within the bound: with no crash, then with a kill and with
-/// a power loss at each call. False if `visit` stopped it.
-bool explore(const Suite& suite, Scenario scenario, const RunOptions& options, int bound,
-             const std::function<bool(const Scenario&, const Outcome&)>& visit) {
-  bool stopped = false;
-  const auto walk_until_no_fault_strikes = [&] {
-    bool struck = false;
-    sim::ExhaustiveWalk walk(bound);
-    do {
-      const Outcome outcome = execute(suite, scenario, options, walk.strategy());
-      struck |= std::ranges::count(outcome.idle_faults, scenario.faults.size() - 1) == 0;
-      stopped = !visit(scenario, outcome);
-    } while (!stopped && walk.advance());
-    return stopped || !struck;
+  struct Part {
+    const ListedSuite* listed = nullptr;
+    Enumeration scenarios;
+    bool has_races = false;
   };
-  walk_until_no_fault_strikes();
-  for (const sim::Effect effect : {sim::Effect::kill, sim::Effect::power_loss}) {
-    if (stopped) break;
-    scenario.faults.push_back({effect});
-    while (!walk_until_no_fault_strikes()) ++scenario.faults.back().nth;
-    scenario.faults.pop_back();
-  }
-  return !stopped;
-}
+
+  std::vector<Part> parts_;
+};
 
 const ListedSuite& suite_of_run(const SearchOptions& options, std::uint64_t run) {
   // Each suite's first turn comes early, so that even a few runs touch them all.
@@ -223,23 +220,29 @@ SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveB
   WorkPlan plan = options.workers;
   plan.items = scenarios.size();
   plan.work = [&](std::uint64_t item, Worker& worker) {
-    const auto [listed, scenario] = scenarios.at(item);
+    const auto [listed, scenario, is_race] = scenarios.at(item);
     if (!scenario || (listed->explores && options.space.storage &&
                       scenario->storage != *options.space.storage)) {
       return worker.send({{"done", nullptr}});
     }
+    const Suite& suite = *listed->suite;
     const auto visit = [&](const Scenario& tried, const Outcome& outcome) {
       collector.add(item, tried, outcome, worker);
       return worker.keep_going();
     };
+    if (is_race) {
+      const auto counts = explore_detours(suite, *scenario, options.run, bounds.detours, visit);
+      if (counts) worker.send({{"done", {{"runs", counts->runs}, {"reduced", counts->reduced}}}});
+      return;
+    }
     if (!listed->explores) {
-      visit(*scenario, execute(*listed->suite, *scenario, options.run));
-    } else if (!explore(*listed->suite, *scenario, options.run, bounds.preemptions, visit)) {
+      visit(*scenario, execute(suite, *scenario, options.run));
+    } else if (!explore_crash_points(suite, *scenario, options.run, bounds.preemptions, visit)) {
       return;
     }
     worker.send({{"done", scenario->suite}});
   };
-  collector.run(plan, [&](std::uint64_t item) { return *scenarios.at(item).second; });
+  collector.run(plan, [&](std::uint64_t item) { return *scenarios.at(item).scenario; });
   return collector.take_result();
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "props/harness/execute.h"
+#include "props/harness/exploring.h"
 #include "props/harness/tally.h"
 #include "props/harness/workers.h"
 
@@ -55,6 +56,7 @@ struct SearchResult {
   std::map<std::uint64_t, std::uint64_t> digests;
   /// For an exhaustive search: by suite, the scenarios that were covered in full.
   Counts covered;
+  RaceCounts races;
   bool complete = false;
   /// For a guided search: how many it saw, and how many scenarios it kept to mutate.
   std::size_t features = 0;
@@ -70,6 +72,7 @@ SearchResult search(const SearchOptions& options);
 struct ExhaustiveBounds {
   int preemptions = 1;
   int length = 3;
+  int detours = 2;
 };
 SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveBounds& bounds);
 

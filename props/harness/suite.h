@@ -71,6 +71,8 @@ struct ListedSuite {
   bool explores = false;
   /// Null if its scenarios are only ever drawn afresh.
   const Guide* guide = nullptr;
+  /// Scenarios with two jobs, of which an exhaustive search tries each run within a few detours.
+  std::function<std::vector<Scenario>()> races;
 };
 
 }  // namespace derail::props

@@ -26,7 +26,7 @@ const std::vector<Entry>& entries() {
       {"zero", tensors != nullptr ? tensors->zero : ListedSuite()},
       {"checkpoint",
        {&checkpoint_suite(), 8, [](int /*length*/) { return checkpoint_enumeration(); }, true,
-        &checkpoint_guide()}},
+        &checkpoint_guide(), checkpoint_races}},
       {"train", tensors != nullptr ? tensors->train : ListedSuite()},
       {"prune", {&prune_suite(), 2}},
   };

@@ -24,7 +24,8 @@ const std::vector<QuestionInfo>& questions() {
                                                 {"key_is_busy"},
                                                 {"collective_fails"},
                                                 {"spurious_wake"},
-                                                {"slow_step"}};
+                                                {"slow_step"},
+{"rename_stalls"}};
   return all;
 }
 

@@ -28,6 +28,7 @@ enum class Question : std::uint8_t {
   collective_fails,
   spurious_wake,
   slow_step,
+  rename_stalls,
 };
 
 struct QuestionInfo {

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "model/env/hash.h"
 #include "model/text/words.h"
 
 namespace derail::sim {
@@ -53,6 +54,10 @@ std::int64_t Connection::pick(Question question, std::span<const std::int64_t> u
 
 void Connection::announce(ChangeKind kind, std::string_view path, std::string_view new_path) const {
   if (simulated()) disk_->announce(Change{kind, path, new_path, disk_->scheduler().caller()});
+}
+
+void Connection::touch_name(std::uint64_t directory, std::string_view name, Access access) const {
+  if (is_directed()) touch(Shared::name, hash_bytes(name, directory), access);
 }
 
 void Connection::shuffle(std::vector<Entry>& entries) const {

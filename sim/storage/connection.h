@@ -67,6 +67,13 @@ class Connection {
   std::int64_t clock_ns() const { return simulated() ? disk_->clock_ns(client_) : 0; }
   void announce(ChangeKind kind, std::string_view path, std::string_view new_path = {}) const;
 
+  bool is_directed() const { return simulated() && disk_->scheduler().is_directed(); }
+  void touch(Shared kind, std::uint64_t id, Access access) const {
+    if (simulated()) disk_->scheduler().touch(kind, id, access);
+  }
+  /// `directory` is 0 for a key.
+  void touch_name(std::uint64_t directory, std::string_view name, Access access) const;
+
   /// Leaves sorted entries sorted in the plainest run.
   void shuffle(std::vector<Entry>& entries) const;
 

@@ -29,10 +29,11 @@ class Opened {
 
   Request begin(std::string_view name, EffectSet effects) {
     Request request = mount.begin(name, file.path, effects);
+    if (mount.over_nfs()) mount.connection().touch(Shared::machine, file.client, Access::write);
     if (closed_ || boot_ != mount.volume().boots) request.fail(StorageCode::io);
     return request;
   }
-  bool is_stale() const { return mount.over_nfs() && mount.volume().removed.contains(file.inode); }
+  bool is_stale() const { return mount.over_nfs() && mount.is_removed(file.inode); }
   void send() {
     if (file.unsent.empty()) return;
     mount.send(file);
@@ -64,6 +65,7 @@ void finish_sync(Mount& mount, const Request& request, InodeId id, std::string_v
     fail_write_back(mount, request, id, path, *refusal);
   }
   request.fail_if_refused();
+  mount.connection().touch(Shared::contents, id, Access::read);
   mount.model().sync(id);
   // Nobody syncs a directory that is being deleted, so a long run would pile up its unlinks.
   if (mount.model().unsynced().size() > kManyUnsynced) mount.model().forget_unreachable();
@@ -170,7 +172,7 @@ class FileHandle final : public FileSystem {
     std::vector<Entry> entries;
     entries.reserve(mount_.inode(id).entries.size());
     for (const auto& [name, child] : mount_.inode(id).entries) {
-      entries.push_back({name, mount_.inode(child).kind});
+      entries.push_back({name, mount_.kind_of(child)});
     }
     mount_.connection().shuffle(entries);
     request.done();
@@ -204,18 +206,34 @@ class FileHandle final : public FileSystem {
 
   void rename(const std::string& from, const std::string& to) override {
     const std::string both = fmt::format("{} to {}", from, to);
-    const Request request = begin("rename", both, {Effect::enospc}, {Effect::lost_reply});
-    const Resolved source = mount_.resolve_for_change(request, from, false);
-    const Resolved target = mount_.resolve_for_change(request, to, false);
+    Resolved source = mount_.resolve_on_server(from, false);
+    Resolved target = mount_.resolve_on_server(to, false);
+    const bool replaces_file = target.inode && !is_directory(*target.inode);
+    const Request request = begin(
+        "rename", both, {Effect::enospc},
+        EffectSet{Effect::lost_reply} | (replaces_file ? EffectSet{Effect::silly_rename} : EffectSet()));
+    if (acts_on_earlier_lookup(from, to, source, target)) {
+      source = mount_.resolve_as_earlier(request, from, source);
+      target = mount_.resolve_as_earlier(request, to, target);
+    } else {
+      source = mount_.resolve_for_change(request, from, false);
+      target = mount_.resolve_for_change(request, to, false);
+    }
     if (source.place.name.empty() || target.place.name.empty()) request.fail(StorageCode::busy);
     if (!source.inode) request.fail(StorageCode::not_found);
     if (const auto code = refuse_rename(source, target)) request.fail(*code);
     if (target.inode && target.inode != source.inode) {
-      if (mount_.holds_open(*target.inode)) {
-        mount_.rename_to_silly(target.place, to, false);
-      } else {
-        mount_.volume().removed.insert(*target.inode);
+      const bool held_elsewhere =
+          request.suffers(Effect::silly_rename) && !is_directory(*target.inode);
+      if (held_elsewhere || mount_.holds_open(*target.inode)) {
+        // The client moves the open file out of the way in a request of its own.
+        mount_.rename_to_silly(target.place, to, held_elsewhere);
+        mount_.mark_modified(target.place.directory);
+        request.done("first moves the open file aside");
+        mount_.connection().announce(ChangeKind::remove, to);
+        return rename(from, to);
       }
+      mount_.mark_removed(*target.inode);
     }
     mount_.model().rename(source.place, target.place);
     mount_.mark_modified(source.place.directory);
@@ -280,7 +298,7 @@ class FileHandle final : public FileSystem {
     if (lost) request.fail(second_answer);
   }
 
-  bool is_directory(InodeId id) const { return mount_.inode(id).kind == EntryKind::directory; }
+  bool is_directory(InodeId id) const { return mount_.kind_of(id) == EntryKind::directory; }
 
   InodeId find(const Request& request, const std::string& path) {
     const Resolved found = mount_.resolve(path, true);
@@ -298,13 +316,32 @@ class FileHandle final : public FileSystem {
 
   void remove(const Resolved& found) {
     mount_.model().unlink(found.place);
-    mount_.volume().removed.insert(*found.inode);
+    mount_.mark_removed(*found.inode);
     mount_.mark_modified(found.place.directory);
+  }
+
+  /// The kernel finds the directories of a rename first, and may stall before it acts in them. That
+  /// shows only if a path has come to lead elsewhere meanwhile.
+  bool acts_on_earlier_lookup(const std::string& from, const std::string& to,
+                              const Resolved& source, const Resolved& target) {
+    if (!mount_.connection().simulated()) return false;
+    const auto is_current = [&](const std::string& path, const Resolved& earlier) {
+      const Resolved now = mount_.resolve_on_server(path, false);
+      return now.error == earlier.error && now.place == earlier.place;
+    };
+    if (is_current(from, source) && is_current(to, target)) return false;
+    Scheduler& scheduler = mount_.connection().disk().scheduler();
+    const auto drawn = static_cast<std::int64_t>(scheduler.choices().pick(2, ChoiceKind::outcome));
+    if (scheduler.answer(Question::rename_stalls, drawn) == 0) return false;
+    scheduler.record(EventKind::fault,
+                     fmt::format("had looked up {} and {} before it stalled", from, to));
+    return true;
   }
 
   /// Whether `inner` is the directory `outer`, or under it.
   bool is_within(InodeId inner, InodeId outer) const {
-    while (inner != outer && inner != kRootInode) inner = mount_.inode(inner).parent;
+    const Tree& tree = mount_.model().visible();
+    while (inner != outer && inner != kRootInode) inner = tree.inode(inner).parent;
     return inner == outer;
   }
 

@@ -30,6 +30,8 @@ void release_silly_name(Volume& volume, const ObservedDisk& disk, InodeId inode)
   const SillyName name = std::move(found->second);
   volume.silly_names.erase(found);
   if (volume.model.visible().find(name.place.directory, name.place.name) != inode) return;
+  disk.scheduler().touch(Shared::contents, name.place.directory, Access::write);
+  disk.scheduler().touch(Shared::liveness, inode, Access::write);
   volume.model.unlink(name.place);
   volume.removed.insert(inode);
   if (const auto cache = volume.caches.find(name.client); cache != volume.caches.end()) {
@@ -42,6 +44,7 @@ void release_silly_name(Volume& volume, const ObservedDisk& disk, InodeId inode)
 
 NfsCache& Mount::cache() {
   const int client = connection_.client();
+  connection_.touch(Shared::machine, client, Access::write);
   auto found = volume_->caches.find(client);
   if (found == volume_->caches.end()) {
     const Duration lifetime = seconds(connection_.pick(Question::nfs_cache_seconds, kCacheSeconds));
@@ -56,46 +59,83 @@ Request Mount::begin(std::string_view name, std::string_view path, EffectSet eff
   return {connection_, name, path, effects | EffectSet{Effect::eio}};
 }
 
-Resolved Mount::resolve(const std::string& path, bool follow_last) {
+bool Mount::is_removed(InodeId id) const {
+  connection_.touch(Shared::liveness, id, Access::read);
+  return volume_->removed.contains(id);
+}
+
+void Mount::mark_removed(InodeId id) {
+  connection_.touch(Shared::liveness, id, Access::write);
+  volume_->removed.insert(id);
+}
+
+std::optional<InodeId> Mount::cached_lookup(InodeId directory, std::string_view name) {
+  connection_.touch_name(directory, name, Access::read);
+  return cache().lookup(model().visible(), directory, name);
+}
+
+Resolved Mount::resolve_on_server(const std::string& path, bool follow_last) const {
   const Tree& server = model().visible();
-  if (!over_nfs()) return server.resolve(path, follow_last);
-  return server.resolve(
+  if (!connection_.is_directed()) return server.resolve(path, follow_last);
+  return server.resolve(path, follow_last, kRootInode,
+                        [&](InodeId directory, std::string_view name) {
+                          connection_.touch_name(directory, name, Access::read);
+                          return server.find(directory, name);
+                        });
+}
+
+Resolved Mount::resolve(const std::string& path, bool follow_last) {
+  if (!over_nfs()) return resolve_on_server(path, follow_last);
+  return model().visible().resolve(
       path, follow_last, kRootInode, [&](InodeId directory, std::string_view name) {
-        const std::optional<InodeId> believed = cache().lookup(server, directory, name);
-        if (!believed || !volume_->removed.contains(*believed)) return believed;
+        const std::optional<InodeId> believed = cached_lookup(directory, name);
+        if (!believed || !is_removed(*believed)) return believed;
         // The server answers ESTALE, and the kernel looks the name up again by itself.
         cache().refresh(directory);
-        return cache().lookup(server, directory, name);
+        return cached_lookup(directory, name);
       });
+}
+
+void Mount::look_up_last_part(Resolved& found) {
+  if (found.place.name.empty()) return;
+  connection_.touch_name(found.place.directory, found.place.name, Access::write);
+  if (over_nfs()) cache().refresh(found.place.directory);
+  found.inode = model().visible().find(found.place.directory, found.place.name);
 }
 
 Resolved Mount::resolve_for_change(const Request& request, const std::string& path,
                                    bool follow_last) {
   Resolved found = resolve(path, follow_last);
   if (found.error) request.fail(*found.error);
-  if (over_nfs() && !found.place.name.empty()) {
-    cache().refresh(found.place.directory);
-    found.inode = model().visible().find(found.place.directory, found.place.name);
-  }
+  look_up_last_part(found);
   return found;
+}
+
+Resolved Mount::resolve_as_earlier(const Request& request, const std::string& path,
+                                   Resolved earlier) {
+  if (earlier.error) request.fail(*earlier.error);
+  if (is_removed(earlier.place.directory)) {
+    if (!over_nfs()) request.fail(StorageCode::not_found);
+    return resolve_for_change(request, path, false);  // As after any ESTALE.
+  }
+  look_up_last_part(earlier);
+  return earlier;
 }
 
 std::optional<FileStatus> Mount::status(const std::string& path) {
   std::optional<InodeId> id;
   if (over_nfs()) {
     // With names and attributes both cached the server is not asked, so a removed file lives on.
-    const Tree& server = model().visible();
-    id = server
-             .resolve(path, false, kRootInode,
-                      [&](InodeId directory, std::string_view name) {
-                        return cache().lookup(server, directory, name);
-                      })
-             .inode;
+    const auto lookup = [&](InodeId directory, std::string_view name) {
+      return cached_lookup(directory, name);
+    };
+    id = model().visible().resolve(path, false, kRootInode, lookup).inode;
   }
   if (!id || !cache().has_status(*id)) id = resolve(path, false).inode;
   if (!id) return std::nullopt;
   if (over_nfs() && holds_open(*id)) revalidate(*id);
-  const Inode& found = inode(*id);
+  const Inode& found =
+      kind_of(*id) == EntryKind::directory ? model().visible().inode(*id) : inode(*id);
   const auto modified = volume_->modified_ns.find(*id);
   const FileStatus current{found.kind, found.contents.size() + found.target.size(),
                            modified == volume_->modified_ns.end() ? 0 : modified->second};
@@ -113,6 +153,8 @@ void Mount::revalidate(InodeId id) {
 }
 
 void Mount::mark_modified(InodeId id) {
+  const bool is_directory = kind_of(id) == EntryKind::directory;
+  connection_.touch(Shared::contents, id, is_directory ? Access::add : Access::write);
   volume_->modified_ns[id] = connection_.clock_ns();
   if (over_nfs()) cache().refresh(id);
 }
@@ -132,6 +174,7 @@ void Mount::add_open_file(OpenFile& file) {
 
 void Mount::remove_open_file(OpenFile& file) {
   if (!over_nfs()) return;
+  connection_.touch(Shared::machine, file.client, Access::write);
   volume_->open_files.remove(&file);
   release_silly_name(*volume_, connection_.disk(), file.inode);
 }

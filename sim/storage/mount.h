@@ -15,18 +15,29 @@ class Mount {
 
   Volume& volume() const { return *volume_; }
   PosixModel& model() const { return volume_->model; }
-  const Inode& inode(InodeId id) const { return model().visible().inode(id); }
+  const Inode& inode(InodeId id) const {
+    connection_.touch(Shared::contents, id, Access::read);
+    return model().visible().inode(id);
+  }
+  EntryKind kind_of(InodeId id) const { return model().visible().inode(id).kind; }
+  /// Whether it has lost its name.
+  bool is_removed(InodeId id) const;
+  void mark_removed(InodeId id);
   Connection& connection() { return connection_; }
   bool over_nfs() const { return volume_->is_nfs && connection_.simulated(); }
 
   /// Begins a call that EIO and `effects` can strike; over NFS, ESTALE and `nfs_effects` too.
   Request begin(std::string_view name, std::string_view path, EffectSet effects = {},
                 EffectSet nfs_effects = {});
+  /// Past any cache.
+  Resolved resolve_on_server(const std::string& path, bool follow_last) const;
   /// Over NFS, cached names may lead to what has since been renamed or replaced.
   Resolved resolve(const std::string& path, bool follow_last);
   /// For a change, where the server itself looks up the last part. Fails `request` if the
   /// directory cannot be reached.
   Resolved resolve_for_change(const Request& request, const std::string& path, bool follow_last);
+  /// The same, with the directory of `earlier`, which another may have replaced since.
+  Resolved resolve_as_earlier(const Request& request, const std::string& path, Resolved earlier);
   std::optional<FileStatus> status(const std::string& path);
   /// Drops what this machine has cached of `id`, once it has sent the server its unsent writes.
   void revalidate(InodeId id);
@@ -43,6 +54,8 @@ class Mount {
 
  private:
   NfsCache& cache();
+  std::optional<InodeId> cached_lookup(InodeId directory, std::string_view name);
+  void look_up_last_part(Resolved& found);
 
   std::shared_ptr<Volume> volume_;
   Connection connection_;

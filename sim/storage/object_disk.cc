@@ -58,6 +58,11 @@ std::string prefix_of(const std::string& directory) {
   return directory.empty() || directory.ends_with('/') ? directory : directory + '/';
 }
 
+void touch_key(const Connection& connection, const std::string& key) {
+  connection.touch_name(0, key, Access::write);
+  connection.touch(Shared::listing, 0, Access::add);
+}
+
 /// One handle's calls, which its readers and writers make too.
 class ObjectHandle final : public ObjectStore {
  public:
@@ -122,6 +127,7 @@ class ObjectHandle final : public ObjectStore {
     const std::size_t first = connection_.pick(Question::first_key_deleted, keys.size());
     for (std::size_t index = 0; index < keys.size(); ++index) {
       const std::string& key = keys[(first + index) % keys.size()];
+      touch_key(connection_, key);
       if (request.suffers(Effect::key_failure) &&
           (index == 0 || connection_.happens(Question::key_fails))) {
         const bool is_busy = connection_.happens(Question::key_is_busy);
@@ -151,6 +157,7 @@ class ObjectHandle final : public ObjectStore {
       });
       request.fail(StorageCode::timed_out);
     }
+    touch_key(connection_, key);
     if (!bucket_->put(key, object, only_if_absent)) request.fail(StorageCode::already_exists);
     const bool lost = request.suffers(Effect::lost_reply);
     if (!lost) request.done_with_bytes(size);
@@ -183,6 +190,7 @@ class ObjectHandle final : public ObjectStore {
   }
 
   Object* find(const std::string& key) const {
+    connection_.touch_name(0, key, Access::read);
     const auto found = bucket_->objects.find(key);
     return found == bucket_->objects.end() ? nullptr : &found->second;
   }
@@ -196,6 +204,7 @@ class ObjectHandle final : public ObjectStore {
     std::string next = prefix;
     for (bool more = true; more;) {
       const Request request = begin("list", prefix, kAnyRequest);
+      connection_.touch(Shared::listing, 0, Access::read);
       for (std::size_t count = 0;; ++count) {
         const auto found = bucket_->objects.lower_bound(next);
         more = found != bucket_->objects.end() && found->first.starts_with(prefix);
@@ -226,6 +235,7 @@ class ObjectHandle final : public ObjectStore {
     disk.scheduler().land_after(
         milliseconds(connection_.pick(Question::late_ms, kLatenessMs)), key,
         [&disk, bucket = bucket_, kind, key, sender, land = std::move(land)] {
+          touch_key(Connection(disk, 0), key);
           if (!land(*bucket)) return;
           disk.scheduler().record(EventKind::fault,
                                   fmt::format("the {} of {} lands late",

@@ -64,7 +64,7 @@ Target draw_target(Draw& draw, Effect effect, Profile profile) {
     case Effect::key_failure:
       return kDelete;
     case Effect::silly_rename:
-      return kUnlink;
+      return draw.one_of({kUnlink, kUnlink, kUnlink, kRename});
     case Effect::short_write:
       return kWrite;
     case Effect::bit_rot:

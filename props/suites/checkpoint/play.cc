@@ -128,6 +128,7 @@ class Play {
   }
 
   void hand_over(const Op& op) {
+    world_.scheduler().direct_from_here();
     Neighbour& neighbour = neighbours_[op.actor];
     neighbour.ops.push_back(op);
     if (std::exchange(neighbour.running, true)) return;

@@ -12,5 +12,6 @@ const Guide& checkpoint_guide();
 
 /// Small scenarios of saves, prunes, pins and closes, with no faults of their own.
 Enumeration checkpoint_enumeration();
+std::vector<Scenario> checkpoint_races();
 
 }  // namespace derail::props

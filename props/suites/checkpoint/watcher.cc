@@ -77,6 +77,8 @@ Watcher::Manager& Watcher::manager_of(std::string_view process) {
 }
 
 Watcher::Manager& Watcher::own_manager() {
+  // Each call and each pass comes here as it begins and ends, and is judged by what came before.
+  run_.world().scheduler().touch(sim::Shared::oracle, 0, sim::Access::read);
   return manager_of(run_.world().scheduler().caller().process);
 }
 
@@ -134,6 +136,11 @@ void Watcher::observe(const sim::Change& change) {
     }
   }
   const Difference difference = history_.observe(change);
+  // What is still being staged, or is already trash, cannot change a verdict on a commit.
+  if (!difference.empty() || change.path.find("/.derail-") == std::string_view::npos) {
+    scheduler.touch(sim::Shared::oracle, 0,
+                    difference.empty() ? sim::Access::read : sim::Access::write);
+  }
   const bool by_task = !change.caller.task.empty() && change.kind != sim::ChangeKind::rot;
   const auto is_deleted = [&](const Commit& commit) {
     return by_task && !has_step(history_.current().commits, commit.step);
