@@ -30,8 +30,7 @@ void make_sample(const std::string& model_dir, bool on_objects,
       manifest.files.push_back({name, bytes.size(), {hash_bytes(bytes)}});
       manifest.info.size_bytes += bytes.size();
     }
-    put(join_path(directory, on_objects ? manifest_key_name(save) : std::string(kManifestName)),
-        encode_manifest(manifest));
+    put(join_path(directory, manifest_name(save)), encode_manifest(manifest));
     evals += format_eval_line(step, {{"auc", 1.0 / static_cast<double>(step)}});
   }
   put(join_path(model_dir, kEvalFileName), evals);

@@ -213,7 +213,7 @@ void add_check_command(Command& derail) {
   command.integer("--bound", flags->bound, 0, 8, "For exhaustive: the most preemptions in a run");
   command.integer("--length", flags->length, 1, 10, "For exhaustive: the most calls to the engine");
   command.integer("--detours", flags->detours, 0, 8,
-                  "For exhaustive: the most switches and faults in a run with two jobs");
+                  "For exhaustive: the most switches and faults with two jobs");
   command.text("--bug", flags->bug, "Plant a known bug; `derail zoo --list` names them");
   command.text("--out", flags->out, "The folder for scenario files");
   command.text("--digests", flags->digests, "Write each run's number and digest to this file");

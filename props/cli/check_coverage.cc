@@ -220,10 +220,7 @@ std::vector<Gap> CheckCoverage::gaps() const {
 
 std::optional<std::string> CheckCoverage::why_no_pass() const {
   if (interrupted()) return "the search was interrupted.";
-  if (found.tally.runs == 0) {
-    return found.complete ? "the exhaustive search has no scenario on that storage."
-                          : "no run was made. Give a longer --time.";
-  }
+  if (found.tally.runs == 0) return "no run was made. Give a longer --time.";
   if (!found.findings.empty()) return std::nullopt;
   if (bounds && !found.complete) return "the time ran out before the exhaustive search ended.";
   const props::Bug* bug = options.run.bug;

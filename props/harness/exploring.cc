@@ -21,6 +21,12 @@ Scenario scripted(const Suite& suite, Scenario scenario, RunOptions options,
     scenario.script.holds = std::move(*holds);
   }
   scenario.faults = sim::transcribe_strikes(outcome.points);
+  if (std::ranges::count(outcome.points, sim::kLand, &sim::Point::call) == 0 &&
+      std::ranges::count(outcome.strikes, sim::Effect::lands_later) > 0) {
+    // The run failed while its late request was still on the way.
+    scenario.script.answers.push_back(
+        {sim::Question::late_ms, info_of(sim::Question::late_ms).most});
+  }
   return scenario;
 }
 

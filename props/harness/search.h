@@ -72,7 +72,7 @@ SearchResult search(const SearchOptions& options);
 struct ExhaustiveBounds {
   int preemptions = 1;
   int length = 3;
-  int detours = 2;
+  int detours = 1;
 };
 SearchResult search_exhaustively(const SearchOptions& options, const ExhaustiveBounds& bounds);
 

@@ -25,7 +25,7 @@ const std::vector<QuestionInfo>& questions() {
                                                 {"collective_fails"},
                                                 {"spurious_wake"},
                                                 {"slow_step"},
-{"rename_stalls"}};
+                                                {"rename_stalls"}};
   return all;
 }
 

@@ -80,7 +80,9 @@ class FileDisk final : public ObservedDisk {
     return operations;
   }
 
-  bool all_durable() const override { return model().unsynced().empty(); }
+  bool all_durable() const override {
+    return model().unsynced().empty() && volume_->boot_that_dropped_writes != volume_->boots;
+  }
 
   bool has_rotted(const std::string& path) const override {
     if (volume_->rotted.empty()) return false;

@@ -55,6 +55,7 @@ class Opened {
 [[noreturn]] void fail_write_back(Mount& mount, const Request& request, InodeId file,
                                   std::string_view path, StorageCode code) {
   mount.model().fail_sync(file, mount.connection().happens(Question::failed_fsync_evicts));
+  mount.volume().boot_that_dropped_writes = mount.volume().boots;
   mount.connection().announce(ChangeKind::drop, path);
   request.fail(code);
 }
@@ -209,9 +210,10 @@ class FileHandle final : public FileSystem {
     Resolved source = mount_.resolve_on_server(from, false);
     Resolved target = mount_.resolve_on_server(to, false);
     const bool replaces_file = target.inode && !is_directory(*target.inode);
-    const Request request = begin(
-        "rename", both, {Effect::enospc},
-        EffectSet{Effect::lost_reply} | (replaces_file ? EffectSet{Effect::silly_rename} : EffectSet()));
+    const Request request =
+        begin("rename", both, {Effect::enospc},
+              EffectSet{Effect::lost_reply} |
+                  (replaces_file ? EffectSet{Effect::silly_rename} : EffectSet()));
     if (acts_on_earlier_lookup(from, to, source, target)) {
       source = mount_.resolve_as_earlier(request, from, source);
       target = mount_.resolve_as_earlier(request, to, target);

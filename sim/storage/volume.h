@@ -41,6 +41,8 @@ struct Volume {
   std::set<InodeId> rotted;
   /// Counts power losses. What was opened before one is dead.
   std::uint64_t boots = 0;
+  /// Until the next, readers may see bytes that no fsync will ever make durable.
+  std::optional<std::uint64_t> boot_that_dropped_writes;
 
   bool is_nfs = false;
   std::map<int, NfsCache> caches;

@@ -21,7 +21,8 @@ class DetourWalk::Walker final : public Strategy, public Director {
   std::uint64_t next_value(std::uint64_t bound, ChoiceKind kind) override {
     constexpr std::uint64_t kFreeOutcomes = 2;
     if (kind != ChoiceKind::outcome || walk_.steps_.empty()) return 0;
-    const std::size_t taken = branch(Kind::outcome, detours_left_ > 0 ? bound : kFreeOutcomes).taken;
+    const std::size_t taken =
+        branch(Kind::outcome, detours_left_ > 0 ? bound : kFreeOutcomes).taken;
     if (taken >= kFreeOutcomes) --detours_left_;
     return taken;
   }

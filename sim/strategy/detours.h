@@ -11,13 +11,13 @@
 namespace derail::sim {
 
 /// Walks, depth first, through every directed run with at most `bound` *detours* from the plainest:
-/// another move than the first on offer, a crash, a late request, or an outcome other than the first
-/// two. A run has at most one crash and one late request. Ranks of one job must not be in it, since
-/// collectives leave no footprints.
+/// another move than the first on offer, a crash, a late request, or an outcome other than the
+/// first two. A run has at most one crash and one late request. Ranks of one job must not be in it,
+/// since collectives leave no footprints.
 ///
-/// It leaves out runs by partial-order reduction. Say that a task is preempted just after one of its
-/// steps, and that in all the runs which follow from there, nothing that happens before it goes on
-/// conflicts with that step. Then to preempt it just before the step gives the same runs again.
+/// It leaves out runs by partial-order reduction. Say that a task is preempted just after one of
+/// its steps, and that in all the runs which follow from there, nothing that happens before it goes
+/// on conflicts with that step. Then to preempt it just before the step gives the same runs again.
 ///
 ///   DetourWalk walk(bound);
 ///   do run(walk.strategy()); while (walk.advance());

@@ -12,9 +12,9 @@ namespace derail {
 namespace {
 
 constexpr std::size_t kMaxFileNameBytes = 200;
-constexpr std::array<std::string_view, 5> kLeftoverPrefixes = {
-    ".derail-saving-", ".derail-fenced-", ".derail-superseded-", ".derail-pruning-",
-    ".derail-trash-"};
+constexpr std::array<std::string_view, 6> kLeftoverPrefixes = {
+    ".derail-saving-",  ".derail-fenced-",  ".derail-superseded-",
+    ".derail-retired-", ".derail-pruning-", ".derail-trash-"};
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
@@ -72,15 +72,23 @@ std::optional<SaveId> parse_folder_name(std::string_view name, Step step) {
   return take_prefix(name, "save-") ? parse_save(name, step) : std::nullopt;
 }
 
-std::string manifest_key_name(const SaveId& save) {
+std::string manifest_name(const SaveId& save) {
   return fmt::format("manifest-{}-{:016x}.json", save.sequence, save.writer);
 }
 
-std::optional<SaveId> parse_manifest_key_name(std::string_view name, Step step) {
+std::optional<SaveId> parse_manifest_name(std::string_view name, Step step) {
   constexpr std::string_view kSuffix = ".json";
   if (!take_prefix(name, "manifest-") || !name.ends_with(kSuffix)) return std::nullopt;
   name.remove_suffix(kSuffix.size());
   return parse_save(name, step);
+}
+
+std::string notice_name(const SaveId& save) {
+  return fmt::format("pruning-{}-{:016x}", save.sequence, save.writer);
+}
+
+std::optional<SaveId> parse_notice_name(std::string_view name, Step step) {
+  return take_prefix(name, "pruning-") ? parse_save(name, step) : std::nullopt;
 }
 
 std::string leftover_name(const Leftover& leftover) {

@@ -14,7 +14,8 @@
 namespace derail {
 
 inline constexpr std::string_view kCheckpointPrefix = "model.ckpt-";
-inline constexpr std::string_view kManifestName = "manifest.json";
+/// What the first release called every manifest on a file system. It is read, and never written.
+inline constexpr std::string_view kPlainManifestName = "manifest.json";
 inline constexpr std::string_view kDataloaderFileName = "dataloader_state.json";
 inline constexpr std::int64_t kMaxSequence = std::int64_t{1} << 60;
 /// Two jobs' saves can overlap, so the last commit may not know the highest step. One of the last
@@ -39,22 +40,27 @@ std::optional<std::uint64_t> parse_hex(std::string_view text);
 std::string folder_name(const SaveId& save);
 std::optional<SaveId> parse_folder_name(std::string_view name, Step step);
 
-/// "manifest-<sequence>-<writer>.json": a manifest on an object store. It sorts before the folder,
-/// so a listing that shows it was made after all the files had been put.
-std::string manifest_key_name(const SaveId& save);
-std::optional<SaveId> parse_manifest_key_name(std::string_view name, Step step);
+/// "manifest-<sequence>-<writer>.json". It sorts before the folder, so a listing of keys that shows
+/// it was made after all the files had been put.
+std::string manifest_name(const SaveId& save);
+std::optional<SaveId> parse_manifest_name(std::string_view name, Step step);
+
+/// "pruning-<sequence>-<writer>": on an object store, a pass's notice that it may remove the save.
+std::string notice_name(const SaveId& save);
+std::optional<SaveId> parse_notice_name(std::string_view name, Step step);
 
 enum class LeftoverKind : std::uint8_t {
   saving,      ///< A save that could still commit.
   fenced,      ///< A save that cannot.
-  superseded,  ///< On an object store, the manifest of a save that no longer counts.
-  pruning,     ///< The bin into which a pass moves checkpoints.
-  trash,       ///< A bin into which nothing more can be moved.
+  superseded,  ///< A save that has committed, and no longer counts.
+  retired,     ///< One whose manifest a pass has taken away.
+  pruning,     ///< A bin into which the first release moved checkpoints.
+  trash,       ///< A bin that only waits to be deleted.
 };
 
 struct Leftover {
   LeftoverKind kind = LeftoverKind::saving;
-  /// For a bin, `sequence` is an id of the pass, and `step` is -1.
+  /// For a bin, `step` is -1, and the rest only makes its name unique.
   SaveId save;
 
   bool is_bin() const { return kind >= LeftoverKind::pruning; }

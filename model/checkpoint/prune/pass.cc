@@ -22,14 +22,14 @@ constexpr std::size_t kManyCheckpoints = 32;
 constexpr std::size_t kHeadsPerHelper = 256;
 constexpr std::size_t kMaxLinesNamed = 5;
 
-/// Whether a pass may remove it. Another writer's save may be alive until a later one has
-/// committed; it is fenced sooner only if it would keep an expired checkpoint.
-bool is_abandoned(const Leftover& leftover, const Removal& removal, const std::set<Step>& expired) {
-  if (leftover.kind != LeftoverKind::saving) return true;
+/// Whether the pass of `writer` may remove it. Another's save may be alive until a later one has
+/// committed.
+bool is_abandoned(const Leftover& leftover, std::uint64_t writer,
+                  const std::vector<CheckpointInfo>& complete) {
   const SaveId& save = leftover.save;
-  if (save.writer == removal.writer || expired.contains(save.step)) return true;
-  return removal.newest &&
-         (save.sequence < removal.newest->sequence || save == id_of(*removal.newest));
+  if (leftover.kind != LeftoverKind::saving || save.writer == writer) return true;
+  return !complete.empty() &&
+         (save.sequence < complete.back().sequence || save == id_of(complete.back()));
 }
 
 std::set<Step> steps_of(const std::vector<CheckpointInfo>& checkpoints) {
@@ -45,8 +45,6 @@ class Pass {
         report_(report),
         store_(context.parts.open_store(context.handle, context.model_dir)),
         pinned_(context.locks.begin_pass()) {}
-  Pass(const Pass&) = delete;
-  ~Pass() { context_.locks.end_pass(); }
 
   void run() {
     listing_ = store_->list();
@@ -136,10 +134,8 @@ class Pass {
   }
 
   Removal plan(const std::vector<Leftover>& leftovers) const {
-    Removal removal{.writer = context_.writer};
-    if (const auto complete = report_.survey.complete(); !complete.empty()) {
-      removal.newest = complete.back();
-    }
+    Removal removal;
+    const std::vector<CheckpointInfo> complete = report_.survey.complete();
     for (const Verdict& verdict : report_.verdicts) {
       if (!verdict.kept()) removal.expired.push_back(verdict.checkpoint);
     }
@@ -147,8 +143,8 @@ class Pass {
     for (const Leftover& leftover : leftovers) {
       const bool part_of_expired =
           leftover.kind == LeftoverKind::superseded && expired.contains(leftover.save.step);
-      if (part_of_expired ||
-          (context_.kind == PassKind::managed && is_abandoned(leftover, removal, expired))) {
+      if (part_of_expired || (context_.kind == PassKind::managed &&
+                              is_abandoned(leftover, context_.writer, complete))) {
         removal.leftovers.push_back(leftover);
       }
     }
@@ -167,10 +163,6 @@ class Pass {
   }
 
   void make_durable(const Removal& removal) {
-    std::vector<CheckpointInfo> kept;
-    for (const Verdict& verdict : report_.verdicts) {
-      if (verdict.kept()) kept.push_back(verdict.checkpoint);
-    }
     FileSystem* files = context_.handle.storage().file_system();
     if (files != nullptr && !removal.expired.empty() && !log_.results.empty()) {
       const std::lock_guard lock(context_.locks.eval_file());
@@ -192,7 +184,7 @@ class Pass {
         throw;
       }
     }
-    store_->make_durable(listing_, kept);
+    store_->make_durable();
   }
 
   /// Returns false if pins and saves left it nothing to do.
@@ -209,12 +201,7 @@ class Pass {
       return !leftover.is_bin() && !claimed.contains(leftover.save.step);
     });
     if (removal.expired.empty() && removal.leftovers.empty()) return false;
-    try {
-      store_->retire(listing_, removal, report_.removed);
-    } catch (const StorageError& error) {
-      if (error.code() == StorageCode::timed_out) context_.locks.condemn(removal.expired);
-      throw;
-    }
+    store_->retire(listing_, removal, report_.removed);
     return true;
   }
 

@@ -92,34 +92,19 @@ void StepLocks::begin_commit() {
   committing_ = true;
 }
 
-void StepLocks::begin_replacing() {
-  const std::lock_guard lock(*monitor_);
-  replacing_ = true;
-  if (in_pass_) probe<"commit: replacing a manifest waits for the pass">();
-  while (in_pass_) monitor_->wait();
-}
-
 void StepLocks::end_save() noexcept {
   const std::lock_guard lock(*monitor_);
   saving_.reset();
-  committing_ = replacing_ = false;
+  committing_ = false;
   monitor_->notify_all();
 }
 
 std::set<Step> StepLocks::begin_pass() {
   const std::lock_guard lock(*monitor_);
-  while (replacing_) monitor_->wait();
-  in_pass_ = true;
   saved_during_pass_.clear();
   if (saving_) saved_during_pass_.insert(*saving_);
   pins_seen_ = {pins_.begin(), pins_.end()};
   return pins_seen_;
-}
-
-void StepLocks::end_pass() noexcept {
-  const std::lock_guard lock(*monitor_);
-  in_pass_ = false;
-  monitor_->notify_all();
 }
 
 std::set<Step> StepLocks::claim(const std::set<Step>& steps,
@@ -137,16 +122,6 @@ void StepLocks::release_claims() noexcept {
   const std::lock_guard lock(*monitor_);
   claimed_.clear();
   monitor_->notify_all();
-}
-
-void StepLocks::condemn(const std::vector<CheckpointInfo>& checkpoints) {
-  const std::lock_guard lock(*monitor_);
-  for (const CheckpointInfo& checkpoint : checkpoints) condemned_.insert(id_of(checkpoint));
-}
-
-bool StepLocks::is_condemned(const CheckpointInfo& checkpoint) {
-  const std::lock_guard lock(*monitor_);
-  return condemned_.contains(id_of(checkpoint));
 }
 
 void StepLocks::set_eval_file_doubtful(bool doubtful) {

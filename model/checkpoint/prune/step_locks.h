@@ -63,21 +63,13 @@ class StepLocks {
   /// Both throw UsageError if the step is pinned.
   void begin_save(Step step);
   void begin_commit();
-  /// A commit that replaces a manifest and a pass wait for each other. An NFS client renames over a
-  /// file that it has open in two steps, and a crash between them would leave no manifest.
-  void begin_replacing();
   void end_save() noexcept;
 
   /// Returns the pinned steps.
   std::set<Step> begin_pass();
-  void end_pass() noexcept;
   /// Those of `steps` that `is_free` accepts. No pin or commit comes to them until release_claims.
   std::set<Step> claim(const std::set<Step>& steps, const std::function<bool(StepUse)>& is_free);
   void release_claims() noexcept;
-
-  /// A delete that timed out may still land, so no pin can hold these.
-  void condemn(const std::vector<CheckpointInfo>& checkpoints);
-  bool is_condemned(const CheckpointInfo& checkpoint);
 
   /// Held while the eval file is appended to or synced. Only one fsync learns that lines were
   /// dropped, and on an object store an append rewrites the whole file.
@@ -94,11 +86,8 @@ class StepLocks {
   std::set<Step> pins_seen_;
   std::optional<Step> saving_;
   bool committing_ = false;
-  bool replacing_ = false;
-  bool in_pass_ = false;
   std::set<Step> saved_during_pass_;
   std::set<Step> claimed_;
-  std::set<SaveId> condemned_;
   bool eval_file_doubtful_ = false;
   std::unique_ptr<Monitor> eval_file_;
 };

@@ -11,8 +11,6 @@
 namespace derail {
 namespace {
 
-constexpr int kMaxCommitRounds = 4;
-
 [[noreturn]] void fail_as_fenced(const std::string& staging) {
   throw Error(fmt::format(
       "{}: the files were removed before the commit. Is another job saving in this directory?",
@@ -50,44 +48,23 @@ std::string FileStore::staging_folder(const SaveId& save) const {
   return join_path(path_of({LeftoverKind::saving, save}), folder_name(save));
 }
 
-void FileStore::commit(const Manifest& manifest, const BeforeReplacing& before_replacing) {
+void FileStore::commit(const Manifest& manifest) {
   const SaveId save = id_of(manifest.info);
   const std::string staging = path_of({LeftoverKind::saving, save});
   const std::string text = encode_manifest(manifest);
   const bool staged = handle_.succeeds_unless(StorageCode::not_found, [&] {
-    write_file(handle_.storage(), join_path(staging, kManifestName), text);
+    write_file(handle_.storage(), join_path(staging, manifest_name(save)), text);
     handle_.storage().file_system()->sync(staging_folder(save));
     handle_.storage().file_system()->sync(staging);
   });
   if (!staged) fail_as_fenced(staging);
   check_files(manifest);
 
-  // Another process's pass may have judged an earlier save of this step. One that makes its bin
-  // after this listing sees the staging directory or the new manifest, and leaves the step alone.
-  const Listing listing = list();
-  for (const Leftover& leftover : listing.leftovers) {
-    if (leftover.kind == LeftoverKind::pruning && leftover.save.writer != save.writer) {
-      close(leftover);
-    }
+  // A round is in vain only if the step's directory went away during it.
+  while (!rename_to_commit(save, staging, path_of(save.step))) {
+    if (!set_aside_if_foreign(save.step) && commit_beside_others(save)) break;
   }
-  for (const SurveyEntry& entry : listing.ignored) {
-    if (entry.info.step == save.step) {
-      throw UsageError(fmt::format("{} is in the way: {}. Move it, or save another step.",
-                                   entry.info.path, entry.problem));
-    }
-  }
-
-  for (int round = 0; round < kMaxCommitRounds; ++round) {
-    if (rename_to_commit(save, staging, path_of(save.step))) {
-      sync_directory(handle_, model_dir_);
-      return;
-    }
-    before_replacing();
-    outrank_rivals(save, listing.leftovers);
-    if (replace_or_clear(save)) return;
-  }
-  throw Error(fmt::format("{}: it keeps changing. Is another job saving in this directory?",
-                          path_of(save.step)));
+  sync_directory(handle_, model_dir_);
 }
 
 void FileStore::check_files(const Manifest& manifest) {
@@ -117,35 +94,29 @@ bool FileStore::rename_to_commit(const SaveId& save, const std::string& from,
       handle_.storage().file_system()->rename(from, to);
       return true;
     } catch (const StorageError& error) {
-      if (committed_save(save.step) == save) {
+      const auto names = list_step(handle_, path_of(save.step), save.step);
+      if (names && names->manifests.contains(save)) {
         probe<"commit: the rename failed but happened">();
         return true;
       }
       if (error.code() == StorageCode::not_empty) return false;
+      if (error.code() == StorageCode::wrong_kind) {
+        for (const SurveyEntry& entry : list().ignored) {
+          if (entry.info.step != save.step) continue;
+          throw UsageError(fmt::format("{} is in the way: {}. Move it, or save another step.",
+                                       entry.info.path, entry.problem));
+        }
+      }
       if (error.code() == StorageCode::not_found) fail_as_fenced(from);
       if (!error.transient() || !pauses.pause()) throw;
     }
   }
 }
 
-// A rename replaces whatever manifest is there by then, so of two jobs that save one step, the
-// earlier save must not come last. Either it sees the later one and gives up, or it is fenced.
-void FileStore::outrank_rivals(const SaveId& save, const std::vector<Leftover>& leftovers) {
-  for (const Leftover& rival : leftovers) {
-    if (rival.is_bin() || rival.save.step != save.step || rival.save.writer == save.writer)
-      continue;
-    if (rival.save < save) {
-      probe<"corner: a commit fences an earlier save of its step">();
-      close(rival);
-    } else if (rival.kind == LeftoverKind::saving) {
-      throw Error(fmt::format("{}: another job is saving this step too", path_of(save.step)));
-    }
-  }
-}
-
+// Refusing would stop training for good at this step, and the files may be worth something.
 // Another job may move the same directory, and commit in its place, between the look and the
 // rename. Both choose the same name before they look, so the second rename finds it taken.
-void FileStore::set_aside(Step step) {
+bool FileStore::set_aside_if_foreign(Step step) {
   const std::vector<Entry> entries = list_if_there(handle_, model_dir_);
   std::string name;
   for (int number = 1; name.empty() || std::ranges::count(entries, name, &Entry::name) > 0;
@@ -153,37 +124,33 @@ void FileStore::set_aside(Step step) {
     name = fmt::format("set-aside-{}-{}", number, checkpoint_name(step));
   }
   const auto existing = inspect(handle_, {checkpoint_name(step), step}).entry;
-  if (!existing || existing->info.sequence != 0) return;
+  if (!existing || existing->info.sequence != 0) return false;
 
   probe<"commit: another tool's directory is in the way">();
   const std::string aside = join_path(model_dir_, name);
   bool moved = false;
   handle_.succeeds_unless(StorageCode::not_empty,
                           [&] { moved = move_if_there(handle_, path_of(step), aside); });
-  if (!moved) return;
-  handle_.env().log.warn(fmt::format("moved {} to {}, to save that step: {}", path_of(step), aside,
-                                     existing->problem));
+  if (moved) {
+    handle_.env().log.warn(fmt::format("moved {} to {}, to save that step: {}", path_of(step),
+                                       aside, existing->problem));
+  }
+  return true;
 }
 
-/// Commits into the step's existing directory, or returns false once that is out of the way.
-bool FileStore::replace_or_clear(const SaveId& save) {
-  const std::string target = path_of(save.step);
-  const auto existing = inspect(handle_, {checkpoint_name(save.step), save.step}).entry;
-  if (!existing) return false;
-  if (existing->info.sequence == 0) {
-    // Refusing would stop training for good at this step, and the files may be worth something.
-    set_aside(save.step);
-    return false;
-  }
-  if (id_of(existing->info) > save) {
-    throw Error(fmt::format("{}: another job saved this step meanwhile", target));
-  }
-
+/// Commits into the step's existing directory. Returns false if that has gone.
+bool FileStore::commit_beside_others(const SaveId& save) {
   probe<"commit: saving a step again">();
   const std::string staging = path_of({LeftoverKind::saving, save});
-  // The staging directory stays, to lead a pass to whichever folder is no longer needed.
+  const std::string target = path_of(save.step);
+  // The staging directory stays, to lead a pass to whichever save is no longer needed.
   sync_directory(handle_, model_dir_);
   if (!move_if_there(handle_, staging_folder(save), join_path(target, folder_name(save)))) {
+    // Then the staging directory must not be committed either.
+    if (std::ranges::count(list_if_there(handle_, staging), folder_name(save), &Entry::name) == 0) {
+      fail_as_fenced(staging);
+    }
+    probe<"corner: a step's directory went away during a commit">();
     return false;
   }
   const auto sync_target = [&] {
@@ -193,9 +160,9 @@ bool FileStore::replace_or_clear(const SaveId& save) {
     }
   };
   sync_target();
-  if (!rename_to_commit(save, join_path(staging, kManifestName),
-                        join_path(target, kManifestName))) {
-    throw Error(fmt::format("{}: it is a directory", join_path(target, kManifestName)));
+  const std::string manifest = manifest_name(save);
+  if (!rename_to_commit(save, join_path(staging, manifest), join_path(target, manifest))) {
+    throw Error(fmt::format("{}: it is a directory", join_path(target, manifest)));
   }
   sync_target();
   return true;

@@ -39,10 +39,10 @@ void try_to_remove(RetryingStorage& handle, const std::string& path, EntryKind k
   }
 }
 
-void remove_tree(RetryingStorage& handle, const std::string& directory) {
+void remove_tree(RetryingStorage& handle, const std::string& path, EntryKind kind) {
   for (Backoff pauses = handle.backoff();;) {
     try {
-      try_to_remove(handle, directory, EntryKind::directory);
+      try_to_remove(handle, path, kind);
       return;
     } catch (const StorageError& error) {
       // An NFS client keeps a file that is still open, as .nfsXXXX, until it is closed.
@@ -122,9 +122,17 @@ bool move_if_there(RetryingStorage& handle, const std::string& from, const std::
 }
 
 void remove_trees(RetryingStorage& handle, const std::vector<std::string>& directories) {
-  handle.share_out(
-      directories.size(), kTreesPerHelper,
-      [&](RetryingStorage& own, std::size_t index) { remove_tree(own, directories[index]); });
+  handle.share_out(directories.size(), kTreesPerHelper,
+                   [&](RetryingStorage& own, std::size_t index) {
+                     remove_tree(own, directories[index], EntryKind::directory);
+                   });
+}
+
+void remove_entries(RetryingStorage& handle, const std::string& directory,
+                    const std::vector<Entry>& entries) {
+  handle.share_out(entries.size(), kTreesPerHelper, [&](RetryingStorage& own, std::size_t index) {
+    remove_tree(own, join_path(directory, entries[index].name), entries[index].kind);
+  });
 }
 
 }  // namespace derail

@@ -32,5 +32,8 @@ bool move_if_there(RetryingStorage& handle, const std::string& from, const std::
 /// Removes each directory with all that is in it, and follows no symlink. What is already gone is
 /// no failure.
 void remove_trees(RetryingStorage& handle, const std::vector<std::string>& directories);
+/// The same for entries of any kind.
+void remove_entries(RetryingStorage& handle, const std::string& directory,
+                    const std::vector<Entry>& entries);
 
 }  // namespace derail

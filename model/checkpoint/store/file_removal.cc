@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <set>
+#include <iterator>
+#include <ranges>
 
 #include "model/checkpoint/store/file_ops.h"
 #include "model/checkpoint/store/file_store.h"
@@ -7,128 +8,190 @@
 #include "model/env/probe.h"
 
 namespace derail {
+namespace {
 
-void FileStore::make_durable(const Listing& listing, const std::vector<CheckpointInfo>& kept) {
-  sync_directory(handle_, model_dir_);
-  for (const CheckpointInfo& checkpoint : kept) {
-    // Saving a step again commits inside its directory.
-    const bool may_be_replaced =
-        checkpoint.eval_mark.voids_results ||
-        std::ranges::count(listing.leftovers, id_of(checkpoint), &Leftover::save) > 0;
-    if (may_be_replaced) sync_directory(handle_, checkpoint.path);
+constexpr std::size_t kSweepsPerHelper = 32;
+
+Leftover trash_of(const SaveId& save) {
+  return {LeftoverKind::trash, {save.sequence, -1, save.writer}};
+}
+
+void sync_if_there(RetryingStorage& handle, const std::string& directory) {
+  handle.succeeds_unless(StorageCode::not_found, [&] { sync_directory(handle, directory); });
+}
+
+void remove_if_empty(RetryingStorage& handle, const std::string& directory) {
+  handle.succeeds_unless(StorageCode::not_empty, [&] {
+    handle.succeeds_unless(StorageCode::not_found,
+                           [&] { handle.storage().file_system()->remove_directory(directory); });
+  });
+}
+
+bool lists_step(const Listing& listing, Step step) {
+  return std::ranges::binary_search(listing.candidates, step, {}, &Candidate::step);
+}
+
+}  // namespace
+
+void FileStore::make_durable() {
+  // A commit into a step's directory keeps its staging directory until a pass has synced that.
+  const Listing listing = list();
+  for (const auto& [kind, save] : listing.leftovers) {
+    if (kind <= LeftoverKind::fenced && lists_step(listing, save.step)) {
+      sync_if_there(handle_, path_of(save.step));
+    }
   }
+  sync_directory(handle_, model_dir_);
 }
 
 void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
                        std::vector<Step>& retired) {
-  retire_leftovers(removal.leftovers);
-  if (!removal.expired.empty()) retire_expired(removal, retired);
+  std::vector<SaveId> superseded;
+  for (const auto& [kind, save] : removal.leftovers) {
+    if (kind == LeftoverKind::superseded) {
+      take_manifest(save);
+      superseded.push_back(save);
+    } else if (kind == LeftoverKind::retired) {
+      dead_[save.step].push_back({kind, save});
+    } else if (kind > LeftoverKind::retired) {
+      to_erase_.push_back({kind, save});
+    } else if (fence({kind, save})) {
+      dead_[save.step].push_back({LeftoverKind::fenced, save});
+    }
+  }
+  if (!superseded.empty()) {
+    // These go first, or removing the save that counts would bring one of them back.
+    probe<"prune: a step was saved again">();
+    sync_directory(handle_, model_dir_);
+    // One that the first release replaced had no manifest to leave a mark, so it cannot wait.
+    for (const SaveId& save : superseded) {
+      std::ranges::move(sweep(handle_, {{LeftoverKind::superseded, save}}),
+                        std::back_inserter(to_erase_));
+    }
+  }
+  for (const CheckpointInfo& checkpoint : removal.expired) {
+    if (take_manifest(id_of(checkpoint))) retired.push_back(checkpoint.step);
+  }
   sync_directory(handle_, model_dir_);
 }
 
 void FileStore::erase() {
-  remove_trees(handle_, std::exchange(folders_to_erase_, {}));
-  for (const std::string& directory : std::exchange(directories_to_sync_, {})) {
-    handle_.succeeds_unless(StorageCode::not_found, [&] { sync_directory(handle_, directory); });
+  std::vector<std::vector<Leftover>> steps;
+  for (auto& [step, dead] : std::exchange(dead_, {})) steps.push_back(std::move(dead));
+  std::vector<std::vector<Leftover>> swept(steps.size());
+  handle_.share_out(steps.size(), kSweepsPerHelper, [&](RetryingStorage& own, std::size_t index) {
+    swept[index] = sweep(own, steps[index]);
+  });
+  // The marks must last until the folders have left for good.
+  if (!steps.empty()) sync_directory(handle_, model_dir_);
+
+  std::set<std::string> directories;
+  swept.push_back(std::exchange(to_erase_, {}));
+  for (const Leftover& leftover : swept | std::views::join) {
+    const bool is_mark = leftover.kind == LeftoverKind::retired;
+    if (is_mark) move_to_trash(leftover);
+    directories.insert(path_of(is_mark ? trash_of(leftover.save) : leftover));
   }
-  remove_trees(handle_, std::exchange(leftovers_to_erase_, {}));
+  remove_trees(handle_, {directories.begin(), directories.end()});
 }
 
-std::optional<std::string> FileStore::close(const Leftover& leftover) {
-  const Leftover dead{leftover.is_bin() ? LeftoverKind::trash : LeftoverKind::fenced,
-                      leftover.save};
-  // The rename races with the writer's own, and only one of them can win.
-  if (leftover != dead && !move_if_there(handle_, path_of(leftover), path_of(dead))) {
-    return std::nullopt;
+/// A reader may have it open, and an NFS client would then leave a name of its own in its place.
+void FileStore::move_to_trash(const Leftover& mark) {
+  probe<"prune: a mark goes into the trash">();
+  const std::string trash = path_of(trash_of(mark.save));
+  while (!move_if_there(handle_, path_of(mark), join_path(trash, manifest_name(mark.save))) &&
+         std::ranges::count(list().leftovers, mark) > 0) {
+    make_directory(handle_, trash);
   }
-  if (!leftover.is_bin()) {
-    // A writer that has looked the directory up can still rename its manifest out of it.
-    handle_.succeeds_unless(StorageCode::not_found, [&] {
-      handle_.storage().file_system()->remove_file(join_path(path_of(dead), kManifestName));
-      probe<"prune: a fenced save had staged its manifest">();
-    });
-  }
-  return path_of(dead);
 }
 
-void FileStore::retire_leftovers(const std::vector<Leftover>& leftovers) {
-  std::vector<SaveId> fenced;
-  for (const Leftover& leftover : leftovers) {
-    const auto closed = close(leftover);
-    if (!closed) continue;
-    leftovers_to_erase_.push_back(*closed);
-    if (!leftover.is_bin()) fenced.push_back(leftover.save);
+/// Keeps a save from committing, if it has not yet. Returns false if its staging directory is gone.
+bool FileStore::fence(const Leftover& staging) {
+  const Leftover fenced{LeftoverKind::fenced, staging.save};
+  const std::string path = path_of(fenced);
+  // This races with the writer's own rename of the directory, and only one of them can win.
+  if (staging != fenced && !move_if_there(handle_, path_of(staging), path)) return false;
+  // A writer that has looked the directory up can still rename what is in it.
+  for (const Entry& entry : list_if_there(handle_, path)) {
+    if (entry.kind == EntryKind::directory) continue;
+    probe<"prune: a fenced save had staged its manifest">();
+    remove_entries(handle_, path, {entry});
   }
-  for (const SaveId& save : fenced) retire_folders_beside(save);
+  const Leftover trash = trash_of(staging.save);
+  if (move_if_there(handle_, join_path(path, folder_name(staging.save)), path_of(trash))) {
+    to_erase_.push_back(trash);
+  }
+  return true;
 }
 
-/// Saving a step again leaves a folder in its directory: the old one, or the new if it failed.
-void FileStore::retire_folders_beside(const SaveId& fenced) {
-  const std::string directory = path_of(fenced.step);
-  const auto entry = inspect(handle_, {checkpoint_name(fenced.step), fenced.step}).entry;
-  if (!entry || entry->state != EntryState::complete) return;
-  const auto status = handle_.retry([&] { return handle_.storage().stat(directory); });
-  if (!status || status->kind != EntryKind::directory) return;
-
-  // Also if the folder is gone already: whoever removed it may have died before that was durable.
-  directories_to_sync_.push_back(directory);
-  const SaveId committed = id_of(entry->info);
-  std::vector<SaveId> unused;
-  for (const Entry& child : list_if_there(handle_, directory)) {
-    const auto save = parse_folder_name(child.name, fenced.step);
-    if (!save || child.kind != EntryKind::directory || *save == committed) continue;
-    if (*save < committed || *save == fenced) unused.push_back(*save);
+/// Makes a save invisible, and leaves its manifest in the model directory as the mark of that.
+bool FileStore::take_manifest(const SaveId& save) {
+  const Leftover mark{LeftoverKind::retired, save};
+  const std::string directory = path_of(save.step);
+  if (!move_if_there(handle_, join_path(directory, manifest_name(save)), path_of(mark))) {
+    // No save takes this name any more, so it cannot pass to another before the rename.
+    const std::string plain = join_path(directory, kPlainManifestName);
+    const auto head = read_head_at(handle_, plain);
+    if (!head || id_of(head->info) != save || !move_if_there(handle_, plain, path_of(mark))) {
+      return false;
+    }
   }
-  if (unused.empty()) return;
-  probe<"prune: folder left by saving a step again">();
-  // A save that is not fenced may yet commit its folder. If one just did, the manifest shows it.
-  const std::vector<Leftover> running = list().leftovers;
-  const std::optional<SaveId> committed_now = committed_save(fenced.step);
-  if (!handle_.succeeds_unless(StorageCode::not_found,
-                               [&] { sync_directory(handle_, directory); })) {
-    return;
+  dead_[save.step].push_back(mark);
+  return true;
+}
+
+/// Moves to the trash the folders of those of `dead`, saves of one step, that have no manifest, and
+/// removes the step's directory if they were the last. Returns what can then be deleted.
+std::vector<Leftover> FileStore::sweep(RetryingStorage& handle,
+                                       const std::vector<Leftover>& dead) const {
+  const Step step = dead.front().save.step;
+  const std::string directory = path_of(step);
+  const auto status = handle.retry([&] { return handle.storage().stat(directory); });
+  const bool is_directory = status && status->kind == EntryKind::directory;
+  const StepNames names =
+      (is_directory ? list_step(handle, directory, step) : std::nullopt).value_or(StepNames());
+  std::set<SaveId> committed = names.manifests;
+  if (names.has_plain_manifest) {
+    const auto head = read_head_at(handle, join_path(directory, kPlainManifestName));
+    if (head) committed.insert(id_of(head->info));
+    // It could be that of any of them.
+    if (!head) committed.insert(names.folders.begin(), names.folders.end());
+  }
+
+  std::vector<Leftover> erasable;
+  std::set<SaveId> unused;
+  bool was_checkpoint = false;
+  for (const Leftover& leftover : dead) {
+    if (committed.contains(leftover.save)) {
+      // Its commit came before the fence. The next pass needs a lead to a save that it superseded.
+      if (committed.size() > 1) continue;
+      sync_if_there(handle, directory);
+    } else if (names.folders.contains(leftover.save)) {
+      unused.insert(leftover.save);
+      if (leftover.kind == LeftoverKind::retired) {
+        was_checkpoint = true;
+      } else {
+        // Another pass may have taken its manifest only just now.
+        probe<"prune: a folder has no manifest, and no mark that is durable">();
+        sync_if_there(handle, directory);
+      }
+    }
+    if (leftover.kind != LeftoverKind::superseded) erasable.push_back(leftover);
+  }
+  const bool is_last = is_directory && committed.empty() && unused == names.folders;
+  if (is_last && was_checkpoint && !names.others.empty()) {
+    // Before the folder, or a save of this step would take the directory for another tool's.
+    std::vector<Entry> others;
+    for (const auto& [name, kind] : names.others) others.push_back({name, kind});
+    remove_entries(handle, directory, others);
+    sync_if_there(handle, directory);
   }
   for (const SaveId& save : unused) {
-    const bool may_commit = std::ranges::count(running, Leftover{LeftoverKind::saving, save}) > 0;
-    if (!may_commit && committed_now != save) {
-      folders_to_erase_.push_back(join_path(directory, folder_name(save)));
-    }
+    move_if_there(handle, join_path(directory, folder_name(save)), path_of(trash_of(save)));
+    erasable.push_back(trash_of(save));
   }
-}
-
-// A step's name can pass to a new save between the survey and the rename. So the checkpoints go
-// into a bin, which any other writer closes before it commits, and are checked again once that
-// exists.
-void FileStore::retire_expired(const Removal& removal, std::vector<Step>& retired) {
-  const auto pass_id = static_cast<std::int64_t>(handle_.env().tasks.unique_id() % 1'000'000'000);
-  const std::string bin = path_of({LeftoverKind::pruning, {pass_id, -1, removal.writer}});
-  // On a full disk, which is when a prune is needed most, each becomes a bin by itself.
-  const bool has_bin =
-      handle_.succeeds_unless(StorageCode::no_space, [&] { make_directory(handle_, bin); });
-  if (has_bin) leftovers_to_erase_.push_back(bin);
-
-  const std::vector<Leftover> leftovers = list().leftovers;
-  if (removal.newest && committed_save(removal.newest->step) < id_of(*removal.newest)) return;
-  for (const CheckpointInfo& checkpoint : removal.expired) {
-    const bool being_saved = std::ranges::any_of(leftovers, [&](const Leftover& leftover) {
-      return leftover.kind == LeftoverKind::saving && leftover.save.step == checkpoint.step &&
-             leftover.save > id_of(checkpoint);
-    });
-    if (being_saved || committed_save(checkpoint.step) != id_of(checkpoint)) continue;
-    const std::string hidden =
-        has_bin ? join_path(bin, checkpoint_name(checkpoint.step))
-                : path_of({LeftoverKind::trash, {checkpoint.sequence, -1, checkpoint.writer}});
-    if (!move_if_there(handle_, checkpoint.path, hidden)) {
-      // Another job's commit closed the bin. This may be the last pass, so it checks again itself.
-      if (has_bin && !handle_.retry([&] { return handle_.storage().stat(bin); })) {
-        probe<"corner: another job closed the bin">();
-        return retire_expired(removal, retired);
-      }
-      continue;
-    }
-    if (!has_bin) leftovers_to_erase_.push_back(hidden);
-    retired.push_back(checkpoint.step);
-  }
+  if (is_directory && committed.empty()) remove_if_empty(handle, directory);
+  return erasable;
 }
 
 }  // namespace derail

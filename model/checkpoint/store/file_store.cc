@@ -4,35 +4,96 @@
 
 #include "model/checkpoint/store/file_ops.h"
 #include "model/env/files.h"
+#include "model/env/probe.h"
 
 namespace derail {
 namespace {
 
-constexpr int kMaxRereads = 4;
+/// A save's folder is accounted for by its staging directory, then by its manifest, then by the
+/// mark of its retirement. Only the first two changes can each slip between two looks.
+constexpr int kLooksForAnOwner = 2;
 
-/// The latest manifest of a checkpoint that was copied here from an object store.
-std::optional<std::string> copied_manifest(const std::vector<Entry>& entries) {
-  std::optional<SaveId> latest;
-  for (const Entry& entry : entries) {
-    latest = std::max(latest, parse_manifest_key_name(entry.name, 0));
-  }
-  if (!latest) return std::nullopt;
-  return manifest_key_name(*latest);
+std::string latest_manifest(const StepNames& names) {
+  return names.manifests.empty() ? std::string(kPlainManifestName)
+                                 : manifest_name(*names.manifests.rbegin());
 }
 
-/// Nothing if there is no such directory. One that is someone else's to read looks empty.
-std::optional<std::vector<Entry>> entries_of(RetryingStorage& handle,
-                                             const std::string& directory) {
-  try {
-    return handle.retry([&] { return handle.storage().list(directory); });
-  } catch (const StorageError& error) {
-    if (error.code() == StorageCode::denied) return std::vector<Entry>();
-    if (error.code() != StorageCode::not_found && error.code() != StorageCode::wrong_kind) throw;
-    return std::nullopt;
+/// Whether a directory with no manifest is being committed into, or removed.
+bool is_in_transit(RetryingStorage& handle, const std::string& directory, const StepNames& names) {
+  const std::optional<Step> step = step_of_name(base_name(directory));
+  if (!step) return false;
+  return std::ranges::any_of(
+      list_if_there(handle, parent_path(directory)), [&](const Entry& entry) {
+        const auto leftover = parse_leftover_name(entry.name);
+        if (!leftover || leftover->save.step != *step) return false;
+        return names == StepNames() ||
+               std::ranges::count(names.folders, folder_name(leftover->save), folder_name) > 0;
+      });
+}
+
+/// The other saves in the directory of a complete checkpoint.
+std::vector<Leftover> superseded_by(const SaveId& latest, RetryingStorage& handle,
+                                    const std::string& directory, const StepNames& names) {
+  std::set<SaveId> saves = names.manifests;
+  if (names.has_plain_manifest && (!saves.empty() || names.folders.size() > 1)) {
+    if (const auto head = read_head_at(handle, join_path(directory, kPlainManifestName))) {
+      // The first release renamed over this manifest, which left the earlier folders with none.
+      saves.insert(names.folders.begin(), names.folders.upper_bound(id_of(head->info)));
+    }
   }
+  std::vector<Leftover> superseded;
+  for (const SaveId& save : saves) {
+    if (save < latest) superseded.push_back({LeftoverKind::superseded, save});
+  }
+  return superseded;
+}
+
+Inspection inspect_latest(RetryingStorage& handle, const std::string& directory, Step step,
+                          const StepNames& names) {
+  if (names.manifests.empty() && !names.has_plain_manifest) return {};
+  const auto find_sizes = [&](const std::string& folder, const std::vector<std::string>& files) {
+    const auto statuses = handle.retry([&] {
+      return handle.storage().file_system()->stat_each(join_path(directory, folder), files);
+    });
+    Sizes sizes;
+    sizes.reserve(statuses.size());
+    for (const auto& status : statuses) {
+      const bool is_file = status && status->kind == EntryKind::file;
+      sizes.push_back(is_file ? std::optional(status->size_bytes) : std::nullopt);
+    }
+    return sizes;
+  };
+  return inspect_manifest(handle, directory, join_path(directory, latest_manifest(names)), step,
+                          find_sizes);
 }
 
 }  // namespace
+
+std::optional<StepNames> list_step(RetryingStorage& handle, const std::string& directory,
+                                   Step step) {
+  std::vector<Entry> entries;
+  try {
+    entries = handle.retry([&] { return handle.storage().list(directory); });
+  } catch (const StorageError& error) {
+    // Whoever opens that name learns whether the directory is closed to us altogether.
+    if (error.code() == StorageCode::denied) return StepNames{.has_plain_manifest = true};
+    if (error.code() != StorageCode::not_found && error.code() != StorageCode::wrong_kind) throw;
+    return std::nullopt;
+  }
+  StepNames names;
+  for (Entry& entry : entries) {
+    if (const auto save = parse_manifest_name(entry.name, step)) {
+      names.manifests.insert(*save);
+    } else if (const auto folder = parse_folder_name(entry.name, step)) {
+      names.folders.insert(*folder);
+    } else if (entry.name == kPlainManifestName) {
+      names.has_plain_manifest = true;
+    } else {
+      names.others.emplace(std::move(entry.name), entry.kind);
+    }
+  }
+  return names;
+}
 
 std::unique_ptr<CheckpointStore> open_file_store(RetryingStorage& handle,
                                                  const std::string& model_dir) {
@@ -67,8 +128,11 @@ Listing FileStore::list() {
                                                                : "it is not a directory";
       listing.ignored.push_back(passed_over(join_path(model_dir_, entry.name), step.value_or(-1),
                                             EntryState::ignored, problem));
-    } else if (const auto leftover = parse_leftover_name(entry.name); leftover && is_directory) {
-      listing.leftovers.push_back(*leftover);
+    } else if (const auto leftover = parse_leftover_name(entry.name)) {
+      const bool is_mark = leftover->kind == LeftoverKind::retired;
+      if (leftover->kind != LeftoverKind::superseded && is_directory != is_mark) {
+        listing.leftovers.push_back(*leftover);
+      }
     }
   }
   std::ranges::sort(listing.candidates, {}, &Candidate::step);
@@ -76,64 +140,52 @@ Listing FileStore::list() {
   return listing;
 }
 
+// What is pruned or saved again meanwhile looks damaged, or like someone else's. But then its names
+// change, so only a verdict between two equal listings stands.
 Inspection FileStore::inspect(RetryingStorage& handle, const Candidate& candidate) const {
   const std::string directory = join_path(model_dir_, candidate.name);
-  const auto find_sizes = [&](const std::string& folder, const std::vector<std::string>& names) {
-    const auto statuses = handle.retry([&] {
-      return handle.storage().file_system()->stat_each(join_path(directory, folder), names);
-    });
-    Sizes sizes;
-    sizes.reserve(statuses.size());
-    for (const auto& status : statuses) {
-      const bool is_file = status && status->kind == EntryKind::file;
-      sizes.push_back(is_file ? std::optional(status->size_bytes) : std::nullopt);
+  std::optional<StepNames> names = list_step(handle, directory, candidate.step);
+  for (int looks = 0; names;) {
+    Inspection found = inspect_latest(handle, directory, candidate.step, *names);
+    if (found.entry && found.entry->state == EntryState::complete) {
+      found.leftovers = superseded_by(id_of(found.entry->info), handle, directory, *names);
+      return found;
     }
-    return sizes;
-  };
-  const auto inspect_with = [&](std::string_view manifest_name) {
-    return inspect_manifest(handle, directory, join_path(directory, manifest_name), candidate.step,
-                            find_sizes);
-  };
-
-  Inspection inspection = inspect_with(kManifestName);
-  // Files also go missing when the checkpoint is pruned or saved again while this looks at it.
-  for (int reread = 0; reread < kMaxRereads; ++reread) {
-    if (!inspection.entry || inspection.entry->state != EntryState::damaged) break;
-    Inspection again = inspect_with(kManifestName);
-    if (again.entry && again.entry->problem == inspection.entry->problem) break;
-    inspection = std::move(again);
+    const bool may_be_ours = !found.entry && (!names->folders.empty() || *names == StepNames());
+    if (may_be_ours && is_in_transit(handle, directory, *names)) {
+      probe<"survey: a directory is between two saves">();
+      return {};
+    }
+    if (auto again = list_step(handle, directory, candidate.step); again != names) {
+      names = std::move(again);
+      looks = 0;
+    } else if (found.entry) {
+      return found;
+    } else if (!may_be_ours || ++looks == kLooksForAnOwner) {
+      return {passed_over(directory, candidate.step, EntryState::no_manifest,
+                          directory + ": it has no manifest")};
+    }
   }
-  if (inspection.entry) return inspection;
-
-  const auto entries = entries_of(handle, directory);
-  if (!entries) return {};
-  inspection = inspect_with(copied_manifest(*entries).value_or(std::string(kManifestName)));
-  if (!inspection.entry) {
-    inspection.entry = passed_over(directory, candidate.step, EntryState::no_manifest,
-                                   join_path(directory, kManifestName) + ": the file is missing");
-  }
-  return inspection;
+  return {};
 }
 
 std::optional<ManifestHead> FileStore::read_head(RetryingStorage& handle,
                                                  const Candidate& candidate) const {
   const std::string directory = join_path(model_dir_, candidate.name);
-  if (auto head = read_head_at(handle, join_path(directory, kManifestName))) return head;
-  const auto name = copied_manifest(entries_of(handle, directory).value_or(std::vector<Entry>()));
-  if (!name) return std::nullopt;
-  return read_head_at(handle, join_path(directory, *name));
-}
-
-std::optional<SaveId> FileStore::committed_save(Step step) {
-  const auto head = read_head(handle_, {checkpoint_name(step), step});
-  if (!head) return std::nullopt;
-  return id_of(head->info);
+  std::optional<StepNames> names = list_step(handle, directory, candidate.step);
+  while (names && (!names->manifests.empty() || names->has_plain_manifest)) {
+    if (auto head = read_head_at(handle, join_path(directory, latest_manifest(*names))))
+      return head;
+    std::optional<StepNames> again = list_step(handle, directory, candidate.step);
+    if (again == names) break;
+    names = std::move(again);
+  }
+  return std::nullopt;
 }
 
 History FileStore::history() {
   History history;
-  Listing listing = list();
-  for (int round = 0; round < kMaxRereads; ++round) {
+  for (Listing listing = list();;) {
     for (const Leftover& leftover : listing.leftovers) {
       if (!leftover.is_bin()) history.sequence = std::max(history.sequence, leftover.save.sequence);
     }
@@ -148,10 +200,7 @@ History FileStore::history() {
     if (read_all) break;
     // One may have been pruned for a commit of another job's that the listing missed.
     Listing after = list();
-    if (std::ranges::includes(listing.candidates, after.candidates, {}, &Candidate::step,
-                              &Candidate::step)) {
-      break;
-    }
+    if (same_names(listing, after)) break;
     listing = std::move(after);
   }
   has_history_ = history.sequence > 0;

@@ -10,12 +10,20 @@
 namespace derail {
 namespace {
 
-constexpr std::size_t kFencesPerHelper = 16;
+constexpr std::size_t kSavesPerHelper = 16;
 
 const Candidate& candidate_of(const Listing& listing, Step step) {
   static const Candidate none;
   const auto found = std::ranges::lower_bound(listing.candidates, step, {}, &Candidate::step);
   return found != listing.candidates.end() && found->step == step ? *found : none;
+}
+
+/// Nothing if there is no such key.
+std::optional<std::string> get_if_there(RetryingStorage& handle, const std::string& key) {
+  std::optional<std::string> bytes;
+  handle.succeeds_unless(StorageCode::not_found,
+                         [&] { bytes = read_file(handle.storage(), key, kMaxManifestBytes); });
+  return bytes;
 }
 
 /// Whether `key` now holds `bytes`, by this call or an earlier one like it.
@@ -26,10 +34,7 @@ bool put_first(RetryingStorage& handle, const std::string& key, std::string_view
     return true;
   }
   probe<"commit: a conditional put found its key taken">();
-  std::string found;
-  handle.succeeds_unless(StorageCode::not_found,
-                         [&] { found = read_file(objects, key, kMaxManifestBytes); });
-  return found == bytes;
+  return get_if_there(handle, key) == bytes;
 }
 
 /// If some keys fail, narrows `keys` to those and throws.
@@ -47,20 +52,11 @@ void remove_once(ObjectStore& objects, std::span<std::string>& keys) {
                      code == StorageCode::io ? "the store failed to delete it" : "");
 }
 
-/// Fails as timed_out if any attempt did, since that one may still land.
-void remove_batch(RetryingStorage& handle, std::span<std::string> keys) {
-  bool timed_out = false;
-  for (Backoff pauses = handle.backoff();;) {
-    try {
-      remove_once(*handle.storage().object_store(), keys);
-      return;
-    } catch (const StorageError& error) {
-      timed_out = timed_out || error.code() == StorageCode::timed_out;
-      if (error.transient() && pauses.pause()) continue;
-      if (!timed_out || error.code() == StorageCode::timed_out) throw;
-      throw StorageError(StorageCode::timed_out, "delete", keys.front(),
-                         fmt::format("timed out, and then: {}", error.what()));
-    }
+bool may_have_late_files(const std::string& manifest, const std::string& key) {
+  try {
+    return std::ranges::any_of(decode_manifest(manifest, key).files, &FileRecord::may_land_late);
+  } catch (const Error&) {
+    return true;
   }
 }
 
@@ -70,36 +66,15 @@ void KeyStore::verify_conditional_puts(const SaveId& save) {
   handle_.retry([&] { handle_.storage().verify_guarantees(staging_folder(save)); });
 }
 
-void KeyStore::commit(const Manifest& manifest, const BeforeReplacing& /*before_replacing*/) {
+void KeyStore::commit(const Manifest& manifest) {
   const SaveId save = id_of(manifest.info);
-  const std::string key = manifest_key(save);
-  if (has_files(manifest) && !may_have_been_fenced(manifest) &&
-      put_first(handle_, key, encode_manifest(manifest))) {
-    // A pass removes its fence in the end, and by then the files.
-    if (has_files(manifest)) return;
-    remove_keys({key});
+  if (has_files(manifest) && put_first(handle_, manifest_key(save), encode_manifest(manifest))) {
+    return;
   }
-  throw Error(
-      fmt::format("{}: the files were removed before the commit, or may yet be. Is another job "
-                  "saving in this directory?",
-                  staging_folder(save)));
-}
-
-// A fence that has come and gone shows as a missing file, unless that file was put again. The pass
-// may then still be deleting this save's keys, so it looks for the reasons that a pass could have.
-bool KeyStore::may_have_been_fenced(const Manifest& manifest) {
-  if (std::ranges::none_of(manifest.files, &FileRecord::may_land_late)) return false;
-  const CheckpointInfo& own = manifest.info;
-  const Listing listing = list();
-  bool step_has_expired = steps_before_.contains(own.step);
-  for (const auto& [save, candidate] : committed_saves(listing)) {
-    if (save.sequence > own.sequence) {
-      probe<"corner: a file that was put again may hide a fence">();
-      return true;
-    }
-    if (save.step == own.step) step_has_expired = false;
-  }
-  return step_has_expired;
+  probe<"corner: a commit finds that it was fenced off">();
+  throw Error(fmt::format(
+      "{}: the files were removed before the commit. Is another job saving in this directory?",
+      staging_folder(save)));
 }
 
 bool KeyStore::has_files(const Manifest& manifest) {
@@ -110,24 +85,24 @@ bool KeyStore::has_files(const Manifest& manifest) {
 }
 
 void KeyStore::retire(const Listing& listing, const Removal& removal, std::vector<Step>& retired) {
-  // Superseded manifests go first, or removing the one that counts would bring one of them back.
-  std::vector<std::string> manifests;
+  std::vector<SaveId> saves;
   for (const auto& [kind, save] : removal.leftovers) {
     if (kind == LeftoverKind::superseded) {
-      add_manifest_key(listing, save, manifests);
-      retired_.push_back({save, data_keys(listing, save)});
+      saves.push_back(save);
       continue;
     }
-    verify_conditional_puts(save);
-    if (put_first(handle_, manifest_key(save), kFence)) {
-      retired_.push_back({save, data_keys(listing, save), /*fenced=*/true, /*unfinished=*/true});
-    } else {
-      probe<"prune: the commit came before the fence">();
+    if (kind == LeftoverKind::saving) {
+      verify_conditional_puts(save);
+      if (!put_first(handle_, manifest_key(save), kFence)) {
+        probe<"prune: the commit came before the fence">();
+        continue;
+      }
     }
+    add_retired(listing, save);
   }
-  remove_keys(std::exchange(manifests, {}));
+  // Superseded manifests go first, or removing the one that counts would bring one of them back.
+  hide_all(listing, std::exchange(saves, {}));
 
-  std::vector<Step> steps;
   for (const CheckpointInfo& checkpoint : removal.expired) {
     const SaveId save = id_of(checkpoint);
     const SortedKeys sorted = sort_keys(candidate_of(listing, save.step));
@@ -135,69 +110,70 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
       return other.first < save && other.second.has_manifest() &&
              std::ranges::count(removal.leftovers, other.first, &Leftover::save) == 0;
     });
-    if (has_earlier_save) continue;
-    add_manifest_key(listing, save, manifests);
-    retired_.push_back({save, data_keys(listing, save)});
-    steps.push_back(save.step);
+    if (!has_earlier_save) saves.push_back(save);
   }
-  remove_keys(std::move(manifests));
-  retired.insert(retired.end(), steps.begin(), steps.end());
+  hide_all(listing, saves);
+  for (const SaveId& save : saves) retired.push_back(save.step);
 }
 
 void KeyStore::erase() {
-  std::vector<Retired> saves = std::exchange(retired_, {});
-  handle_.share_out(saves.size(), kFencesPerHelper,
-                    [&](RetryingStorage& own, std::size_t index) { guard(own, saves[index]); });
-  std::vector<std::string> data;
+  std::vector<std::string> keys;
   std::vector<std::string> fences;
-  for (Retired& save : saves) {
-    std::ranges::move(save.data_keys, std::back_inserter(data));
-    if (save.fenced) fences.push_back(manifest_key(save.id));
+  for (Retired& save : std::exchange(retired_, {})) {
+    std::ranges::move(save.keys, std::back_inserter(keys));
+    if (save.fence_can_go) fences.push_back(manifest_key(save.id));
   }
-  remove_keys(std::move(data));
-  for (const Retired& save : saves) {
-    if (save.unfinished) remove_newer_files(save.id);
-  }
+  remove_keys(std::move(keys));
+  // A put of the manifest that timed out may yet land, and must then find none of the files.
   remove_keys(std::move(fences));
 }
 
-/// A writer that found all its files before the first was deleted will put its manifest once the
-/// fence is gone. By now it has put them all, and none may be left beside that manifest.
-void KeyStore::remove_newer_files(const SaveId& save) {
-  const std::string folder = staging_folder(save);
-  std::vector<std::string> keys;
-  for (const ObjectInfo& object : keys_under(folder)) keys.push_back(join_path(folder, object.key));
-  if (!keys.empty()) probe<"corner: a fenced writer has put more files">();
-  remove_keys(std::move(keys));
+KeyStore::Retired& KeyStore::add_retired(const Listing& listing, const SaveId& save) {
+  Retired& retired = retired_.emplace_back(save);
+  const std::string folder = folder_name(save) + "/";
+  const std::string notice = notice_name(save);
+  const std::string directory = directory_of(save);
+  for (const ObjectInfo& object : candidate_of(listing, save.step).keys) {
+    if (object.key.starts_with(folder) || object.key == notice) {
+      retired.keys.push_back(join_path(directory, object.key));
+    }
+  }
+  return retired;
 }
 
-/// A put of the manifest that timed out may yet land, and must not find half of the files.
-void KeyStore::guard(RetryingStorage& handle, Retired& save) const {
-  if (save.fenced || save.data_keys.empty()) return;
+void KeyStore::hide_all(const Listing& listing, const std::vector<SaveId>& saves) {
+  const std::size_t first = retired_.size();
+  for (const SaveId& save : saves) add_retired(listing, save);
+  handle_.share_out(saves.size(), kSavesPerHelper, [&](RetryingStorage& own, std::size_t index) {
+    hide(own, candidate_of(listing, saves[index].step), retired_[first + index]);
+  });
+}
+
+/// Makes a save that has committed invisible. That request could land long after this process has
+/// died, so it is sent only once a notice is there, which no pin overlooks.
+void KeyStore::hide(RetryingStorage& handle, const Candidate& candidate, Retired& save) const {
+  const std::string directory = directory_of(save.id);
+  const bool is_plain = !size_among(candidate.keys, manifest_name(save.id));
+  std::string key = is_plain ? join_path(directory, kPlainManifestName) : manifest_key(save.id);
+  const std::optional<std::string> manifest = get_if_there(handle, key);
+  if (!manifest || manifest == kFence) return;
+
+  const std::string notice = join_path(directory, notice_name(save.id));
   try {
-    save.fenced = put_first(handle, manifest_key(save.id), kFence);
-    if (!save.fenced) save.data_keys.clear();
+    handle.retry([&] { write_file(handle.storage(), notice, ""); });
+    if (std::ranges::count(save.keys, notice) == 0) save.keys.push_back(notice);
+    if (!is_plain) {
+      handle.retry([&] { write_file(handle.storage(), key, kFence); });
+      save.fence_can_go = !may_have_late_files(*manifest, key);
+      if (!save.fence_can_go) probe<"prune: a fence stays, since a file may land late">();
+      return;
+    }
   } catch (const StorageError& error) {
     // A full bucket, or a role that may only delete, is no reason to keep the files.
     if (error.code() != StorageCode::no_space && error.code() != StorageCode::denied) throw;
   }
-}
-
-void KeyStore::add_manifest_key(const Listing& listing, const SaveId& save,
-                                std::vector<std::string>& keys) const {
-  const std::vector<ObjectInfo>& listed = candidate_of(listing, save.step).keys;
-  const bool is_copy = !size_among(listed, manifest_key_name(save));
-  keys.push_back(is_copy ? join_path(directory_of(save), kManifestName) : manifest_key(save));
-}
-
-std::vector<std::string> KeyStore::data_keys(const Listing& listing, const SaveId& save) const {
-  std::vector<std::string> keys;
-  const std::string folder = folder_name(save) + "/";
-  const std::string directory = directory_of(save);
-  for (const ObjectInfo& object : candidate_of(listing, save.step).keys) {
-    if (object.key.starts_with(folder)) keys.push_back(join_path(directory, object.key));
-  }
-  return keys;
+  std::span<std::string> keys(&key, 1);
+  handle.retry([&] { remove_once(*handle.storage().object_store(), keys); });
 }
 
 void KeyStore::remove_keys(std::vector<std::string> keys) {
@@ -205,7 +181,8 @@ void KeyStore::remove_keys(std::vector<std::string> keys) {
   const std::size_t batches = (keys.size() + kBatch - 1) / kBatch;
   handle_.share_out(batches, 4, [&](RetryingStorage& own, std::size_t index) {
     const auto batch = std::span(keys).subspan(index * kBatch);
-    remove_batch(own, batch.first(std::min(batch.size(), kBatch)));
+    std::span<std::string> left = batch.first(std::min(batch.size(), kBatch));
+    own.retry([&] { remove_once(*own.storage().object_store(), left); });
   });
 }
 

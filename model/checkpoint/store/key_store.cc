@@ -21,12 +21,18 @@ SortedKeys sort_keys(const Candidate& candidate) {
             parse_folder_name(std::string_view(key).substr(0, slash), candidate.step);
         folder && slash != std::string::npos) {
       sorted.saves[*folder].has_data = true;
-    } else if (const auto save = parse_manifest_key_name(key, candidate.step)) {
+    } else if (const auto save = parse_manifest_name(key, candidate.step)) {
       sorted.saves[*save].manifest_bytes = size_bytes;
+    } else if (const auto doomed = parse_notice_name(key, candidate.step)) {
+      sorted.saves[*doomed].has_notice = true;
     } else {
-      (key == kManifestName ? sorted.has_plain_manifest : sorted.has_others) = true;
+      (key == kPlainManifestName ? sorted.has_plain_manifest : sorted.has_others) = true;
     }
   }
+  std::erase_if(sorted.saves, [](const auto& entry) {
+    const SaveKeys& keys = entry.second;
+    return !keys.has_manifest() && !keys.has_data && !keys.has_notice;
+  });
   return sorted;
 }
 
@@ -42,7 +48,7 @@ std::string KeyStore::directory_of(const SaveId& save) const {
 }
 
 std::string KeyStore::manifest_key(const SaveId& save) const {
-  return join_path(directory_of(save), manifest_key_name(save));
+  return join_path(directory_of(save), manifest_name(save));
 }
 
 std::string KeyStore::staging_folder(const SaveId& save) const {
@@ -80,6 +86,9 @@ Listing KeyStore::list() {
     }
     listing.candidates.push_back({name, *step, std::move(keys)});
     const SortedKeys sorted = sort_keys(listing.candidates.back());
+    if (sorted.saves.empty() && !sorted.has_plain_manifest && !sorted.has_others) {
+      listing.candidates.pop_back();
+    }
     for (const auto& [save, found] : sorted.saves) {
       const bool committed = found.has_manifest() || sorted.has_plain_manifest;
       if (!committed || !found.has_data || sorted.saves.size() > 1) listing.hides_leftovers = true;
@@ -103,7 +112,7 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
                             find_sizes);
   };
   const SortedKeys sorted = sort_keys(candidate);
-  Inspection chosen = sorted.has_plain_manifest ? inspect_with(kManifestName) : Inspection();
+  Inspection chosen = sorted.has_plain_manifest ? inspect_with(kPlainManifestName) : Inspection();
   const std::optional<SurveyEntry> copied = chosen.entry;
   bool decided = false;
   std::vector<Leftover> leftovers;
@@ -111,12 +120,12 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
     if (!keys.manifest_bytes) {
       const bool is_copy = copied && (copied->info.sequence == 0 ||
                                       folder_name(id_of(copied->info)) == folder_name(save));
-      if (!is_copy) leftovers.push_back({LeftoverKind::saving, save});
+      if (is_copy) continue;
+      leftovers.push_back({keys.has_notice ? LeftoverKind::retired : LeftoverKind::saving, save});
       continue;
     }
-    Inspection found =
-        decided || !keys.has_data ? Inspection() : inspect_with(manifest_key_name(save));
-    if (found.is_remnant) probe<"corner: late puts brought back part of a checkpoint">();
+    Inspection found = decided || !keys.has_data ? Inspection() : inspect_with(manifest_name(save));
+    if (keys.has_manifest() && !keys.has_data) probe<"corner: a manifest has outlived its files">();
     if (!found.entry || found.is_remnant || found.manifest_text == kFence) {
       // An older save stays for as long as the one that replaced it is damaged.
       const bool is_fallback = decided && keys.has_data && keys.has_manifest() &&
@@ -140,6 +149,8 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
                                directory + ": it has no manifest");
   }
   chosen.leftovers = std::move(leftovers);
+  chosen.has_notice =
+      chosen.entry && size_among(candidate.keys, notice_name(id_of(chosen.entry->info)));
   return chosen;
 }
 
@@ -155,7 +166,7 @@ std::optional<ManifestHead> KeyStore::read_head(RetryingStorage& handle,
     if (keys.has_manifest()) return read_head_at(handle, manifest_key(save));
   }
   if (!sorted.has_plain_manifest) return std::nullopt;
-  return read_head_at(handle, join_path(directory, kManifestName));
+  return read_head_at(handle, join_path(directory, kPlainManifestName));
 }
 
 std::map<SaveId, const Candidate*> KeyStore::committed_saves(const Listing& listing) {
@@ -180,7 +191,6 @@ History KeyStore::history() {
   }
   const auto committed = committed_saves(listing);
   for (const SaveId& save : committed | std::views::keys) {
-    steps_before_.insert(save.step);
     history.highest_step = std::max(history.highest_step, save.step);
   }
   std::ptrdiff_t heads_read = 0;

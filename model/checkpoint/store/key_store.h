@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -17,11 +16,13 @@ inline constexpr std::string_view kFence = "fenced\n";
 struct SaveKeys {
   std::optional<std::uint64_t> manifest_bytes;
   bool has_data = false;
+  bool has_notice = false;
 
   bool has_manifest() const { return manifest_bytes && *manifest_bytes != kFence.size(); }
 };
 
 struct SortedKeys {
+  /// Without those of which only a fence is left.
   std::map<SaveId, SaveKeys> saves;
   /// As in a checkpoint that was copied here from a file system.
   bool has_plain_manifest = false;
@@ -50,10 +51,9 @@ class KeyStore final : public CheckpointStore {
   History history() override;
   void begin(const SaveId& save) override { verify_conditional_puts(save); }
   std::string staging_folder(const SaveId& save) const override;
-  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override;
+  void commit(const Manifest& manifest) override;
 
-  void make_durable(const Listing& /*listing*/,
-                    const std::vector<CheckpointInfo>& /*kept*/) override {}
+  void make_durable() override {}
   void retire(const Listing& listing, const Removal& removal, std::vector<Step>& retired) override;
   void erase() override;
 
@@ -61,15 +61,14 @@ class KeyStore final : public CheckpointStore {
   /// A save that is invisible, and whose files are still there.
   struct Retired {
     SaveId id;
-    std::vector<std::string> data_keys;
-    bool fenced = false;
-    /// It never committed, so its writer may still be putting files.
-    bool unfinished = false;
+    /// Its files and its notice.
+    std::vector<std::string> keys;
+    /// It had committed, and no put of a file can still land. Any other fence stays for good.
+    bool fence_can_go = false;
   };
 
   std::string directory_of(const SaveId& save) const;
   std::string manifest_key(const SaveId& save) const;
-  void remove_newer_files(const SaveId& save);
   std::vector<ObjectInfo> list_keys(const std::string& prefix);
   /// Relative to `directory`.
   std::vector<ObjectInfo> keys_under(const std::string& directory);
@@ -79,17 +78,13 @@ class KeyStore final : public CheckpointStore {
   /// Without them, a fence and a commit of `save` could overwrite each other.
   void verify_conditional_puts(const SaveId& save);
   bool has_files(const Manifest& manifest);
-  bool may_have_been_fenced(const Manifest& manifest);
-  void add_manifest_key(const Listing& listing, const SaveId& save,
-                        std::vector<std::string>& keys) const;
-  std::vector<std::string> data_keys(const Listing& listing, const SaveId& save) const;
-  void guard(RetryingStorage& handle, Retired& save) const;
+  Retired& add_retired(const Listing& listing, const SaveId& save);
+  void hide_all(const Listing& listing, const std::vector<SaveId>& saves);
+  void hide(RetryingStorage& handle, const Candidate& candidate, Retired& save) const;
   void remove_keys(std::vector<std::string> keys);
 
   RetryingStorage& handle_;
   std::string model_dir_;
-  /// Those that history() found committed.
-  std::set<Step> steps_before_;
   std::vector<Retired> retired_;
 };
 

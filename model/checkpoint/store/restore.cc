@@ -115,9 +115,7 @@ class Chooser {
     const Survey survey = settled_survey(handle_, *store, directory_);
     std::optional<CheckpointInfo> latest;
     for (const CheckpointInfo& offered : manager_->parts.offered(survey)) {
-      if (!rejected_.contains(id_of(offered)) && !manager_->locks.is_condemned(offered)) {
-        latest = offered;
-      }
+      if (!rejected_.contains(id_of(offered))) latest = offered;
     }
     for (const SurveyEntry& entry : survey.entries | std::views::reverse) {
       const CheckpointInfo& info = entry.info;
@@ -231,7 +229,6 @@ Pinned pin_step(const std::shared_ptr<ManagerState>& manager, RetryingStorage& h
   const auto store = manager->parts.open_store(handle, manager->options.model_dir);
   Inspection inspection = store->inspect(handle, store->look_up(checkpoint_name(step), step));
   if (!is_complete(inspection)) return {nullptr, std::move(inspection)};
-  if (manager->locks.is_condemned(inspection.entry->info)) return {};
   pin->describe(inspection.entry->info);
   return {std::move(pin), std::move(inspection)};
 }

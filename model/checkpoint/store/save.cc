@@ -149,7 +149,7 @@ std::string Save::commit(const std::vector<std::string>& receipts) {
                    .eval_mark = mark_eval_log(id_.step <= highest_step_before_),
                    .highest_step = std::max(highest_step_before_, id_.step)};
   for (const FileRecord& file : manifest.files) manifest.info.size_bytes += file.size_bytes;
-  store_->commit(manifest, [&] { manager_.locks.begin_replacing(); });
+  store_->commit(manifest);
   return encode_head(manifest);
 }
 

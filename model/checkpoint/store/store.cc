@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <tuple>
 
 #include "model/env/files.h"
@@ -16,34 +17,39 @@ constexpr int kMaxSurveys = 8;
 
 SurveyEntry entry_of(const Leftover& leftover, const std::string& model_dir, bool on_objects) {
   const SaveId& save = leftover.save;
-  const std::string name = on_objects ? join_path(checkpoint_name(save.step), folder_name(save))
-                                      : leftover_name(leftover);
-  SurveyEntry entry =
-      passed_over(join_path(model_dir, name), save.step, EntryState::leftover,
-                  fmt::format("left by a {} of writer {:016x}, which may still be running",
-                              leftover.is_bin() ? "prune" : "save", save.writer));
+  const std::string name = on_objects || leftover.kind == LeftoverKind::superseded
+                               ? join_path(checkpoint_name(save.step), folder_name(save))
+                               : leftover_name(leftover);
+  SurveyEntry entry = passed_over(
+      join_path(model_dir, name), save.step, EntryState::leftover,
+      fmt::format("left by a {} of writer {:016x}, which may still be running",
+                  leftover.kind >= LeftoverKind::retired ? "prune" : "save", save.writer));
   entry.name = name;
   entry.info.writer = save.writer;
   if (!leftover.is_bin()) entry.info.sequence = save.sequence;
   return entry;
 }
 
+}  // namespace
+
 bool same_names(const Listing& left, const Listing& right) {
   const auto same_candidate = [](const Candidate& first, const Candidate& second) {
     // Data keys come and go all through a save; only manifests matter.
     const auto manifests = [](const Candidate& candidate) {
-      std::vector<std::string_view> names;
+      std::vector<std::pair<std::string_view, std::uint64_t>> names;
       for (const ObjectInfo& object : candidate.keys) {
-        if (object.key.starts_with("manifest")) names.push_back(object.key);
+        if (object.key.starts_with("manifest")) names.emplace_back(object.key, object.size_bytes);
       }
       return names;
     };
     return first.step == second.step && manifests(first) == manifests(second);
   };
-  return std::ranges::equal(left.candidates, right.candidates, same_candidate);
+  // A step's directory outlives its manifest for a while.
+  const auto retired = std::views::filter(
+      [](const Leftover& leftover) { return leftover.kind == LeftoverKind::retired; });
+  return std::ranges::equal(left.candidates, right.candidates, same_candidate) &&
+         std::ranges::equal(left.leftovers | retired, right.leftovers | retired);
 }
-
-}  // namespace
 
 std::unique_ptr<CheckpointStore> open_store(RetryingStorage& handle, const std::string& model_dir) {
   return handle.storage().file_system() != nullptr ? open_file_store(handle, model_dir)

@@ -45,6 +45,8 @@ struct Inspection {
   std::vector<Leftover> leftovers;
   /// Files are missing, and late puts could have brought back all the others.
   bool is_remnant = false;
+  /// A pass has given notice, so a request that removes it may be on its way.
+  bool has_notice = false;
 };
 
 /// What a new save must come after.
@@ -55,16 +57,9 @@ struct History {
 
 /// What a pass has decided to remove.
 struct Removal {
-  /// The manager whose pass it is.
-  std::uint64_t writer = 0;
   std::vector<CheckpointInfo> expired;
   std::vector<Leftover> leftovers;
-  /// The latest commit that the pass saw, which makes it safe to remove the others.
-  std::optional<CheckpointInfo> newest;
 };
-
-/// Called before a commit renames its manifest over another.
-using BeforeReplacing = std::function<void()>;
 
 /// One model directory. For one task at a time.
 class CheckpointStore {
@@ -85,10 +80,10 @@ class CheckpointStore {
   /// Where the ranks write. Does no I/O.
   virtual std::string staging_folder(const SaveId& save) const = 0;
   /// Makes the checkpoint visible and durable. If it throws, the checkpoint is absent or whole.
-  virtual void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) = 0;
+  virtual void commit(const Manifest& manifest) = 0;
 
-  /// Makes durable the commits of `kept`, whose writers may have died before they could.
-  virtual void make_durable(const Listing& listing, const std::vector<CheckpointInfo>& kept) = 0;
+  /// Makes durable every commit so far, since its writer may have died before it could.
+  virtual void make_durable() = 0;
   /// Makes what it safely can of `removal` invisible, durably, and deletes none of its data. Adds
   /// to `retired` as it goes.
   virtual void retire(const Listing& listing, const Removal& removal,
@@ -118,6 +113,9 @@ Survey settled_survey(RetryingStorage& handle, CheckpointStore& store,
                       const std::string& model_dir);
 
 // What both kinds of store do alike.
+
+/// False if the two show that a checkpoint came or went in between.
+bool same_names(const Listing& left, const Listing& right);
 
 std::optional<ManifestHead> read_head_at(RetryingStorage& handle, const std::string& manifest_path);
 

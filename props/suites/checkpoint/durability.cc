@@ -23,7 +23,11 @@ bool is_unlink(const Operation& operation) { return operation.kind == OperationK
 
 bool destroys(const Operation& operation) {
   return is_unlink(operation) || operation.kind == OperationKind::truncate ||
-         (is_rename(operation) && step_in_name(operation.from.name));
+         (is_rename(operation) && operation.to.name.starts_with(".derail-"));
+}
+
+bool takes_data(const Operation& operation) {
+  return is_unlink(operation) || (destroys(operation) && operation.from.name.starts_with("save-"));
 }
 
 bool states(const EvalRecord& record, Step step, const Metrics& metrics) {
@@ -83,9 +87,13 @@ void DurabilityChecker::observe(const sim::Change& change, const Difference& dif
     check_promises(history_.current().commits, "now");
     check_worst_loss();
     unlink_may_overtake_ = true;
-  } else if (change.kind == sim::ChangeKind::remove && std::exchange(unlink_may_overtake_, false) &&
-             !disk.all_durable()) {
-    history_.commits_after_loss(is_unlink, "a power loss that keeps the unlinks");
+  } else if (unlink_may_overtake_ &&
+             (change.kind == sim::ChangeKind::remove ||
+              change.new_path.find("/.derail-trash-") != std::string_view::npos)) {
+    unlink_may_overtake_ = false;
+    if (!disk.all_durable()) {
+      history_.commits_after_loss(takes_data, "a power loss that keeps only the loss of data");
+    }
   }
   if (difference.appeared.empty() || disk.all_durable()) return;
   check_losses_at_commit();

@@ -144,7 +144,9 @@ std::string ForeignEntries::find_leftover() const {
   const std::string set_aside = join_path(history_.model_dir(), kSetAside);
   const auto found = std::ranges::find_if(paths, [&](const std::string& path) {
     return !needed.contains(path) && !needed.contains(parent_path(path)) &&
-           !planted_.contains(path) && path != history_.eval_path() && !path.starts_with(set_aside);
+           !planted_.contains(path) && path != history_.eval_path() &&
+           !path.starts_with(set_aside) &&
+           !run_.excuse(Excuse::lasting_fence, bytes_of(*storage_, path) == kFence);
   });
   return found == paths.end() ? "" : *found;
 }

@@ -43,14 +43,14 @@ struct Target {
 };
 
 Target draw_target(Draw& draw, Effect effect, Profile profile) {
-  constexpr Target kFsync{"fsync", 6, 3};
+  constexpr Target kFsync{"fsync", 6, 4};
   constexpr Target kWrite{"write", 3, 0};
   constexpr Target kClose{"close", 3, 0};
-  constexpr Target kRename{"rename", 1, 1};
-  constexpr Target kMkdir{"mkdir", 2, 1};
+  constexpr Target kRename{"rename", 1, 2};
+  constexpr Target kMkdir{"mkdir", 2, 0};
   constexpr Target kUnlink{"unlink", 0, 4};
   constexpr Target kRmdir{"rmdir", 0, 3};
-  constexpr Target kPut{"put", 3, 0};
+  constexpr Target kPut{"put", 3, 2};
   constexpr Target kDelete{"delete", 0, 2};
   constexpr Target kRead{"read", 1, 2};
   const bool objects = profile == Profile::object;
@@ -85,7 +85,8 @@ void aim(Draw& draw, const Workload& workload, const Target& target, sim::Fault&
   const bool deletes = std::ssize(saves) > workload.retention.keep_checkpoint_max;
   const bool any_call = target.call == "storage";
   const bool ends_process = fault.effect <= Effect::power_loss;
-  const bool can_write = any_call || target.call == "fsync" || target.in_pass == 0;
+  const bool can_write =
+      any_call || target.call == "fsync" || target.call == "put" || target.in_pass == 0;
   switch (draw.weighted({target.in_save > 0 ? 10 : 0, target.in_pass > 0 ? (deletes ? 7 : 1) : 0,
                          any_call || target.call == "read" ? 4 : 0,
                          any.verb == Verb::eval && can_write ? 8 : 0,
@@ -135,7 +136,7 @@ void stall_pass(Draw& draw, const Workload& workload, Profile profile,
                    .task = "pruner",
                    .path = fmt::format("model.ckpt-{}", draw.one_of(revisited))};
   if (draw.chance(0.5)) {
-    stall.call = profile == Profile::object ? "delete" : "rename";
+    stall.call = profile == Profile::object ? "put" : "rename";
   } else {
     stall.nth = draw.between(1, 12);
   }

@@ -36,7 +36,8 @@ std::vector<Touch> touches_among(std::span<const sim::Event> events) {
   for (const sim::Event& event : events) {
     if (event.kind != sim::EventKind::call && event.kind != sim::EventKind::fault) continue;
     const std::string_view text = event.text;
-    for (const std::string_view name : {"/.derail-saving-", "/.derail-fenced-", "/model.ckpt-"}) {
+    for (const std::string_view name :
+         {"/.derail-saving-", "/.derail-fenced-", "/model.ckpt-", "/.derail-retired-"}) {
       const std::size_t at = text.find(name);
       if (at == std::string_view::npos) continue;
       Touch& touch = touches.emplace_back(&event, 0, text.substr(at));

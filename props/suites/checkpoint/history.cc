@@ -64,7 +64,6 @@ Difference History::observe(const sim::Change& change) {
     if (const auto step = step_in_name(entry)) steps.insert(*step);
     touches_evals |= entry == kEvalFile;
   }
-  note_remover(change);
   for (const Step step : steps) {
     reread(step, change, difference);
     if (change.kind == sim::ChangeKind::remove && !has_rot_) check_late_puts(step);
@@ -119,7 +118,6 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
     if (run_.excuse(Excuse::late_manifest, stored.is_remnant && orphans_.contains(manifest))) {
       continue;
     }
-    if (!flaw.empty() && may_have_lost_fence(stored)) continue;
     const bool whole = run_.check(kNoPartialCheckpoint, flaw.empty(), [&] {
       return fmt::format("model.ckpt-{} has a manifest, but {}", step, flaw);
     });
@@ -138,35 +136,16 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
   });
 }
 
-void History::note_remover(const sim::Change& change) {
-  if (change.kind != sim::ChangeKind::remove ||
-      change.path.find("/manifest-") == std::string_view::npos) {
-    return;
-  }
-  const std::string process(change.caller.process);
-  const auto [entry, is_first] = removers_.try_emplace(std::string(change.path), process);
-  if (entry->second != process || (!is_first && !run_.world().scheduler().in_task())) {
-    entry->second.reset();
-  }
-}
-
-bool History::may_have_lost_fence(const StoredCheckpoint& stored) {
-  const auto entry = removers_.find(stored.paths.front());
-  return run_.excuse(Excuse::fence_deleted, entry != removers_.end() && !entry->second);
-}
-
 void History::check_late_puts(Step step) {
   const std::string directory = directory_of(step);
   for (const auto& view : run_.world().disk().after_late_puts(directory + "/manifest-")) {
     for (const StoredCheckpoint& stored : reader_.read(*view, directory)) {
       const std::string flaw = flaw_of(stored, step);
-      run_.check(
-          kNoPartialCheckpoint, flaw.empty() || stored.is_remnant || may_have_lost_fence(stored),
-          [&] {
-            return fmt::format(
-                "if a put that timed out landed now, model.ckpt-{} would have a manifest, but {}",
-                step, flaw);
-          });
+      run_.check(kNoPartialCheckpoint, flaw.empty() || stored.is_remnant, [&] {
+        return fmt::format(
+            "if a put that timed out landed now, model.ckpt-{} would have a manifest, but {}", step,
+            flaw);
+      });
     }
   }
 }
@@ -267,6 +246,11 @@ bool History::has_manifest_of(SaveNumber save) const {
   return status && status->size_bytes > kFence.size();
 }
 
+bool History::has_notice(Step step) const {
+  return std::ranges::any_of(entries_of(*storage_, directory_of(step)),
+                             [](const Entry& entry) { return entry.name.starts_with("pruning-"); });
+}
+
 bool History::was_attempted(Step step) const {
   return std::ranges::any_of(saves_,
                              [&](const auto& save) { return save.second.commit.step == step; });
@@ -276,7 +260,12 @@ std::set<std::string> History::paths() const {
   std::set<std::string> all;
   for (const SaveNumber save : visible_) {
     all.insert(saves_.at(save).paths.front());
-    all.insert(parent_path(saves_.at(save).paths.back()));
+    const std::string folder = parent_path(saves_.at(save).paths.back());
+    all.insert(folder);
+    // One that is needed again keeps the notice of a pass that was cut short.
+    constexpr std::string_view kFolderPrefix = "save-";
+    all.insert(join_path(parent_path(folder),
+                         "pruning-" + base_name(folder).substr(kFolderPrefix.size())));
   }
   return all;
 }

@@ -51,11 +51,13 @@ class History {
   const Commit* commit_of(SaveNumber save) const;
   /// Whether a save that has been visible still has a manifest, rotten or not.
   bool has_manifest_of(SaveNumber save) const;
+  /// Whether a pass on an object store has given notice that it removes a save of `step`.
+  bool has_notice(Step step) const;
   bool was_attempted(Step step) const;
   bool has_rot() const { return has_rot_; }
   /// Whether a failed fsync has dropped eval lines.
   bool has_dropped_eval_lines() const { return has_dropped_eval_lines_; }
-  /// The manifests and the folders of the visible checkpoints.
+  /// The manifests, the folders and the notices of the visible checkpoints.
   std::set<std::string> paths() const;
 
   /// Which unsynced changes a power loss keeps; if empty, none.
@@ -87,8 +89,6 @@ class History {
   void reread(Step step, const sim::Change& change, Difference& difference);
   /// So that no run has to be lucky enough for a late put to land just now.
   void check_late_puts(Step step);
-  void note_remover(const sim::Change& change);
-  bool may_have_lost_fence(const StoredCheckpoint& stored);
   void add_commit(Save& save, const StoredCheckpoint& stored);
   std::vector<Commit> one_per_step(const std::set<SaveNumber>& saves) const;
 
@@ -104,9 +104,6 @@ class History {
   std::set<Step> passed_over_;
   /// Manifests that were put after a pass had removed their save. No reader takes them.
   std::set<std::string> orphans_;
-  /// On an object store: the process that first deleted each manifest's key, or nothing once
-  /// another has too, or a delete has landed late. That one may have taken a pass's fence away.
-  std::map<std::string, std::optional<std::string>, std::less<>> removers_;
   std::vector<State> states_;
   bool has_rot_ = false;
   bool has_dropped_eval_lines_ = false;

@@ -32,20 +32,6 @@ bool Lookup::stayed(std::optional<Step> step) const {
 
 bool Lookup::saw_changes() const { return watcher_.history().states_since(began_).size() > 1; }
 
-bool Lookup::may_be_condemned(Step step) const {
-  using sim::Effect;
-  constexpr sim::EffectSet kTimeouts{Effect::timeout, Effect::lost_reply, Effect::lands_later};
-  const auto times_out = [&](Effect effect) { return kTimeouts.has(effect); };
-  if (run_.world().profile() != sim::Profile::object ||
-      std::ranges::none_of(run_.world().faults().strikes(), times_out)) {
-    return false;
-  }
-  const History::State& state = watcher_.history().current();
-  return std::ranges::any_of(commits_of(step), [&](const Commit& commit) {
-    return Oracle{watcher_.policy(), state.commits, *state.evals}.is_recent(commit) != Answer::yes;
-  });
-}
-
 bool Lookup::saw_no_metric() const {
   return std::ranges::any_of(watcher_.history().states_since(began_), [&](const auto& state) {
     return Oracle{watcher_.policy(), state.commits, *state.evals}.lacks_metric();

@@ -25,8 +25,6 @@ class Lookup {
   /// Whether it has had one at any moment of the call.
   bool saw(Step step) const { return !commits_of(step).empty(); }
   bool saw_changes() const;
-  /// Whether a delete that timed out may be on its way to `step`, which then counts as gone.
-  bool may_be_condemned(Step step) const;
   /// Whether the eval file has had results, but none with the metric.
   bool saw_no_metric() const;
   /// `call` has answered with `step`. Returns whether that was ever there, whole.

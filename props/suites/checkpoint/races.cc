@@ -9,8 +9,9 @@ namespace {
 // them in one step.
 constexpr std::string_view kWorkloads = R"([
   {"ops": ["save 10", "wait_for_prune", "other_job save 10", "save 20"]},
-  {"ops": ["save 10", "wait_for_prune", "other_job save 10", "save 10"]},
+  {"ops": ["other_job save 10", "save 10", "save 10"]},
   {"ops": ["save 10", "wait_for_prune", "other_job save 30", "save 20"]},
+  {"ops": ["save 10", "wait_for_prune", "other_job save 20", "other_job save 10", "save 10"]},
   {"ops": ["other_job save 10", "save 10", "save 20"]},
   {"ops": ["other_job save 10", "save 10"], "others": {"model.ckpt-10": "directory"}},
   {"ops": ["save 10", "wait_for_prune", "reader restore", "save 20", "wait_for_prune", "pin 10", "wait"]}
@@ -19,7 +20,8 @@ constexpr std::string_view kWorkloads = R"([
 /// So that an NFS client is as stale as it can be, and a listing has several pages.
 sim::Script worst_case(sim::Profile storage) {
   sim::Script script;
-  if (storage == sim::Profile::nfs) script.answers.push_back({sim::Question::nfs_cache_seconds, 30});
+  if (storage == sim::Profile::nfs)
+    script.answers.push_back({sim::Question::nfs_cache_seconds, 30});
   if (storage == sim::Profile::object) script.answers.push_back({sim::Question::page_keys, 4});
   return script;
 }

@@ -284,7 +284,13 @@ void RankDriver::restore(const Op& op, bool at_start) {
   SaveNumber id = -1;
   const auto read = [&](CheckpointReader& reader) {
     std::optional<Pinned> pinned;
-    if (rank_ == 0 && !by_path) pinned.emplace(shared_.watcher, reader.info().step);
+    const Step chosen = reader.info().step;
+    // Of one that was as good as gone, the pin may not hold. The restore then says so.
+    if (rank_ == 0 && !by_path &&
+        !shared_.run.excuse(Excuse::restore_after_notice,
+                            shared_.watcher.history().has_notice(chosen))) {
+      pinned.emplace(shared_.watcher, chosen);
+    }
     try {
       id = read_and_check(reader);
     } catch (const CheckpointDamaged& error) {
@@ -300,9 +306,7 @@ void RankDriver::restore(const Op& op, bool at_start) {
       [&] {
         const History& history = shared_.watcher.history();
         // Only a reader elsewhere can have the latest taken from under it.
-        if (!lookup.stayed(step)) return step || history.has_rot() || lookup.saw_changes();
-        return shared_.run.excuse(Excuse::failed_after_timed_out_delete,
-                                  step && lookup.may_be_condemned(*step));
+        return !lookup.stayed(step) && (step || history.has_rot() || lookup.saw_changes());
       });
   share_outcome(name, !restored ? "fails"
                       : info    ? fmt::format("gives save {} of step {}", id, info->step)

@@ -19,7 +19,7 @@ std::optional<std::vector<ListedFile>> listed_files(const std::string& manifest)
     std::vector<ListedFile> files;
     for (const JsonView& file : view["files"].items()) {
       files.emplace_back(join_path(view["folder"].string(), file["name"].string()),
-                         file["size_bytes"].integer(), file.boolean_or("may_land_late", false));
+                         file["size_bytes"].integer());
     }
     return files;
   } catch (const UsageError&) {
@@ -65,10 +65,9 @@ std::optional<std::string> bytes_of(Storage& storage, const std::string& path) {
 }
 
 std::vector<StoredCheckpoint> StoredReader::read(Storage& storage, const std::string& directory) {
-  const bool objects = storage.object_store() != nullptr;
   std::vector<StoredCheckpoint> found;
   for (const Entry& entry : entries_of(storage, directory)) {
-    if (objects ? !entry.name.starts_with("manifest-") : entry.name != "manifest.json") continue;
+    if (!entry.name.starts_with("manifest")) continue;
     const std::string path = join_path(directory, entry.name);
     const std::string manifest = bytes_of(storage, path).value_or("");
     if (manifest != kFence) found.push_back(read_one(storage, directory, path, manifest));
@@ -87,7 +86,7 @@ StoredCheckpoint StoredReader::read_one(Storage& storage, const std::string& dir
     stored.flaw = "its manifest cannot be read";
     return stored;
   }
-  for (const auto& [name, size_bytes, may_land_late] : *parsed->second) {
+  for (const auto& [name, size_bytes] : *parsed->second) {
     const std::string& path = stored.paths.emplace_back(join_path(directory, name));
     const std::optional<std::string> bytes = bytes_of(storage, path);
     if (!bytes || bytes->size() != size_bytes) {
@@ -95,7 +94,7 @@ StoredCheckpoint StoredReader::read_one(Storage& storage, const std::string& dir
                                         size_bytes)
                           : fmt::format("{} is missing", base_name(name));
       stored.is_remnant = std::ranges::all_of(*parsed->second, [&](const ListedFile& file) {
-        return file.may_land_late || !storage.stat(join_path(directory, file.path));
+        return !storage.stat(join_path(directory, file.path));
       });
       return stored;
     }

@@ -18,7 +18,7 @@ namespace derail::props {
 using SaveNumber = std::int64_t;
 inline constexpr std::string_view kSaveKey = "save";
 
-/// What an object store holds at the manifest's key of an abandoned save.
+/// What an object store holds at the manifest's key of a save that is abandoned or being removed.
 inline constexpr std::string_view kFence = "fenced\n";
 
 /// A manifest and the files that it lists.
@@ -31,7 +31,7 @@ struct StoredCheckpoint {
   std::vector<std::string> paths;
   /// Why it is not complete. Empty if it is.
   std::string flaw;
-  /// Files are missing, and any that is there is marked as one whose put may land late.
+  /// None of its files is there.
   bool is_remnant = false;
 };
 
@@ -48,13 +48,12 @@ struct ListedFile {
   /// Under the checkpoint's directory.
   std::string path;
   std::uint64_t size_bytes = 0;
-  bool may_land_late = false;
 };
 
 /// Remembers the manifests that it has parsed.
 class StoredReader {
  public:
-  /// One for each manifest in a checkpoint's directory. Only an object store has several.
+  /// One for each manifest in a checkpoint's directory.
   std::vector<StoredCheckpoint> read(Storage& storage, const std::string& directory);
 
  private:

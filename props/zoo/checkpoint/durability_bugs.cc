@@ -34,8 +34,8 @@ std::vector<CheckpointInfo> with_remnants(const Survey& survey) {
 class RewritesAfterCommit final : public WrappedStore {
  public:
   using WrappedStore::WrappedStore;
-  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override {
-    real_->commit(manifest, before_replacing);
+  void commit(const Manifest& manifest) override {
+    real_->commit(manifest);
     const std::string directory = join_path(model_dir_, checkpoint_name(manifest.info.step));
     const std::string path =
         join_path(join_path(directory, folder_name(id_of(manifest.info))), kDataloaderFileName);
@@ -56,7 +56,7 @@ class SyncsTooEarly final : public WrappedFileSystem {
   using WrappedFileSystem::WrappedFileSystem;
   std::unique_ptr<Writer> create(const std::string& path) override {
     std::unique_ptr<Writer> writer = real_.create(path);
-    if (!path.ends_with(kManifestName)) return writer;
+    if (!base_name(path).starts_with("manifest")) return writer;
     writer->sync();
     return std::make_unique<NeverSyncedWriter>(std::move(writer));
   }
@@ -69,7 +69,7 @@ class SyncsTooEarly final : public WrappedFileSystem {
 class SavesOverTheOld final : public WrappedStore {
  public:
   using WrappedStore::WrappedStore;
-  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override {
+  void commit(const Manifest& manifest) override {
     const SaveId save = id_of(manifest.info);
     const auto old = inspect(handle_, look_up(checkpoint_name(save.step), save.step)).entry;
     if (old && old->state == EntryState::complete) {
@@ -80,7 +80,7 @@ class SavesOverTheOld final : public WrappedStore {
         });
       }
     }
-    real_->commit(manifest, before_replacing);
+    real_->commit(manifest);
   }
 
  private:

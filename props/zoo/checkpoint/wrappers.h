@@ -35,12 +35,8 @@ class WrappedStore : public CheckpointStore {
   std::string staging_folder(const SaveId& save) const override {
     return real_->staging_folder(save);
   }
-  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override {
-    real_->commit(manifest, before_replacing);
-  }
-  void make_durable(const Listing& listing, const std::vector<CheckpointInfo>& kept) override {
-    real_->make_durable(listing, kept);
-  }
+  void commit(const Manifest& manifest) override { real_->commit(manifest); }
+  void make_durable() override { real_->make_durable(); }
   void retire(const Listing& listing, const Removal& removal, std::vector<Step>& retired) override {
     real_->retire(listing, removal, retired);
   }

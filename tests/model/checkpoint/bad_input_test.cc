@@ -35,14 +35,15 @@ class BadCheckpoint : public ::testing::Test {
     manager.save(10, files_of(env_, 10));
     const CheckpointInfo saved = manager.save(20, files_of(env_, 20));
     shard_ = "model.ckpt-20/" + folder_name(id_of(saved)) + "/rank-0";
-    original_ = file_bytes(scratch_ / kManifest);
+    manifest_ = "model.ckpt-20/" + manifest_name(id_of(saved));
+    original_ = file_bytes(scratch_ / manifest_);
   }
 
   /// With a checksum that fits, so that only the edit is wrong.
   void edit_manifest(const std::string& from, const std::string& to) {
     std::string text = original_.substr(0, original_.rfind("\"checksum\""));
     text.replace(text.rfind(from), from.size(), to);
-    scratch_.write(kManifest, seal(text));
+    scratch_.write(manifest_, seal(text));
   }
 
   std::string restore(const RestoreOptions& what = {}) {
@@ -65,12 +66,12 @@ class BadCheckpoint : public ::testing::Test {
         ElementsAre());
   }
 
-  static constexpr const char* kManifest = "model.ckpt-20/manifest.json";
   Scratch scratch_;
   KeptLog log_;
   Env env_{no_peers(), thread_tasks(), log_, open_posix_storage};
   ManagerOptions options_{.model_dir = scratch_.path(), .block_bytes = 8};
   std::string shard_;
+  std::string manifest_;
   std::string original_;
 };
 
@@ -100,23 +101,23 @@ TEST_F(BadCheckpoint, AFlippedBitSpoilsOnlyItsBlock) {
 
 TEST_F(BadCheckpoint, AManifestWithAbsurdSizes) {
   edit_manifest("\"size_bytes\": 22", "\"size_bytes\": 70000000000000000");
-  expect_passed_over(kManifest, "is said to have 70000000000000000 bytes");
+  expect_passed_over(manifest_, "is said to have 70000000000000000 bytes");
   edit_manifest("\"size_bytes\": 22", "\"size_bytes\": -1");
-  expect_passed_over(kManifest, "size_bytes");
+  expect_passed_over(manifest_, "size_bytes");
   edit_manifest("\"block_bytes\": 8", "\"block_bytes\": 0");
-  expect_passed_over(kManifest, "block_bytes");
-  fs::resize_file(scratch_ / kManifest, std::uint64_t{1} << 36);
-  expect_passed_over(kManifest, "the limit for this kind of file");
+  expect_passed_over(manifest_, "block_bytes");
+  fs::resize_file(scratch_ / manifest_, std::uint64_t{1} << 36);
+  expect_passed_over(manifest_, "the limit for this kind of file");
   expect_nothing_pruned();
 }
 
 TEST_F(BadCheckpoint, AManifestWithAPathThatLeaves) {
   for (const std::string path : {"../../model.ckpt-10/manifest.json", "/etc/hostname", ".."}) {
     edit_manifest("rank-0", path);
-    expect_passed_over(kManifest, "not a plain name inside the checkpoint's directory");
+    expect_passed_over(manifest_, "not a plain name inside the checkpoint's directory");
   }
   edit_manifest("\"save-", "\"../save-");
-  expect_passed_over(kManifest, "folder");
+  expect_passed_over(manifest_, "folder");
   expect_nothing_pruned();
 }
 
@@ -130,19 +131,19 @@ TEST_F(BadCheckpoint, AManifestOfAnotherStep) {
 TEST_F(BadCheckpoint, ANewerFormatIsAnErrorAndNoReasonToFallBack) {
   edit_manifest("\"version\": 1", "\"version\": 2");
   EXPECT_THAT(error_of<UsageError>([&] { restore(); }),
-              AllOf(HasSubstr(kManifest), HasSubstr("format version 2 is newer")));
+              AllOf(HasSubstr(manifest_), HasSubstr("format version 2 is newer")));
   expect_nothing_pruned();
 }
 
 TEST_F(BadCheckpoint, OnlyDamagedCheckpointsAreAnErrorAndNoFreshStart) {
   fs::remove_all(scratch_ / "model.ckpt-10");
-  scratch_.write(kManifest, "");
+  scratch_.write(manifest_, "");
   EXPECT_THAT(error_of<CheckpointDamaged>([&] { restore(); }),
-              AllOf(HasSubstr("no checkpoint in it can be restored"), HasSubstr(kManifest)));
+              AllOf(HasSubstr("no checkpoint in it can be restored"), HasSubstr(manifest_)));
 }
 
 TEST_F(BadCheckpoint, SavingItsStepAgainSetsItAside) {
-  fs::remove(scratch_ / kManifest);
+  fs::remove(scratch_ / manifest_);
   CheckpointManager(env_, options_).save(20, files_of(env_, 20, 'b'));
   EXPECT_EQ(restore(), "20b");
   EXPECT_THAT(log_.text, HasSubstr("set-aside-"));

@@ -148,10 +148,15 @@ std::vector<std::string> Cluster::debris() {
   std::erase(found, path(std::string(kEvalFileName)));
   for (const CheckpointInfo& checkpoint : survey().complete()) {
     const SaveId save = id_of(checkpoint);
-    std::erase(found, join_path(checkpoint.path, kManifestName));
-    std::erase(found, join_path(checkpoint.path, manifest_key_name(save)));
+    std::erase(found, join_path(checkpoint.path, kPlainManifestName));
+    std::erase(found, join_path(checkpoint.path, manifest_name(save)));
     std::erase_if(found, [&](const std::string& path) {
       return path.starts_with(join_path(checkpoint.path, folder_name(save)));
+    });
+  }
+  if (allows_fences) {
+    std::erase_if(found, [&](const std::string& path) {
+      return !path.ends_with('/') && path.ends_with(".json") && bytes(path) == "fenced\n";
     });
   }
   return found;

@@ -86,6 +86,8 @@ class Cluster {
 
   sim::World world;
   ManagerOptions options{.model_dir = "runs/a", .block_bytes = 8};
+  /// On an object store a save or a pass that fails may leave a fence, which is then no debris.
+  bool allows_fences = false;
 };
 
 /// For n = 1, 2 and so on, calls `trial` with a cluster in which `effect` strikes the nth storage

@@ -192,7 +192,8 @@ TEST_P(KnownFailure, NoFileIsWrittenTwice) {
   EXPECT_GE(created.size(), 3 * 4);
   for (const std::string& path : created) {
     if (GetParam() == Profile::object) {
-      EXPECT_THAT(path, AnyOf(HasSubstr("/save-"), HasSubstr("/manifest-")));
+      EXPECT_THAT(path,
+                  AnyOf(HasSubstr("/save-"), HasSubstr("/manifest-"), HasSubstr("/pruning-")));
     } else {
       EXPECT_THAT(path, HasSubstr(".derail-saving-"));
       EXPECT_EQ(created.count(path), 1) << path;
@@ -315,13 +316,14 @@ TEST_P(KnownFailure, TheOldIsNotDeletedBeforeTheNewIsSafe) {
 }
 
 TEST(KnownFileFailure, AFailedFsyncIsNotBelievedOnRetry) {
-  for (const std::string file : {"rank-0", "dataloader_state.json", "manifest.json"}) {
+  for (const std::string file : {"rank-0", "dataloader_state.json", "manifest-"}) {
     Cluster cluster(Profile::posix,
                     {{.effect = Effect::eio, .task = "rank 0", .call = "fsync", .path = file}});
     cluster.prepare({10});
     cluster.keep(1);
     cluster.run([&](const Job& job) {
-      EXPECT_THAT(error_of([&] { job.save(20); }), HasSubstr(file + ": input/output error"));
+      EXPECT_THAT(error_of([&] { job.save(20); }),
+                  ::testing::AllOf(HasSubstr(file), HasSubstr(": input/output error")));
     });
     EXPECT_THAT(cluster.debris(), IsEmpty());
     cluster.world.disk().lose_power();

@@ -197,6 +197,7 @@ TEST_P(Manager, AFailureOnOneRankIsEveryRanks) {
       },
       3);
   EXPECT_EQ(cluster.restored(), "10a");
+  cluster.allows_fences = true;
   EXPECT_THAT(cluster.debris(), IsEmpty());
 }
 
@@ -260,6 +261,7 @@ TEST_P(Manager, AnAsynchronousSaveReportsItsErrorAtTheNextCall) {
       },
       2);
   EXPECT_EQ(cluster.steps(), (Steps{20}));
+  cluster.allows_fences = true;
   EXPECT_THAT(cluster.debris(), IsEmpty());
 }
 
@@ -340,16 +342,17 @@ TEST(Retries, AreBoundedAndBackOff) {
   });
 }
 
-TEST(Pins, HoldAfterAFailedDeleteUnlessItMayStillLand) {
-  for (const Effect effect : {Effect::slow_down, Effect::timeout}) {
-    Cluster cluster(sim::Profile::object,
-                    {{.effect = effect, .task = "rank 0", .call = "delete", .times = 99}});
+TEST(Pins, HoldAfterAFailedPassUnlessItHadGivenNotice) {
+  for (const std::string key : {"pruning-", "manifest-"}) {
+    Cluster cluster(
+        sim::Profile::object,
+        {{.effect = Effect::timeout, .task = "rank 0", .call = "put", .path = key, .times = 99}});
     cluster.prepare({10, 20});
     cluster.keep(1);
-    cluster.run([&](const Job& job) {
-      job.manager.prune();
-      EXPECT_FALSE(job.manager.wait_for_prune()->ok());
-      EXPECT_EQ(job.manager.pin(10) != nullptr, effect == Effect::slow_down);
+    cluster.run([](const Job& job) { job.manager.prune(); });
+    cluster.aside([&](const Job& job) {
+      EXPECT_EQ(job.manager.pin(10) != nullptr, key == "pruning-");
+      EXPECT_EQ(job.restore({.step = 10}), "10a");
     });
   }
 }

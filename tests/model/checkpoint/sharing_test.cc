@@ -27,6 +27,7 @@ void train_and_recover(Cluster& cluster) {
   const std::vector<std::string> history = {"20a", "30a", "20b"};
   cluster.prepare({10, 20});
   cluster.keep(2);
+  cluster.allows_fences = true;
   std::ptrdiff_t acknowledged = 0;
   cluster.try_run(2, [&](const Job& job) {
     EXPECT_EQ(job.restore(), "20a");
@@ -133,6 +134,8 @@ TEST_P(TwoJobs, AnOvertakenSaveIsFencedOffAndFails) {
     EXPECT_THAT(error_of([&] { job.manager.save(10, stalling); }), HasSubstr("nother job"));
   });
   EXPECT_EQ(cluster.steps(), (Steps{20}));
+  EXPECT_EQ(cluster.debris().size(), GetParam() == sim::Profile::object ? 1 : 0);
+  cluster.allows_fences = true;
   EXPECT_THAT(cluster.debris(), IsEmpty());
 }
 

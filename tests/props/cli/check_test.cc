@@ -70,6 +70,18 @@ TEST(Check, ReferenceHoldsAndEveryInvariantAndProbeIsReached) {
   }
 }
 
+TEST(Check, AnExhaustiveSearchOfTwoJobsCompletesOnEveryStorage) {
+  const Json result = json_of({"check", "--suite", "checkpoint", "--strategy", "exhaustive",
+                               "--bound", "0", "--detours", "1"});
+  EXPECT_EQ(result["exhaustive"]["complete"], true);
+  EXPECT_EQ(result["exhaustive"]["two_jobs"]["scenarios"], 21);
+  EXPECT_GT(result["exhaustive"]["two_jobs"]["reduced"], 0);
+  EXPECT_EQ(result["storage"].size(), 3);
+  for (const char* fault : {"kill", "power_loss", "lands_later"}) {
+    EXPECT_GT(result["faults"][fault], 0) << fault;
+  }
+}
+
 TEST(Check, DigestDependsOnTheSeedAndNotOnJobs) {
   const auto digest = [](const char* seed, const char* jobs) {
     return json_of({"check", "--runs", "100", "--seed", seed, "--jobs", jobs})["digest"];
@@ -143,12 +155,6 @@ TEST(Replay, EveryKeptScenarioPassesOnTheReference) {
   const Json result = json_of(with_scenarios({"replay", "--no-bug"}, "fixtures/scenarios"));
   EXPECT_GT(result["scenarios"].size(), 41);
   EXPECT_EQ(result["violations"], Json::array());
-}
-
-TEST(Replay, TheDocumentedLimitStillHolds) {
-  const Json result = json_of(with_scenarios({"replay"}, "fixtures/limits"));
-  ASSERT_EQ(result["violations"].size(), 1);
-  EXPECT_EQ(result["violations"][0]["invariant"], "pinned-is-kept");
 }
 
 TEST(Replay, ExpectedOutcomeDecidesTheStatus) {

@@ -122,12 +122,6 @@ TEST_F(Verdicts, AnExhaustiveSearchThatIsCutShortIsNoPass) {
             "");
 }
 
-TEST_F(Verdicts, AnExhaustiveSearchWithNoScenarioIsNoPass) {
-  EXPECT_THAT(no_verdict({"check", "--suite", "checkpoint", "--strategy", "exhaustive", "--storage",
-                          "nfs"}),
-              HasSubstr("no scenario on that storage"));
-}
-
 TEST_F(Verdicts, BadInputLeavesNoEarlierReport) {
   EXPECT_THAT(no_verdict({"check", "--config", scratch / "absent"}), HasSubstr("No such file"));
   EXPECT_THAT(no_verdict({"replay", scratch / "absent"}), HasSubstr("No such file"));

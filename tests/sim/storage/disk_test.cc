@@ -96,7 +96,8 @@ TEST(PosixDisk, ARetriedFsyncSucceedsWithoutTheBytes) {
         EXPECT_EQ(result_of([&] { writer->sync(); }), "io");
         writer->sync();
         storage->file_system()->sync("/");
-        EXPECT_TRUE(world.disk().all_durable());
+        EXPECT_TRUE(world.disk().unsynced().empty());
+        EXPECT_FALSE(world.disk().all_durable());
         EXPECT_EQ(bytes_at(*world.disk().after_power_loss(), "a"), std::string(1, '\0'));
         return bytes_at(*storage, "a");
       });
@@ -241,6 +242,43 @@ TEST(NfsDisk, ARenameReportsFailureButHappened) {
         return result + " " + names_in(*storage, ".");
       });
   EXPECT_THAT(seen, ElementsAre("io b", "not_found b"));
+}
+
+TEST(NfsDisk, ARenameOverAnOpenFileTakesTwoSteps) {
+  for (const bool held_elsewhere : {false, true}) {
+    std::vector<Fault> faults = {{.effect = Effect::kill, .call = "rename", .nth = 2}};
+    if (held_elsewhere) faults.push_back({.effect = Effect::silly_rename});
+    World world(1, Profile::nfs, faults);
+    world.disk().plant_file("old", "x");
+    world.disk().plant_file("new", "y");
+    world.start_ranks(1, [&](const Env& env) {
+      const auto storage = env.open_storage();
+      const auto reader = held_elsewhere ? nullptr : storage->open("old");
+      storage->file_system()->rename("new", "old");
+    });
+    world.run();
+    EXPECT_EQ(bytes_at(*world.disk().inspect(), "old"), "absent");
+    EXPECT_EQ(bytes_at(*world.disk().inspect(), "new"), "y");
+  }
+}
+
+TEST(PosixDisk, AStalledRenameActsInTheDirectoryThatItLookedUpUnlessThatIsRemoved) {
+  const auto stalled_while = [](const std::function<void(FileSystem&)>& change) {
+    const Fault stall{.effect = Effect::delay, .task = "rank 0", .call = "rename"};
+    return outcomes(Profile::posix, {stall}, [&](World& world, const Env& env) {
+      world.disk().plant_file("a", "x");
+      world.disk().plant_directory("bin");
+      const auto direct = world.disk().inspect();
+      world.scheduler().after(500ms, [&] { change(*direct->file_system()); });
+      const auto storage = env.open_storage();
+      const std::string result = result_of([&] { storage->file_system()->rename("a", "bin/a"); });
+      return result + " " + bytes_at(*direct, "closed/a");
+    });
+  };
+  EXPECT_THAT(stalled_while([](FileSystem& files) { files.rename("bin", "closed"); }),
+              ElementsAre("not_found absent", "ok x"));
+  EXPECT_THAT(stalled_while([](FileSystem& files) { files.remove_directory("bin"); }),
+              ElementsAre("not_found absent"));
 }
 
 TEST(ObjectDisk, AFailedPutLandedDidNotOrLandsLater) {

@@ -104,7 +104,8 @@ TEST_F(Posix, AMountWithNoRenameIsRefusedBeforeAnythingIsWritten) {
   for (const auto& entry : fs::directory_iterator(earlier.path)) {
     names.push_back(entry.path().filename());
   }
-  EXPECT_THAT(names, ::testing::UnorderedElementsAre("manifest.json", StartsWith("save-")));
+  EXPECT_THAT(names, ::testing::UnorderedElementsAre(::testing::StartsWith("manifest-"),
+                                                     StartsWith("save-")));
 
   began_to_write = false;
   for (const int error : {ENOSYS, EPERM, ENOTSUP}) {

@@ -9,6 +9,7 @@
 #include "model/backends/s3/settings.h"
 #include "model/backends/storage_for.h"
 #include "model/checkpoint/manager.h"
+#include "model/checkpoint/store/store.h"
 #include "model/env/files.h"
 #include "tests/model/backends/s3/server.h"
 
@@ -154,14 +155,13 @@ TEST(S3Guarantees, AServerThatIgnoresOrRejectsConditionalPutsIsRefusedBeforeASav
 }
 
 TEST(S3Guarantees, APassPutsNoFenceOnSuchAServer) {
-  // Every reply is a success, and lists a fence that an earlier pass left.
-  StandIn server({reply(200,
-                        "<ListBucketResult><Contents><Size>7</Size>"
-                        "<Key>run/model.ckpt-1/manifest-1-00000000000000aa.json</Key>"
-                        "</Contents></ListBucketResult>")});
-  CheckpointManager manager(standalone_env("s3://bucket/run"), {.model_dir = "s3://bucket/run"});
-  manager.prune();
-  EXPECT_THAT(manager.close().value().error, HasSubstr("If-None-Match"));
+  // Every reply is a success, and lists nothing.
+  StandIn server({reply(200, "<ListBucketResult></ListBucketResult>")});
+  RetryingStorage handle(standalone_env("s3://bucket/run"));
+  const Removal removal{.leftovers = {{LeftoverKind::saving, {1, 1, 0xaa}}}};
+  std::vector<Step> retired;
+  EXPECT_THAT([&] { open_store(handle, "s3://bucket/run")->retire({}, removal, retired); },
+              ThrowsMessage<UsageError>(HasSubstr("If-None-Match")));
   EXPECT_THAT(server.requests(),
               Not(Contains(StartsWith("PUT /bucket/run/model.ckpt-1/manifest"))));
 }

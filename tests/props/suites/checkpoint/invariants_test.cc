@@ -129,10 +129,11 @@ TEST(CheckpointInvariants, AReportThatNamesTooMuchOrTooLittle) {
   }
 }
 
-struct PutsNoFence : WrappedObjectStore {
+struct DeletesInsteadOfFencing : WrappedObjectStore {
   using WrappedObjectStore::WrappedObjectStore;
-  void put_if_absent(const std::string& key, std::string_view bytes) override {
-    if (bytes != "fenced\n") real_.put_if_absent(key, bytes);
+  std::unique_ptr<Writer> create(const std::string& key) override {
+    if (key.find("/manifest-") == std::string::npos) return real_.create(key);
+    throw StorageError(StorageCode::denied, "put", key);
   }
 };
 
@@ -141,7 +142,7 @@ TEST(CheckpointInvariants, AManifestThatLandsAmongHalfOfItsFiles) {
       "no-partial-checkpoint",
       [](ManagerParts& parts) {
         parts.storage_handles = [](const StorageFactory& open) -> StorageFactory {
-          return [open] { return std::make_unique<PutsNoFence>(open()); };
+          return [open] { return std::make_unique<DeletesInsteadOfFencing>(open()); };
         };
       },
       R"({"keep_checkpoint_max": 1, "ops": ["save 10", "save 20"]})",
@@ -151,8 +152,8 @@ TEST(CheckpointInvariants, AManifestThatLandsAmongHalfOfItsFiles) {
 
 struct PrunesInSave : WrappedStore {
   using WrappedStore::WrappedStore;
-  void commit(const Manifest& manifest, const BeforeReplacing& before_replacing) override {
-    real_->commit(manifest, before_replacing);
+  void commit(const Manifest& manifest) override {
+    real_->commit(manifest);
     const Listing listing = list();
     if (listing.candidates.size() < 2) return;
     std::vector<Step> retired;

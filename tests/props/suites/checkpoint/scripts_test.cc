@@ -120,7 +120,7 @@ TEST(CheckpointStory, ShowsAnUnfinishedSaveAndWhatWasNotSynced) {
                           .faults = {{.effect = sim::Effect::kill, .during = "save 10"}}};
   const auto story = story_lines(execute(checkpoint_suite(), scenario, {.bug = &bug}));
   EXPECT_THAT(story, Contains(HasSubstr("save(10) begins")));
-  EXPECT_THAT(story, Contains(::testing::ContainsRegex("^not synced: write .*/manifest.json")));
+  EXPECT_THAT(story, Contains(::testing::ContainsRegex("^not synced: write .*/manifest-")));
 }
 
 }  // namespace

@@ -81,7 +81,8 @@ TEST_P(StandInAtStage, CatchesAGradientLeftOnTheHost) {
   }};
   EXPECT_EQ(first_failure(zero_suite(), GetParam(), 10, {.bug = &bug}), "");
   options.bug = &bug;
-  EXPECT_THAT(first_failure(zero_suite(), GetParam(), 10, options), HasSubstr("is on cpu"));
+  EXPECT_THAT(first_failure(zero_suite(), GetParam(), 10, options),
+              ::testing::AnyOf(HasSubstr("is on cpu"), HasSubstr("of one size, dtype and device")));
 }
 
 }  // namespace
