@@ -41,6 +41,14 @@ Scheduler::~Scheduler() {
   run();
 }
 
+void Scheduler::use_fibers() {
+  assert(tasks_.empty());
+  // A sanitizer does not follow a switch of stacks.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+  owner_.emplace();
+#endif
+}
+
 ProcessId Scheduler::start_process(std::string name, std::function<void()> main,
                                    std::function<void(Exit)> on_exit) {
   const auto id = static_cast<ProcessId>(processes_.size());
@@ -57,11 +65,20 @@ TaskId Scheduler::start_task(std::string name, std::function<void()> body) {
 TaskId Scheduler::add_task(ProcessId process, std::string name, std::function<void()> body) {
   auto task = std::make_unique<SimTask>(
       SimTask{static_cast<TaskId>(tasks_.size()), process, std::move(name), std::move(body)});
-  task->baton = &reserve_thread([this, self = task.get()]() -> Baton& {
+  const auto run_then_choose = [this, self = task.get()] {
     run_task(*self);
     current_ = choose_next();
-    return current_ != nullptr ? *current_->baton : all_finished_;
-  });
+    return current_ != nullptr;
+  };
+  if (owner_) {
+    task->fiber = &Fiber::reserve([this, run_then_choose]() -> Fiber& {
+      return run_then_choose() ? *current_->fiber : *owner_;
+    });
+  } else {
+    task->baton = &reserve_thread([this, run_then_choose]() -> Baton& {
+      return run_then_choose() ? *current_->baton : all_finished_;
+    });
+  }
   SimTask& added = *tasks_.emplace_back(std::move(task));
   processes_[process]->tasks.push_back(added.id);
   ++unfinished_;
@@ -113,7 +130,9 @@ std::optional<std::string> Scheduler::run() {
   assert(current_ == nullptr);
   calls_before_run_ = calls_;
   current_ = choose_next();
-  if (current_ != nullptr) {
+  if (current_ != nullptr && owner_) {
+    owner_->switch_to(*current_->fiber);
+  } else if (current_ != nullptr) {
     current_->baton->give();
     all_finished_.take();
   }
@@ -405,6 +424,7 @@ void Scheduler::pass_baton() noexcept {
   SimTask* const self = current_;
   SimTask* const next = current_ = choose_next();
   if (next == self) return;
+  if (owner_) return self->fiber->switch_to(*next->fiber);
   Baton& own = *self->baton;
   next->baton->give();
   own.take();

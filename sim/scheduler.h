@@ -12,6 +12,7 @@
 #include "sim/choices.h"
 #include "sim/director.h"
 #include "sim/fault_plan.h"
+#include "sim/fiber.h"
 #include "sim/script/answer_plan.h"
 #include "sim/script/hold_plan.h"
 #include "sim/thread_pool.h"
@@ -47,7 +48,7 @@ struct ProcessStatus {
   std::string error;
 };
 
-/// Runs tasks on real threads, one at a time, in virtual time. A task holds the baton from one
+/// Runs tasks on threads or fibers, one at a time, in virtual time. A task holds the baton from one
 /// call at the seam to the next, so nothing in a simulation needs a lock.
 ///
 /// "The caller" below is the task that holds the baton. Between runs, the thread that owns the
@@ -57,6 +58,8 @@ class Scheduler {
   Scheduler(Choices& choices, Trace& trace, FaultPlan& faults);
   ~Scheduler();
 
+  /// For tasks that keep nothing in thread-local storage, as autograd does. Before the first.
+  void use_fibers();
   /// `on_exit` runs once, when the process ends or dies.
   ProcessId start_process(std::string name, std::function<void()> main,
                           std::function<void(Exit)> on_exit = {});
@@ -181,6 +184,8 @@ class Scheduler {
   SimTask* current_ = nullptr;
   std::size_t unfinished_ = 0;
   Baton all_finished_;
+  /// Set if tasks are fibers.
+  std::optional<Fiber> owner_;
   std::optional<std::string> stuck_;
   std::function<void()> on_power_loss_;
   std::function<void()> on_event_;

@@ -17,7 +17,9 @@ struct Scheduler::SimTask {
   ProcessId process = 0;
   std::string name;
   std::function<void()> body;
+  /// It has one of these.
   Baton* baton = nullptr;
+  Fiber* fiber = nullptr;
   std::string activity;
   /// Its name, then its path.
   std::string last_call;

@@ -27,8 +27,8 @@ class Baton {
 /// Reserves a pooled thread, and returns its baton. `job` starts when that is first given. The
 /// baton that `job` returns is given once the thread is back in the pool.
 ///
-/// Tasks need real threads, not fibers, because autograd keeps its ready queue in thread-local
-/// storage.
+/// Tasks with tensors need real threads, not fibers, because autograd keeps its ready queue in
+/// thread-local storage.
 Baton& reserve_thread(std::function<Baton&()> job);
 
 }  // namespace derail::sim

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "sim/storage/mount.h"
@@ -69,7 +70,12 @@ void finish_sync(Mount& mount, const Request& request, InodeId id, std::string_v
   mount.connection().touch(Shared::contents, id, Access::read);
   mount.model().sync(id);
   // Nobody syncs a directory that is being deleted, so a long run would pile up its unlinks.
-  if (mount.model().unsynced().size() > kManyUnsynced) mount.model().forget_unreachable();
+  std::size_t& left = mount.volume().unsynced_after_tidying;
+  left = std::min(left, mount.model().unsynced().size());
+  if (mount.model().unsynced().size() > kManyUnsynced + 2 * left) {
+    mount.model().forget_unreachable();
+    left = mount.model().unsynced().size();
+  }
   request.done();
   mount.connection().announce(ChangeKind::sync, path);
 }

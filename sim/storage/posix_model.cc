@@ -174,9 +174,10 @@ void PosixModel::sync_range(InodeId file, std::uint64_t offset, std::uint64_t le
 
 void PosixModel::forget_unreachable() {
   if (std::ranges::count(unsynced_, OperationKind::unlink, &Operation::kind) == 0) return;
-  std::set<InodeId> reachable;
+  std::vector<bool> reachable(durable_.size());
   const auto reach = [&](const auto& self, InodeId id) -> void {
-    if (!reachable.insert(id).second) return;
+    if (reachable[id]) return;
+    reachable[id] = true;
     for (const auto& [name, child] : durable_.inode(id).entries) self(self, child);
   };
   reach(reach, kRootInode);
@@ -185,7 +186,7 @@ void PosixModel::forget_unreachable() {
     if (operation.kind == OperationKind::exchange) reach(reach, *operation.other);
   }
   std::erase_if(unsynced_, [&](const Operation& operation) {
-    return operation.kind == OperationKind::unlink && !reachable.contains(operation.from.directory);
+    return operation.kind == OperationKind::unlink && !reachable[operation.from.directory];
   });
 }
 

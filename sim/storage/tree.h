@@ -60,6 +60,8 @@ class Tree {
   Tree();
 
   const Inode& inode(InodeId id) const { return *slot(id); }
+  /// Every id is below it.
+  InodeId size() const { return size_; }
   std::optional<InodeId> find(InodeId directory, std::string_view name) const;
   /// Absolute paths, and absolute symlinks, start at the root; others at `start`. `lookup`, if
   /// set, stands in for find().

@@ -39,6 +39,8 @@ struct Volume {
   PosixModel model;
   std::map<InodeId, std::int64_t> modified_ns;
   std::set<InodeId> rotted;
+  /// How many unsynced changes were left when those that cannot matter were last dropped.
+  std::size_t unsynced_after_tidying = 0;
   /// Counts power losses. What was opened before one is dead.
   std::uint64_t boots = 0;
   /// Until the next, readers may see bytes that no fsync will ever make durable.

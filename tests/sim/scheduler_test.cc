@@ -19,6 +19,22 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
+TEST(Fibers, EachKeepsTheExceptionThatItIsHandling) {
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    World world(seed);
+    world.scheduler().use_fibers();
+    world.start_ranks(3, [&](const Env& env) {
+      try {
+        throw Error(std::to_string(env.peers.rank()));
+      } catch (const Error&) {
+        env.tasks.sleep(1s);
+        throw;
+      }
+    });
+    EXPECT_EQ(world.run().problems(), "rank 0 threw: 0\nrank 1 threw: 1\nrank 2 threw: 2");
+  }
+}
+
 /// The order in which the ranks take their turns, as "0110".
 std::string interleave(World& world, int ranks = 2, int turns = 2) {
   std::string order;

@@ -33,6 +33,7 @@ using Files = std::map<std::string, std::string>;
 /// The files of a model directory "sample" that the reference has written.
 Files save_samples(sim::Profile profile) {
   sim::World world(1, profile);
+  world.scheduler().use_fibers();
   world.start_ranks(1, [](const Env& env) {
     CheckpointManager manager(env, {.model_dir = "sample"});
     for (const Step step : kSampleSteps) {

@@ -169,6 +169,7 @@ class Play {
 }  // namespace
 
 void play(const Workload& workload, Run& run) {
+  run.world().scheduler().use_fibers();
   Play whole(workload, run);
   whole.run_ops();
   whole.recover();
