@@ -26,8 +26,9 @@ void HoldPlan::pass(const Call& call, const Caller& caller, bool died) {
   if (keeps_points_) points_.emplace_back(call, caller).died = died;
   for (State& state : holds_) {
     const auto& [before, until] = state.hold;
-    if (state.before_matches < before.nth && before.matches(call, caller) &&
-        ++state.before_matches == before.nth) {
+    const bool counts = state.before_matches < before.nth && before.matches(call, caller);
+    if (counts) ++state.before_matches;
+    if (counts && state.before_matches == before.nth) {
       if (state.result == HoldResult::not_reached) state.result = HoldResult::not_needed;
       end(state);
     }

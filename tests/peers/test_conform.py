@@ -117,7 +117,7 @@ def named(report, name):
 @pytest.mark.short
 def test_a_users_config_shows_its_own_fault(conform, tmp_path):
     (tmp_path / "ds config.json").write_bytes(USERS_CONFIG.encode())
-    report = conform("deepspeed", "--config", "ds config.json", "--runs", 20, "--junit", "out.xml")
+    report = conform("deepspeed", "--config", "ds config.json", "--runs", 26, "--junit", "out.xml")
     finding = named(report, "several-backwards")
     assert (finding["stages"], finding["symptoms"]) == ([2], ["repeated", "dropped"])
     assert any("reduce_bucket_size" in note for note in report["notes"])

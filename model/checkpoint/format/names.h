@@ -16,6 +16,8 @@ namespace derail {
 inline constexpr std::string_view kCheckpointPrefix = "model.ckpt-";
 /// What the first release called every manifest on a file system. It is read, and never written.
 inline constexpr std::string_view kPlainManifestName = "manifest.json";
+/// On an object store, what takes the place of a manifest that must not come, or come back.
+inline constexpr std::string_view kFence = "fenced\n";
 inline constexpr std::string_view kDataloaderFileName = "dataloader_state.json";
 inline constexpr std::int64_t kMaxSequence = std::int64_t{1} << 60;
 /// Two jobs' saves can overlap, so the last commit may not know the highest step. One of the last

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <iterator>
-#include <ranges>
 
 #include "model/checkpoint/store/file_ops.h"
 #include "model/checkpoint/store/file_store.h"
@@ -47,16 +46,18 @@ void FileStore::make_durable() {
 void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
                        std::vector<Step>& retired) {
   std::vector<SaveId> superseded;
-  for (const auto& [kind, save] : removal.leftovers) {
-    if (kind == LeftoverKind::superseded) {
-      take_manifest(save);
-      superseded.push_back(save);
-    } else if (kind == LeftoverKind::retired) {
-      dead_[save.step].push_back({kind, save});
-    } else if (kind > LeftoverKind::retired) {
-      to_erase_.push_back({kind, save});
-    } else if (fence({kind, save})) {
-      dead_[save.step].push_back({LeftoverKind::fenced, save});
+  for (const Leftover& leftover : removal.leftovers) {
+    const SaveId& save = leftover.save;
+    if (leftover.is_bin()) {
+      to_erase_.push_back(leftover);
+    } else if (leftover.kind == LeftoverKind::retired) {
+      dead_[save.step].push_back(leftover);
+    } else if (leftover.kind == LeftoverKind::superseded) {
+      if (try_step(save.step, [&] { take_manifest(save); })) superseded.push_back(save);
+    } else {
+      try_step(save.step, [&] {
+        if (fence(leftover)) dead_[save.step].push_back({LeftoverKind::fenced, save});
+      });
     }
   }
   if (!superseded.empty()) {
@@ -65,43 +66,80 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
     sync_directory(handle_, model_dir_);
     // One that the first release replaced had no manifest to leave a mark, so it cannot wait.
     for (const SaveId& save : superseded) {
-      std::ranges::move(sweep(handle_, {{LeftoverKind::superseded, save}}),
-                        std::back_inserter(to_erase_));
+      try_step(save.step, [&] {
+        std::ranges::move(sweep(handle_, {{LeftoverKind::superseded, save}}),
+                          std::back_inserter(to_erase_));
+      });
     }
   }
   for (const CheckpointInfo& checkpoint : removal.expired) {
-    if (take_manifest(id_of(checkpoint))) retired.push_back(checkpoint.step);
+    try_step(checkpoint.step, [&] {
+      if (take_manifest(id_of(checkpoint))) retired.push_back(checkpoint.step);
+    });
   }
   sync_directory(handle_, model_dir_);
 }
 
 void FileStore::erase() {
-  std::vector<std::vector<Leftover>> steps;
-  for (auto& [step, dead] : std::exchange(dead_, {})) steps.push_back(std::move(dead));
-  std::vector<std::vector<Leftover>> swept(steps.size());
+  struct Swept {
+    std::vector<Leftover> dead;
+    std::vector<Leftover> erasable;
+    std::exception_ptr failure;
+  };
+  std::vector<Swept> steps;
+  for (auto& [step, dead] : std::exchange(dead_, {})) {
+    if (!stuck_.contains(step)) steps.push_back({std::move(dead)});
+  }
   handle_.share_out(steps.size(), kSweepsPerHelper, [&](RetryingStorage& own, std::size_t index) {
-    swept[index] = sweep(own, steps[index]);
+    try {
+      steps[index].erasable = sweep(own, steps[index].dead);
+    } catch (const Error&) {
+      steps[index].failure = std::current_exception();
+    }
   });
   // The marks must last until the folders have left for good.
   if (!steps.empty()) sync_directory(handle_, model_dir_);
 
+  for (const Swept& step : steps) {
+    if (step.failure) stuck_.emplace(step.dead.front().save.step, step.failure);
+    to_erase_.insert(to_erase_.end(), step.erasable.begin(), step.erasable.end());
+  }
   std::set<std::string> directories;
-  swept.push_back(std::exchange(to_erase_, {}));
-  for (const Leftover& leftover : swept | std::views::join) {
+  for (const Leftover& leftover : std::exchange(to_erase_, {})) {
     const bool is_mark = leftover.kind == LeftoverKind::retired;
-    if (is_mark) move_to_trash(leftover);
-    directories.insert(path_of(is_mark ? trash_of(leftover.save) : leftover));
+    if (!is_mark || try_step(leftover.save.step, [&] { move_to_trash(leftover); })) {
+      directories.insert(path_of(is_mark ? trash_of(leftover.save) : leftover));
+    }
   }
   remove_trees(handle_, {directories.begin(), directories.end()});
+  if (!stuck_.empty()) std::rethrow_exception(std::exchange(stuck_, {}).begin()->second);
+}
+
+/// Does nothing more at a step once something has failed there.
+bool FileStore::try_step(Step step, const std::function<void()>& work) {
+  if (stuck_.contains(step)) return false;
+  try {
+    work();
+    return true;
+  } catch (const Error&) {
+    stuck_.emplace(step, std::current_exception());
+    return false;
+  }
 }
 
 /// A reader may have it open, and an NFS client would then leave a name of its own in its place.
 void FileStore::move_to_trash(const Leftover& mark) {
   probe<"prune: a mark goes into the trash">();
   const std::string trash = path_of(trash_of(mark.save));
-  while (!move_if_there(handle_, path_of(mark), join_path(trash, manifest_name(mark.save))) &&
-         std::ranges::count(list().leftovers, mark) > 0) {
+  const auto move = [&] {
+    return move_if_there(handle_, path_of(mark), join_path(trash, manifest_name(mark.save)));
+  };
+  // An earlier pass, or another job's, may have deleted the trash already.
+  for (Backoff pauses = handle_.backoff();
+       !move() && std::ranges::count(list().leftovers, mark) > 0;) {
     make_directory(handle_, trash);
+    if (move()) return;
+    if (!pauses.pause()) throw StorageError(StorageCode::not_found, "rename", trash);
   }
 }
 
@@ -168,28 +206,38 @@ std::vector<Leftover> FileStore::sweep(RetryingStorage& handle,
       sync_if_there(handle, directory);
     } else if (names.folders.contains(leftover.save)) {
       unused.insert(leftover.save);
-      if (leftover.kind == LeftoverKind::retired) {
-        was_checkpoint = true;
-      } else {
+      if (leftover.kind != LeftoverKind::retired) {
         // Another pass may have taken its manifest only just now.
         probe<"prune: a folder has no manifest, and no mark that is durable">();
         sync_if_there(handle, directory);
       }
     }
+    // The folder may be a symlink, which goes with the other entries.
+    was_checkpoint |=
+        leftover.kind == LeftoverKind::retired &&
+        (unused.contains(leftover.save) || names.others.contains(folder_name(leftover.save)));
     if (leftover.kind != LeftoverKind::superseded) erasable.push_back(leftover);
   }
   const bool is_last = is_directory && committed.empty() && unused == names.folders;
+  std::exception_ptr failure;
   if (is_last && was_checkpoint && !names.others.empty()) {
     // Before the folder, or a save of this step would take the directory for another tool's.
     std::vector<Entry> others;
     for (const auto& [name, kind] : names.others) others.push_back({name, kind});
-    remove_entries(handle, directory, others);
+    try {
+      remove_entries(handle, directory, others);
+    } catch (const StorageError& error) {
+      // What we may never delete is no reason to keep the data.
+      if (error.code() != StorageCode::denied) throw;
+      failure = std::current_exception();
+    }
     sync_if_there(handle, directory);
   }
   for (const SaveId& save : unused) {
     move_if_there(handle, join_path(directory, folder_name(save)), path_of(trash_of(save)));
     erasable.push_back(trash_of(save));
   }
+  if (failure) std::rethrow_exception(failure);
   if (is_directory && committed.empty()) remove_if_empty(handle, directory);
   return erasable;
 }

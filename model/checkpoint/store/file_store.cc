@@ -13,9 +13,18 @@ namespace {
 /// mark of its retirement. Only the first two changes can each slip between two looks.
 constexpr int kLooksForAnOwner = 2;
 
-std::string latest_manifest(const StepNames& names) {
-  return names.manifests.empty() ? std::string(kPlainManifestName)
-                                 : manifest_name(*names.manifests.rbegin());
+/// The path of the manifest that counts.
+std::string latest_manifest(RetryingStorage& handle, const std::string& directory,
+                            const StepNames& names) {
+  std::string plain = join_path(directory, kPlainManifestName);
+  if (names.manifests.empty()) return plain;
+  const SaveId& named = *names.manifests.rbegin();
+  if (names.has_plain_manifest) {
+    // The first release may have saved the step again, and then left the named one where it was.
+    const auto head = read_head_at(handle, plain);
+    if (head && head->info.sequence > named.sequence) return plain;
+  }
+  return join_path(directory, manifest_name(named));
 }
 
 /// Whether a directory with no manifest is being committed into, or removed.
@@ -63,7 +72,7 @@ Inspection inspect_latest(RetryingStorage& handle, const std::string& directory,
     }
     return sizes;
   };
-  return inspect_manifest(handle, directory, join_path(directory, latest_manifest(names)), step,
+  return inspect_manifest(handle, directory, latest_manifest(handle, directory, names), step,
                           find_sizes);
 }
 
@@ -84,7 +93,8 @@ std::optional<StepNames> list_step(RetryingStorage& handle, const std::string& d
   for (Entry& entry : entries) {
     if (const auto save = parse_manifest_name(entry.name, step)) {
       names.manifests.insert(*save);
-    } else if (const auto folder = parse_folder_name(entry.name, step)) {
+    } else if (const auto folder = parse_folder_name(entry.name, step);
+               folder && entry.kind == EntryKind::directory) {
       names.folders.insert(*folder);
     } else if (entry.name == kPlainManifestName) {
       names.has_plain_manifest = true;
@@ -92,6 +102,16 @@ std::optional<StepNames> list_step(RetryingStorage& handle, const std::string& d
       names.others.emplace(std::move(entry.name), entry.kind);
     }
   }
+  std::erase_if(names.manifests, [&](const SaveId& save) {
+    if (names.folders.contains(save)) return false;
+    const std::string name = manifest_name(save);
+    const auto status =
+        handle.retry([&] { return handle.storage().stat(join_path(directory, name)); });
+    if (!status || status->size_bytes != kFence.size()) return false;
+    names.others.emplace(name, status->kind);
+    ++names.fences;
+    return true;
+  });
   return names;
 }
 
@@ -152,6 +172,8 @@ Inspection FileStore::inspect(RetryingStorage& handle, const Candidate& candidat
       return found;
     }
     const bool may_be_ours = !found.entry && (!names->folders.empty() || *names == StepNames());
+    if (!found.entry && !may_be_ours && names->fences > 0 && names->fences == names->others.size())
+      return {};
     if (may_be_ours && is_in_transit(handle, directory, *names)) {
       probe<"survey: a directory is between two saves">();
       return {};
@@ -174,8 +196,7 @@ std::optional<ManifestHead> FileStore::read_head(RetryingStorage& handle,
   const std::string directory = join_path(model_dir_, candidate.name);
   std::optional<StepNames> names = list_step(handle, directory, candidate.step);
   while (names && (!names->manifests.empty() || names->has_plain_manifest)) {
-    if (auto head = read_head_at(handle, join_path(directory, latest_manifest(*names))))
-      return head;
+    if (auto head = read_head_at(handle, latest_manifest(handle, directory, *names))) return head;
     std::optional<StepNames> again = list_step(handle, directory, candidate.step);
     if (again == names) break;
     names = std::move(again);

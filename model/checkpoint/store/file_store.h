@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <map>
 #include <set>
 #include <string>
@@ -16,6 +17,8 @@ struct StepNames {
   bool has_plain_manifest = false;
   std::set<SaveId> folders;
   std::map<std::string, EntryKind> others;
+  /// How many of `others` are fences, which came with a copy of a bucket.
+  std::size_t fences = 0;
 
   bool operator==(const StepNames&) const = default;
 };
@@ -56,6 +59,7 @@ class FileStore final : public CheckpointStore {
   bool set_aside_if_foreign(Step step);
   bool commit_beside_others(const SaveId& save);
 
+  bool try_step(Step step, const std::function<void()>& work);
   bool fence(const Leftover& staging);
   bool take_manifest(const SaveId& save);
   void move_to_trash(const Leftover& mark);
@@ -68,6 +72,8 @@ class FileStore final : public CheckpointStore {
   /// The fenced and the retired saves of each step.
   std::map<Step, std::vector<Leftover>> dead_;
   std::vector<Leftover> to_erase_;
+  /// The steps at which something failed, which must not keep the others from being deleted.
+  std::map<Step, std::exception_ptr> stuck_;
 };
 
 }  // namespace derail

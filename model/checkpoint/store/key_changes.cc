@@ -52,6 +52,15 @@ void remove_once(ObjectStore& objects, std::span<std::string>& keys) {
                      code == StorageCode::io ? "the store failed to delete it" : "");
 }
 
+/// A full bucket, or a role that may only delete, is no reason to keep expired checkpoints.
+void unless_puts_are_refused(const std::function<void()>& puts) {
+  try {
+    puts();
+  } catch (const StorageError& error) {
+    if (error.code() != StorageCode::no_space && error.code() != StorageCode::denied) throw;
+  }
+}
+
 bool may_have_late_files(const std::string& manifest, const std::string& key) {
   try {
     return std::ranges::any_of(decode_manifest(manifest, key).files, &FileRecord::may_land_late);
@@ -92,11 +101,13 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
       continue;
     }
     if (kind == LeftoverKind::saving) {
-      verify_conditional_puts(save);
-      if (!put_first(handle_, manifest_key(save), kFence)) {
-        probe<"prune: the commit came before the fence">();
-        continue;
-      }
+      bool is_fenced = false;
+      unless_puts_are_refused([&] {
+        verify_conditional_puts(save);
+        is_fenced = put_first(handle_, manifest_key(save), kFence);
+        if (!is_fenced) probe<"prune: the commit came before the fence">();
+      });
+      if (!is_fenced) continue;
     }
     add_retired(listing, save);
   }
@@ -159,18 +170,18 @@ void KeyStore::hide(RetryingStorage& handle, const Candidate& candidate, Retired
   if (!manifest || manifest == kFence) return;
 
   const std::string notice = join_path(directory, notice_name(save.id));
-  try {
+  bool is_fenced = false;
+  unless_puts_are_refused([&] {
     handle.retry([&] { write_file(handle.storage(), notice, ""); });
     if (std::ranges::count(save.keys, notice) == 0) save.keys.push_back(notice);
-    if (!is_plain) {
-      handle.retry([&] { write_file(handle.storage(), key, kFence); });
-      save.fence_can_go = !may_have_late_files(*manifest, key);
-      if (!save.fence_can_go) probe<"prune: a fence stays, since a file may land late">();
-      return;
-    }
-  } catch (const StorageError& error) {
-    // A full bucket, or a role that may only delete, is no reason to keep the files.
-    if (error.code() != StorageCode::no_space && error.code() != StorageCode::denied) throw;
+    if (is_plain) return;
+    handle.retry([&] { write_file(handle.storage(), key, kFence); });
+    is_fenced = true;
+  });
+  if (is_fenced) {
+    save.fence_can_go = !may_have_late_files(*manifest, key);
+    if (!save.fence_can_go) probe<"prune: a fence stays, since a file may land late">();
+    return;
   }
   std::span<std::string> keys(&key, 1);
   handle.retry([&] { remove_once(*handle.storage().object_store(), keys); });

@@ -10,8 +10,6 @@
 
 namespace derail {
 
-inline constexpr std::string_view kFence = "fenced\n";
-
 /// The keys of one save that a listing showed.
 struct SaveKeys {
   std::optional<std::uint64_t> manifest_bytes;

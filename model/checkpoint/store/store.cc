@@ -145,10 +145,18 @@ Inspection inspect_manifest(RetryingStorage& handle, const std::string& director
     return inspection;
   }
 
+  const SaveId save = id_of(manifest.info);
+  if (parse_manifest_name(base_name(manifest_path), save.step).value_or(save) != save) {
+    inspection.entry =
+        passed_over(directory, step, EntryState::damaged,
+                    fmt::format("{}: it was renamed from {}", manifest_path, manifest_name(save)));
+    return inspection;
+  }
+
   SurveyEntry& entry = inspection.entry.emplace(
       SurveyEntry{base_name(directory), EntryState::complete, manifest.info});
   entry.info.path = directory;
-  const std::string folder = folder_name(id_of(manifest.info));
+  const std::string folder = folder_name(save);
   std::vector<std::string> names;
   names.reserve(manifest.files.size());
   for (const FileRecord& file : manifest.files) names.push_back(file.name);

@@ -67,6 +67,9 @@ std::string beside(const std::string& model_dir, std::string_view name) {
 
 ForeignEntries::ForeignEntries(Run& run, const Workload& workload, History& history)
     : run_(run), history_(history), storage_(run.world().disk().inspect()) {
+  ops_interrupt_ = std::ranges::any_of(workload.ops, [](const Op& op) {
+    return op.ends_job() || op.verb == Verb::pin || op.actor == Actor::other_job;
+  });
   for (const ForeignEntry& other : workload.others) {
     if (const auto step = step_in_name(other.name)) history.pass_over(*step);
     plant(other.name.starts_with("../") ? beside(workload.model_dir, other.name.substr(3))
@@ -138,6 +141,11 @@ void ForeignEntries::check_untouched() {
   }
 }
 
+bool ForeignEntries::is_lasting_fence(const std::string& path) const {
+  const bool has_cause = ops_interrupt_ || !run_.world().faults().strikes().empty();
+  return run_.excuse(Excuse::lasting_fence, has_cause && bytes_of(*storage_, path) == kFence);
+}
+
 std::string ForeignEntries::find_leftover() const {
   std::vector<std::string> paths;
   collect_paths(*storage_, history_.model_dir(), paths);
@@ -146,8 +154,7 @@ std::string ForeignEntries::find_leftover() const {
   const auto found = std::ranges::find_if(paths, [&](const std::string& path) {
     return !needed.contains(path) && !needed.contains(parent_path(path)) &&
            !planted_.contains(path) && path != history_.eval_path() &&
-           !path.starts_with(set_aside) &&
-           !run_.excuse(Excuse::lasting_fence, bytes_of(*storage_, path) == kFence);
+           !path.starts_with(set_aside) && !is_lasting_fence(path);
   });
   return found == paths.end() ? "" : *found;
 }

@@ -25,11 +25,14 @@ class ForeignEntries {
   void plant(const std::string& path, ForeignEntryKind kind);
   void plant_file(const std::string& path, const std::string& bytes);
   void plant_checkpoint(const std::string& path, Step step);
+  bool is_lasting_fence(const std::string& path) const;
   bool holds(const std::string& path, const std::optional<std::string>& bytes) const;
 
   Run& run_;
   History& history_;
   std::unique_ptr<Storage> storage_;
+  /// Whether the ops alone can cut a save or a pass short.
+  bool ops_interrupt_ = false;
   /// Nothing stands for a symlink.
   std::map<std::string, std::optional<std::string>> planted_;
 };

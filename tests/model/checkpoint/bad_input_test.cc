@@ -166,6 +166,28 @@ TEST_F(BadCheckpoint, ASymlinkIsNeitherSavedThroughNorFollowedByAPass) {
   EXPECT_EQ(file_bytes(precious), "x");
 }
 
+TEST_F(BadCheckpoint, OfACheckpointMadeOfSymlinksOnlyTheLinksGo) {
+  const Scratch elsewhere;
+  fs::rename(scratch_ / "model.ckpt-10", elsewhere / "real");
+  fs::create_directory(scratch_ / "model.ckpt-10");
+  for (const auto& entry : fs::directory_iterator(elsewhere / "real")) {
+    fs::create_symlink(entry.path(),
+                       fs::path(scratch_ / "model.ckpt-10") / entry.path().filename());
+  }
+  const PruneReport report =
+      prune_directory(env_, scratch_.path(), {.keep_checkpoint_max = 1}, PruneMode::remove);
+  EXPECT_EQ(report.error, "");
+  EXPECT_FALSE(fs::exists(scratch_ / "model.ckpt-10"));
+  EXPECT_EQ(restore({.path = elsewhere / "real"}), "10a");
+}
+
+TEST_F(BadCheckpoint, AManifestUnderAnotherSavesName) {
+  const std::string renamed = "model.ckpt-20/" + manifest_name({1, 20, 1});
+  fs::rename(scratch_ / manifest_, scratch_ / renamed);
+  expect_passed_over(renamed, "it was renamed from");
+  expect_nothing_pruned();
+}
+
 TEST_F(BadCheckpoint, AnEvalFilePastTheLimitStopsOnlyThePass) {
   fs::resize_file(scratch_.write(kEvalFileName, ""), kMaxEvalFileBytes + 1);
   options_.retention = {.keep_checkpoint_max = 1, .exporter_type = ExporterType::best};
@@ -203,6 +225,19 @@ TEST_F(BadCheckpoint, TheShortCutAgreesWithTheJsonReader) {
       EXPECT_EQ(encode_manifest(*scanned), encode_manifest(decode_manifest(seal(" " + text), "")));
     }
   }
+}
+
+TEST(CopiedCheckpoint, AFenceFromTheBucketHidesNothingAndIsNoDamage) {
+  Cluster cluster(sim::Profile::posix);
+  cluster.prepare({10});
+  for (const Step step : {10, 20}) {
+    cluster.plant(checkpoint_name(step) + "/" + manifest_name({9, step, 1}), "fenced\n");
+  }
+  EXPECT_EQ(cluster.survey().entries.size(), 1);
+  EXPECT_EQ(cluster.restored(), "10a");
+  cluster.keep(1);
+  cluster.run([](const Job& job) { job.save_each({20, 30}); });
+  EXPECT_THAT(cluster.debris(), ElementsAre());
 }
 
 // As `aws s3 sync` copies it, in either direction.

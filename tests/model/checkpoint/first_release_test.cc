@@ -91,6 +91,16 @@ TEST(FirstRelease, IsSavedOverAndPrunedWhateverStrikes) {
   EXPECT_GT(sweep(Profile::nfs, Effect::error, "rank 0", trial), 100);
 }
 
+TEST(FirstRelease, ItsSaveOverACopyFromABucketCounts) {
+  Cluster cluster(Profile::posix);
+  cluster.prepare({10});
+  plant(cluster, {1, 10}, "model.ckpt-10", "model.ckpt-10", 'b');
+  EXPECT_EQ(cluster.restored(), "10b");
+  cluster.keep(1);
+  cluster.run([](const Job& job) { job.save(20); });
+  EXPECT_THAT(cluster.debris(), IsEmpty());
+}
+
 TEST(FirstRelease, ItsManifestsAndFencesInABucketArePruned) {
   Cluster cluster(Profile::object);
   plant(cluster, {10}, "model.ckpt-10", "model.ckpt-10");

@@ -365,6 +365,20 @@ TEST(Pins, DoNotFollowASymlink) {
   cluster.run([](const Job& job) { EXPECT_FALSE(job.manager.pin(10)); });
 }
 
+TEST(StuckStep, DoesNotKeepTheOthers) {
+  for (const char* stuck : {"model.ckpt-0/manifest", "model.ckpt-0/save"}) {
+    Cluster cluster(
+        sim::Profile::posix,
+        {{.effect = Effect::eio, .task = "rank 0", .call = "rename", .path = stuck, .times = 99}});
+    cluster.prepare(kFour);
+    cluster.keep(1);
+    EXPECT_THAT(cluster.prune().error, HasSubstr(stuck));
+    EXPECT_THAT(cluster.debris(), ::testing::Each(HasSubstr("-0")));
+    EXPECT_THAT(cluster.paths(), ::testing::Not(::testing::Contains(HasSubstr("-trash-"))));
+    EXPECT_THAT(cluster.steps(), ::testing::IsSubsetOf({0, 30}));
+  }
+}
+
 TEST(FullDisk, DoesNotStopAPass) {
   Cluster cluster(sim::Profile::posix,
                   {{.effect = Effect::enospc, .task = "rank 0", .call = "mkdir", .times = 99}});

@@ -22,7 +22,7 @@ using ::testing::HasSubstr;
 
 constexpr std::string_view kCommitted = "model.ckpt-";
 constexpr std::string_view kSaving = ".derail-saving-";
-constexpr std::string_view kPruning = ".derail-pruning-";
+constexpr std::string_view kPruning = ".derail-trash-";
 
 class Signals : public Training, public ::testing::Test {
  protected:
