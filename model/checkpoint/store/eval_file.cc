@@ -6,6 +6,7 @@
 #include "model/checkpoint/store/file_ops.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
+#include "model/env/probe.h"
 
 namespace derail {
 namespace {
@@ -88,7 +89,14 @@ std::string restate_results(const EvalLog& log, std::span<const CheckpointInfo> 
     for (; result != log.results.end() && result->offset == first.offset; ++result) {
       metrics.emplace_back(log.metrics[result->metric], result->value);
     }
-    if (matcher.checkpoint_of(first)) lines += format_eval_line(first.step, metrics);
+    // The last one says which checkpoints await their eval, also if its own is not there.
+    const bool only_marks_progress =
+        result == log.results.end() &&
+        std::ranges::count(complete, first.step, &CheckpointInfo::step) == 0;
+    if (only_marks_progress) probe<"corner: the last result to restate has no checkpoint">();
+    if (only_marks_progress || matcher.checkpoint_of(first)) {
+      lines += format_eval_line(first.step, metrics);
+    }
   }
   return lines;
 }

@@ -238,7 +238,8 @@ std::vector<Leftover> FileStore::sweep(RetryingStorage& handle,
     erasable.push_back(trash_of(save));
   }
   if (failure) std::rethrow_exception(failure);
-  if (is_directory && committed.empty()) remove_if_empty(handle, directory);
+  // Also beside another save, which another pass may have removed since the listing.
+  if (is_directory && (committed.empty() || !unused.empty())) remove_if_empty(handle, directory);
   return erasable;
 }
 
