@@ -33,6 +33,19 @@ std::string on_a_new_line(std::string_view before, std::string_view lines) {
   return std::string(before.empty() || before.ends_with('\n') ? "" : "\n").append(lines);
 }
 
+/// False if a short write let another process's line into the middle of these.
+bool append_whole(RetryingStorage& handle, const std::string& path, std::string_view lines) {
+  const Tail tail = read_tail(handle, path);
+  const std::string bytes = on_a_new_line(tail.bytes, lines);
+  const auto writer = handle.storage().file_system()->append(path);
+  const std::string_view rest = std::string_view(bytes).substr(writer->write(bytes));
+  write_all(*writer, rest);
+  writer->sync();
+  writer->close();
+  return rest.empty() ||
+         read_eval_text(handle.storage(), path).find(lines, tail.file_bytes) != std::string::npos;
+}
+
 }  // namespace
 
 std::uint64_t tail_checksum(std::string_view text) {
@@ -67,11 +80,9 @@ void append_eval_lines(RetryingStorage& handle, const std::string& model_dir,
   }
   // A second attempt may repeat a line, which changes nothing.
   const auto append = [&] {
-    const std::string bytes = on_a_new_line(read_tail(handle, path).bytes, lines);
-    const auto writer = files->append(path);
-    write_all(*writer, bytes);
-    writer->sync();
-    writer->close();
+    while (!append_whole(handle, path, lines)) {
+      probe<"corner: another process wrote into the middle of a result">();
+    }
   };
   if (!handle.succeeds_unless(StorageCode::not_found, append)) {
     make_durable_directories(handle, model_dir);
