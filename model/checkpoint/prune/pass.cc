@@ -162,12 +162,22 @@ class Pass {
     });
   }
 
+  bool eval_file_has_changed() {
+    const RetryingStorage& handle = context_.handle;
+    return handle.retry([&] { return read_eval_text(handle.storage(), log_.path); }) != log_.text;
+  }
+
   void make_durable(const Removal& removal) {
     FileSystem* files = context_.handle.storage().file_system();
     if (files != nullptr && !removal.expired.empty() && !log_.results.empty()) {
       const std::lock_guard lock(context_.locks.eval_file());
       // An fsync after one that failed proves nothing, so the lines are then written anew.
       const bool doubtful = context_.locks.eval_file_doubtful();
+      if (doubtful && eval_file_has_changed()) {
+        // The lines that it read must not come after newer ones.
+        probe<"corner: a result came before a pass could restate the others">();
+        throw Error(fmt::format("{}: it changed meanwhile, so nothing was deleted", log_.path));
+      }
       if (doubtful) {
         probe<"prune: restating results after a failed fsync">();
         context_.locks.set_eval_file_doubtful(false);
