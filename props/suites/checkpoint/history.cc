@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "model/env/files.h"
+#include "model/env/probe.h"
 #include "props/suites/checkpoint/invariants.h"
 
 namespace derail::props {
@@ -94,11 +95,25 @@ std::string History::flaw_of(const StoredCheckpoint& stored, Step step) const {
   return changed ? "its bytes are not those that were committed" : "";
 }
 
+/// Rot in a step's latest save hides the step. Rot in an earlier one does not.
+std::vector<StoredCheckpoint> History::read_unless_rotten(const std::string& directory) {
+  std::vector<StoredCheckpoint> all = reader_.read(*storage_, directory);
+  const auto has_rotted = [&](const std::string& path) {
+    return run_.world().disk().has_rotted(path);
+  };
+  if (all.empty() || !has_rot_ || !has_rotted(directory)) return all;
+  StoredCheckpoint& latest = *std::ranges::max_element(all, {}, [](const StoredCheckpoint& stored) {
+    return std::pair(stored.paths.front().size(), stored.paths.front());
+  });
+  if (std::ranges::any_of(latest.paths, has_rotted)) return {};
+  probe<"corner: a whole save lies beside a rotten one">();
+  return {std::move(latest)};
+}
+
 void History::reread(Step step, const sim::Change& change, Difference& difference) {
   const std::string directory = directory_of(step);
   std::set<SaveNumber> found;
-  for (const StoredCheckpoint& stored : reader_.read(*storage_, directory)) {
-    if (has_rot_ && run_.world().disk().has_rotted(directory)) break;
+  for (const StoredCheckpoint& stored : read_unless_rotten(directory)) {
     const std::string flaw = flaw_of(stored, step);
     const bool overwrote = change.kind == sim::ChangeKind::write &&
                            std::ranges::count(stored.paths, change.path) > 0 &&

@@ -86,6 +86,7 @@ class History {
   std::set<Step> steps_in(Storage& storage) const;
   /// Why `stored` is not a whole checkpoint of `step`. Empty if it is.
   std::string flaw_of(const StoredCheckpoint& stored, Step step) const;
+  std::vector<StoredCheckpoint> read_unless_rotten(const std::string& directory);
   void reread(Step step, const sim::Change& change, Difference& difference);
   /// So that no run has to be lucky enough for a late put to land just now.
   void check_late_puts(Step step);
