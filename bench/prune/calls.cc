@@ -41,6 +41,21 @@ class ObjectReader final : public Reader {
   std::string bytes_;
 };
 
+class ObjectWriter final : public Writer {
+ public:
+  explicit ObjectWriter(std::function<void(std::string)> put) : put_(std::move(put)) {}
+  std::size_t write(std::string_view bytes) override {
+    bytes_ += bytes;
+    return bytes.size();
+  }
+  void sync() override {}
+  void close() override { put_(std::move(bytes_)); }
+
+ private:
+  std::function<void(std::string)> put_;
+  std::string bytes_;
+};
+
 /// In memory, with as much of an object store as a pass uses. It counts requests as S3 would.
 class CountingStore final : public ObjectStore {
  public:
@@ -67,6 +82,13 @@ class CountingStore final : public ObjectStore {
     for (const std::string& key : keys) bucket_.objects.erase(key);
     return {};
   }
+  std::unique_ptr<Writer> create(const std::string& path) override {
+    return std::make_unique<ObjectWriter>([this, path](std::string bytes) {
+      const auto lock = request();
+      ++bucket_.puts;
+      bucket_.objects[path] = std::move(bytes);
+    });
+  }
   void put_if_absent(const std::string& key, std::string_view bytes) override {
     const auto lock = request();
     ++bucket_.puts;
@@ -75,7 +97,6 @@ class CountingStore final : public ObjectStore {
 
   std::optional<FileStatus> stat(const std::string& /*path*/) override { refuse("stat"); }
   std::vector<Entry> list(const std::string& /*directory*/) override { refuse("list"); }
-  std::unique_ptr<Writer> create(const std::string& /*path*/) override { refuse("create"); }
 
  private:
   static constexpr std::size_t kKeysPerPage = 1000;
@@ -137,7 +158,7 @@ BENCHMARK(prune_call_that_wakes_the_worker)
 
 void big_delete_on_objects(benchmark::State& state) {
   Bucket bucket;
-  make_sample("run", /*on_objects=*/true,
+  make_sample("run",
               [&](const std::string& key, std::string_view bytes) { bucket.objects[key] = bytes; });
   const std::size_t before = bucket.objects.size();
   TimedPasses passes(storage_of(bucket), "run", {.keep_checkpoint_max = kKept});

@@ -32,11 +32,10 @@ class SampleDirectory {
   explicit SampleDirectory(Place place)
       : directory_("bench",
                    place == Place::memory ? "/dev/shm" : TemporaryDirectory::usual_parent()) {
-    make_sample(directory_.path(), /*on_objects=*/false,
-                [](const std::string& path, std::string_view bytes) {
-                  fs::create_directories(fs::path(path).parent_path());
-                  std::ofstream(path) << bytes;
-                });
+    make_sample(directory_.path(), [](const std::string& path, std::string_view bytes) {
+      fs::create_directories(fs::path(path).parent_path());
+      std::ofstream(path) << bytes;
+    });
     ::syncfs(Descriptor(::open(directory_.path().c_str(), O_RDONLY | O_CLOEXEC)).get());
   }
 

@@ -12,7 +12,7 @@
 
 namespace derail::bench {
 
-void make_sample(const std::string& model_dir, bool on_objects,
+void make_sample(const std::string& model_dir,
                  const std::function<void(const std::string& path, std::string_view bytes)>& put) {
   const std::string bytes(1024, 'x');
   std::string evals;

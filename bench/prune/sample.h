@@ -17,7 +17,7 @@ inline constexpr int kKept = 5;
 
 /// Calls `put` for each file of steps 1 to kCheckpoints, and for an eval file in which step 1 is
 /// the best. Saving them would take minutes of fsync.
-void make_sample(const std::string& model_dir, bool on_objects,
+void make_sample(const std::string& model_dir,
                  const std::function<void(const std::string& path, std::string_view bytes)>& put);
 
 /// Times the passes of a manager, from the first storage call to the last.
