@@ -153,18 +153,12 @@ bool FileStore::commit_beside_others(const SaveId& save) {
     probe<"corner: a step's directory went away during a commit">();
     return false;
   }
-  const auto sync_target = [&] {
-    if (!handle_.succeeds_unless(StorageCode::not_found,
-                                 [&] { sync_directory(handle_, target); })) {
-      fail_as_fenced(target);
-    }
-  };
-  sync_target();
+  if (!sync_if_there(handle_, target)) fail_as_fenced(target);
   const std::string manifest = manifest_name(save);
   if (!rename_to_commit(save, join_path(staging, manifest), join_path(target, manifest))) {
     throw Error(fmt::format("{}: it is a directory", join_path(target, manifest)));
   }
-  sync_target();
+  if (!sync_if_there(handle_, target)) fail_as_fenced(target);
   return true;
 }
 

@@ -96,6 +96,10 @@ void sync_directory(RetryingStorage& handle, const std::string& directory) {
   handle.retry([&] { files_of(handle).sync(directory); });
 }
 
+bool sync_if_there(RetryingStorage& handle, const std::string& directory) {
+  return handle.succeeds_unless(StorageCode::not_found, [&] { sync_directory(handle, directory); });
+}
+
 void make_directory(RetryingStorage& handle, const std::string& path) {
   handle.succeeds_unless(StorageCode::already_exists,
                          [&] { files_of(handle).make_directory(path); });

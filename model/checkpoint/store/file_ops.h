@@ -19,6 +19,9 @@ void refresh_lookups(RetryingStorage& handle, const std::string& path);
 /// Unlike a file's, a directory's fsync can be tried again: it has no dirty pages to drop.
 void sync_directory(RetryingStorage& handle, const std::string& directory);
 
+/// Returns false if the directory is gone.
+bool sync_if_there(RetryingStorage& handle, const std::string& directory);
+
 /// A directory that is already there is no failure.
 void make_directory(RetryingStorage& handle, const std::string& path);
 

@@ -15,10 +15,6 @@ Leftover trash_of(const SaveId& save) {
   return {LeftoverKind::trash, {save.sequence, -1, save.writer}};
 }
 
-void sync_if_there(RetryingStorage& handle, const std::string& directory) {
-  handle.succeeds_unless(StorageCode::not_found, [&] { sync_directory(handle, directory); });
-}
-
 void remove_if_empty(RetryingStorage& handle, const std::string& directory) {
   handle.succeeds_unless(StorageCode::not_empty, [&] {
     handle.succeeds_unless(StorageCode::not_found,

@@ -52,6 +52,10 @@ void remove_once(ObjectStore& objects, std::span<std::string>& keys) {
                      code == StorageCode::io ? "the store failed to delete it" : "");
 }
 
+void remove_batch(RetryingStorage& handle, std::span<std::string> keys) {
+  handle.retry([&] { remove_once(*handle.storage().object_store(), keys); });
+}
+
 /// A full bucket, or a role that may only delete, is no reason to keep expired checkpoints.
 void unless_puts_are_refused(const std::function<void()>& puts) {
   try {
@@ -183,8 +187,7 @@ void KeyStore::hide(RetryingStorage& handle, const Candidate& candidate, Retired
     if (!save.fence_can_go) probe<"prune: a fence stays, since a file may land late">();
     return;
   }
-  std::span<std::string> keys(&key, 1);
-  handle.retry([&] { remove_once(*handle.storage().object_store(), keys); });
+  remove_batch(handle, {&key, 1});
 }
 
 void KeyStore::remove_keys(std::vector<std::string> keys) {
@@ -192,8 +195,7 @@ void KeyStore::remove_keys(std::vector<std::string> keys) {
   const std::size_t batches = (keys.size() + kBatch - 1) / kBatch;
   handle_.share_out(batches, 4, [&](RetryingStorage& own, std::size_t index) {
     const auto batch = std::span(keys).subspan(index * kBatch);
-    std::span<std::string> left = batch.first(std::min(batch.size(), kBatch));
-    own.retry([&] { remove_once(*own.storage().object_store(), left); });
+    remove_batch(own, batch.first(std::min(batch.size(), kBatch)));
   });
 }
 

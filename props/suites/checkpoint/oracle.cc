@@ -121,6 +121,10 @@ Answer Oracle::is_kept_for_evals(const Commit& commit) const {
   return std::max(is_kept_as_best(commit), awaits_eval(*this, commit));
 }
 
+Answer Oracle::is_kept(const Commit& commit) const {
+  return std::max(is_recent(commit), is_kept_for_evals(commit));
+}
+
 Excuse Oracle::doubt_about(const Commit& commit) const {
   if (is_recent(commit) == Answer::either) return Excuse::either_recent;
   if (is_kept_as_best(commit) == Answer::either) return Excuse::either_best;

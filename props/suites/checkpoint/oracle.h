@@ -48,6 +48,8 @@ struct Oracle {
   Answer is_kept_as_best(const Commit& commit) const;
   /// Best, or awaiting its eval.
   Answer is_kept_for_evals(const Commit& commit) const;
+  /// Recent, or kept for evals.
+  Answer is_kept(const Commit& commit) const;
   /// Whether a pass must delete nothing.
   Answer is_unsure() const;
   /// Which of these questions has either answer, given that one has.

@@ -42,12 +42,8 @@ Least least_answer(const RetentionPolicy& policy, States states, Step step,
 
 Answer is_unsure(const Oracle& oracle, const Commit& /*commit*/) { return oracle.is_unsure(); }
 
-Answer is_kept(const Oracle& oracle, const Commit& commit) {
-  return std::max(oracle.is_recent(commit), oracle.is_kept_for_evals(commit));
-}
-
 Answer must_stay(const Oracle& oracle, const Commit& commit) {
-  return std::max(oracle.is_unsure(), is_kept(oracle, commit));
+  return std::max(oracle.is_unsure(), oracle.is_kept(commit));
 }
 
 }  // namespace
@@ -104,9 +100,9 @@ void check_removal(Run& run, History& history, const RetentionPolicy& policy, co
   };
   // Lines that are written again after a failed fsync cannot get their places back.
   const auto is_kept_then = [&](Oracle then, const Commit& commit) {
-    const Answer in_order = is_kept(then, commit);
+    const Answer in_order = then.is_kept(commit);
     then.ignores_order = history.has_dropped_eval_lines();
-    const Answer answer = std::min(in_order, is_kept(then, commit));
+    const Answer answer = std::min(in_order, then.is_kept(commit));
     run.excuse(Excuse::fsync_lost_data, answer != in_order);
     return answer;
   };

@@ -279,7 +279,7 @@ void Watcher::check_settled(const Invariant& invariant, std::string_view when) {
              (entry.first == kLeader || !entry.first.starts_with("rank"));
     });
     if (being_saved || manager.pins.contains(commit.step)) return true;
-    const Answer kept = std::max(oracle.is_recent(commit), oracle.is_kept_for_evals(commit));
+    const Answer kept = oracle.is_kept(commit);
     if (kept == Answer::either) run_.excuse(oracle.doubt_about(commit));
     return kept != Answer::no;
   });
