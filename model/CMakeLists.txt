@@ -5,7 +5,7 @@ find_path(DERAIL_ZLIB_INCLUDE zlib.h REQUIRED)
 find_path(DERAIL_RAPIDJSON_INCLUDE rapidjson/reader.h REQUIRED)
 
 # Everything that needs no tensor.
-derail_library(base FOLDERS env os text backends zero/config
+derail_library(base FOLDERS env os text backends backends/shm zero/config
   checkpoint checkpoint/format checkpoint/store checkpoint/prune checkpoint/foreign
   LINKS Threads::Threads)
 target_include_directories(derail_base SYSTEM PRIVATE

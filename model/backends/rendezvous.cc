@@ -42,6 +42,8 @@ int number(const char* name, int least, int most, std::optional<int> otherwise =
   return value;
 }
 
+bool allows_shared_memory() { return number("DERAIL_SHARED_MEMORY", 0, 1, 1) == 1; }
+
 }  // namespace
 
 Rendezvous rendezvous_from_environment() {
@@ -55,11 +57,12 @@ Rendezvous rendezvous_from_environment() {
   rendezvous.master_port = static_cast<std::uint16_t>(number("MASTER_PORT", 1, 65535));
   rendezvous.launcher_has_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
   rendezvous.restart_count = number("TORCHELASTIC_RESTART_COUNT", 0, kAnyInt, 0);
+  rendezvous.shared_memory = allows_shared_memory();
   return rendezvous;
 }
 
 std::vector<Rendezvous> loopback_rendezvous(int world_size) {
-  Rendezvous shared{.world_size = world_size};
+  Rendezvous shared{.world_size = world_size, .shared_memory = allows_shared_memory()};
   auto listener = std::make_shared<const Descriptor>(listen_on(shared.master_addr, 0));
   shared.master_port = port_of(*listener);
   std::vector<Rendezvous> ranks(world_size, shared);

@@ -28,14 +28,16 @@ struct Rendezvous {
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
   /// If set, rank 0 uses this socket and does not bind the port itself.
   std::shared_ptr<const Descriptor> listener;
+  /// Whether this rank reaches others on its host through shared memory, rather than TCP.
+  bool shared_memory = true;
 };
 
-/// From RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT, and what torchrun adds. Without
-/// RANK and WORLD_SIZE it is a group of one. Throws UsageError.
+/// From RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT, what torchrun adds, and
+/// DERAIL_SHARED_MEMORY. Without RANK and WORLD_SIZE it is a group of one. Throws UsageError.
 Rendezvous rendezvous_from_environment();
 
 /// One for each rank of a group on this machine, for threads or forked processes. They meet on a
-/// free loopback port, which is held from now on.
+/// free loopback port, which is held from now on. DERAIL_SHARED_MEMORY counts here too.
 std::vector<Rendezvous> loopback_rendezvous(int world_size);
 
 }  // namespace derail

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +39,17 @@ class Work {
  public:
   virtual ~Work() = default;
   virtual void wait() = 0;
+
+  /// Takes the elements from `first` on of this rank's slot of each rank's `sent`, in rank order.
+  /// The tensors are valid only during the call. It must not change them, or use the group.
+  using TakePart = std::function<void(std::int64_t first, std::span<const at::Tensor> pieces)>;
+  /// Once, in place of wait(), for an all_to_all whose result is read once. A back end may then
+  /// save a copy: it shows all of the result to `take`, part by part, and leaves garbage in
+  /// `received`. If it returns false, it has only waited.
+  virtual bool wait_in_parts(const TakePart& /*take*/) {
+    wait();
+    return false;
+  }
 };
 
 /// Collectives only move data. All arithmetic is the caller's, in rank order, which is why a run

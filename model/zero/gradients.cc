@@ -160,18 +160,27 @@ void Gradients::post(Lane& lane, const Bucket& bucket, at::Tensor sent, bool add
 
 void Gradients::finish(Lane& lane) {
   if (!lane.work) return;
-  lane.work->wait();
-  lane.work.reset();
   const Bucket& bucket = *lane.bucket;
-  slots_.clear();
-  for (int rank = 0; rank < context_.world_size; ++rank) {
-    slots_.emplace_back(rank == context_.rank ? lane.sent : lane.received, rank * bucket.own.size,
-                        bucket.own.size);
+  const auto sum_slots = [&](const Extent& extent) {
+    parts_.sum(context_,
+               {bucket,
+                shard(bucket).slice(extent),
+                slots_,
+                {.accumulate = lane.adds_to_shard, .tally = tallied_ ? &tally_ : nullptr}});
+  };
+  const auto sum_part = [&](std::int64_t first, std::span<const at::Tensor> pieces) {
+    slots_.assign(pieces.begin(), pieces.end());
+    sum_slots({bucket.own.offset + first, pieces.front().numel()});
+  };
+  if (!lane.work->wait_in_parts(sum_part)) {
+    slots_.clear();
+    for (int rank = 0; rank < context_.world_size; ++rank) {
+      slots_.emplace_back(rank == context_.rank ? lane.sent : lane.received, rank * bucket.own.size,
+                          bucket.own.size);
+    }
+    sum_slots(bucket.own);
   }
-  parts_.sum(context_, {bucket,
-                        shard(bucket).slice(bucket.own),
-                        slots_,
-                        {.accumulate = lane.adds_to_shard, .tally = tallied_ ? &tally_ : nullptr}});
+  lane.work.reset();
   lane.sent.reset();
   lane.received.reset();
 }

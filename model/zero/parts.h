@@ -26,7 +26,7 @@ struct PackJob {
   bool add = false;
 };
 
-/// Sums the ranks' slots of a bucket into this rank's shard.
+/// Sums the ranks' slots of a bucket, or the same part of each, into this rank's shard.
 struct SumJob {
   const Bucket& bucket;
   kernels::Slice shard;

@@ -9,94 +9,22 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
-#include <optional>
 #include <stdexcept>
 #include <utility>
 
-#include "model/backends/c10d/transport.h"
+#include "model/backends/c10d/wire.h"
 #include "model/env/hash.h"
 
 namespace derail {
 namespace {
 
-/// One collective's transfers.
-struct Call {
-  std::string purpose;
-  int tag = 0;
-  std::vector<std::pair<int, GlooTransport::Transfer>> transfers_by_peer;
-};
-
-/// Shared with every Work, which may outlive the collectives.
-class Wire {
+class PairwiseWork : public Work {
  public:
-  explicit Wire(const Rendezvous& rendezvous) : rank_(rendezvous.rank) {
-    if (rendezvous.world_size > 1) transport_.emplace(rendezvous);
-  }
-
-  const GlooTransport* transport() const { return transport_ ? &*transport_ : nullptr; }
-
-  /// Transfers meet only if `shape` agrees, since Gloo ends the process on one of the wrong size.
-  Call begin(std::string_view purpose, std::string_view shape) {
-    if (failure_) throw PeerError(*failure_);
-    for (Call& call : std::exchange(abandoned_, {})) finish(call);
-    const std::uint64_t hash = hash_bytes(shape, calls_++);
-    return {std::string(purpose), static_cast<int>(hash & std::numeric_limits<int>::max())};
-  }
-
-  void send(Call& call, const at::Tensor& tensor, int peer) {
-    if (tensor.numel() == 0) return;
-    attempt(call, peer, [&] {
-      call.transfers_by_peer.emplace_back(peer, transport_->send(tensor, peer, call.tag));
-    });
-  }
-
-  void receive(Call& call, const at::Tensor& tensor, int peer) {
-    if (tensor.numel() == 0) return;
-    attempt(call, peer, [&] {
-      call.transfers_by_peer.emplace_back(peer, transport_->receive(tensor, peer, call.tag));
-    });
-  }
-
-  void finish(Call& call) {
-    for (const auto& [peer, wait] : call.transfers_by_peer) attempt(call, peer, wait);
-    call.transfers_by_peer.clear();
-  }
-
-  /// Keeps its tensors alive, and finishes it before the next call begins.
-  void abandon(Call call) { abandoned_.push_back(std::move(call)); }
-
-  [[noreturn]] void fail(const Call& call, int peer, std::string_view cause) {
-    failure_ = fmt::format("rank {} lost rank {} in \"{}\": {}. Look at that rank's output.", rank_,
-                           peer, call.purpose, cause);
-    throw PeerError(*failure_);
-  }
-
- private:
-  template <class Action>
-  void attempt(const Call& call, int peer, const Action& action) {
-    if (failure_) throw PeerError(*failure_);
-    try {
-      action();
-    } catch (const std::exception& error) {  // Gloo's exceptions have no narrower public base.
-      fail(call, peer, cause_of(error));
-    }
-  }
-
-  int rank_;
-  std::optional<GlooTransport> transport_;
-  std::uint64_t calls_ = 0;
-  std::vector<Call> abandoned_;
-  std::optional<std::string> failure_;
-};
-
-class GlooWork final : public Work {
- public:
-  GlooWork(std::shared_ptr<Wire> wire, Call call)
+  PairwiseWork(std::shared_ptr<Wire> wire, WireCall call)
       : wire_(std::move(wire)), call_(std::move(call)) {}
 
-  ~GlooWork() override {
-    if (call_.transfers_by_peer.empty()) return;
+  ~PairwiseWork() override {
+    if (call_.is_finished) return;
     // A rank that is failing must not wait for peers that may never make this call.
     if (std::uncaught_exceptions() > 0) {
       wire_->abandon(std::move(call_));
@@ -111,9 +39,28 @@ class GlooWork final : public Work {
 
   void wait() override { wire_->finish(call_); }
 
- private:
+ protected:
+  /// It may outlive the collectives.
   std::shared_ptr<Wire> wire_;
-  Call call_;
+  WireCall call_;
+};
+
+class AllToAllWork final : public PairwiseWork {
+ public:
+  AllToAllWork(std::shared_ptr<Wire> wire, WireCall call, at::Tensor received, at::Tensor sent)
+      : PairwiseWork(std::move(wire), std::move(call)),
+        received_(std::move(received)),
+        sent_(std::move(sent)) {}
+
+  bool wait_in_parts(const TakePart& take) override {
+    if (!wire_->all_are_neighbours() || sent_.numel() == 0) return Work::wait_in_parts(take);
+    wire_->finish_in_parts(call_, received_, sent_, take);
+    return true;
+  }
+
+ private:
+  at::Tensor received_;
+  at::Tensor sent_;
 };
 
 /// The first transfer of an exchange. Most messages fit in it, and so take one trip.
@@ -134,9 +81,9 @@ at::Tensor host_copy(const void* bytes, std::size_t count) {
   return copy;
 }
 
-class GlooCollectives final : public Collectives {
+class PairwiseCollectives final : public Collectives {
  public:
-  explicit GlooCollectives(const Rendezvous& rendezvous)
+  explicit PairwiseCollectives(const Rendezvous& rendezvous)
       : rank_(rendezvous.rank),
         world_size_(rendezvous.world_size),
         wire_(std::make_shared<Wire>(rendezvous)) {
@@ -144,7 +91,7 @@ class GlooCollectives final : public Collectives {
     for (int i = 1; i < world_size_; ++i) peers_.push_back((rank_ + i) % world_size_);
   }
 
-  const GlooTransport* transport() const { return wire_->transport(); }
+  Wire& wire() const { return *wire_; }
   int rank() const override { return rank_; }
   int world_size() const override { return world_size_; }
 
@@ -153,7 +100,7 @@ class GlooCollectives final : public Collectives {
     const std::size_t start_bytes = message.copy(own.start, sizeof own.start);
     std::vector<at::Tensor> parts(world_size_);
     for (const int peer : peers_) parts[peer] = host_bytes(sizeof own);
-    const Call call = trade(purpose, host_copy(&own, sizeof own), parts);
+    const WireCall call = trade(purpose, host_copy(&own, sizeof own), parts);
 
     std::vector<std::string> messages(world_size_);
     bool more = start_bytes < message.size();
@@ -181,48 +128,44 @@ class GlooCollectives final : public Collectives {
   std::unique_ptr<Work> all_to_all(std::string_view purpose, const at::Tensor& received,
                                    const at::Tensor& sent) override {
     const std::int64_t size = checked_slot_size(received, sent, world_size_, c10::kCPU);
-    Call call = begin("all_to_all", purpose, sent);
-    for (const int peer : peers_) wire_->receive(call, slot(received, peer, size), peer);
-    for (const int peer : peers_) wire_->send(call, slot(sent, peer, size), peer);
-    return std::make_unique<GlooWork>(wire_, std::move(call));
+    WireCall call = begin("all_to_all", purpose, sent);
+    for (const int peer : peers_) wire_->receive(call, received, peer * size, size, peer);
+    for (const int peer : peers_) wire_->send(call, sent, peer * size, size, peer);
+    return std::make_unique<AllToAllWork>(wire_, std::move(call), received, sent);
   }
 
   std::unique_ptr<Work> all_gather(std::string_view purpose, const at::Tensor& buffer) override {
     const std::int64_t size = checked_slot_size(buffer, world_size_, c10::kCPU);
-    Call call = begin("all_gather", purpose, buffer);
-    for (const int peer : peers_) wire_->receive(call, slot(buffer, peer, size), peer);
-    for (const int peer : peers_) wire_->send(call, slot(buffer, rank_, size), peer);
-    return std::make_unique<GlooWork>(wire_, std::move(call));
+    WireCall call = begin("all_gather", purpose, buffer);
+    for (const int peer : peers_) wire_->receive(call, buffer, peer * size, size, peer);
+    for (const int peer : peers_) wire_->send(call, buffer, rank_ * size, size, peer);
+    return std::make_unique<PairwiseWork>(wire_, std::move(call));
   }
 
   std::unique_ptr<Work> broadcast(std::string_view purpose, const at::Tensor& buffer,
                                   int root) override {
-    checked_slot_size(buffer, 1, c10::kCPU);
+    const std::int64_t size = checked_slot_size(buffer, 1, c10::kCPU);
     if (root < 0 || root >= world_size_) throw std::logic_error("a broadcast's root is no rank");
-    Call call = begin("broadcast", purpose, buffer);
+    WireCall call = begin("broadcast", purpose, buffer);
     if (root == rank_) {
-      for (const int peer : peers_) wire_->send(call, buffer, peer);
+      for (const int peer : peers_) wire_->send(call, buffer, 0, size, peer);
     } else {
-      wire_->receive(call, buffer, root);
+      wire_->receive(call, buffer, 0, size, root);
     }
-    return std::make_unique<GlooWork>(wire_, std::move(call));
+    return std::make_unique<PairwiseWork>(wire_, std::move(call));
   }
 
  private:
-  static at::Tensor slot(const at::Tensor& tensor, int index, std::int64_t size) {
-    return tensor.narrow(0, index * size, size);
-  }
-
-  Call begin(std::string_view kind, std::string_view purpose, const at::Tensor& tensor) {
+  WireCall begin(std::string_view kind, std::string_view purpose, const at::Tensor& tensor) {
     return wire_->begin(purpose, fmt::format("{} {} {}", kind, tensor.nbytes(), purpose));
   }
 
   /// Sends `own` to every peer, and fills each peer's entry of `parts`.
-  Call trade(std::string_view purpose, const at::Tensor& own,
-             const std::vector<at::Tensor>& parts) {
-    Call call = wire_->begin(purpose, "exchange");
-    for (const int peer : peers_) wire_->receive(call, parts[peer], peer);
-    for (const int peer : peers_) wire_->send(call, own, peer);
+  WireCall trade(std::string_view purpose, const at::Tensor& own,
+                 const std::vector<at::Tensor>& parts) {
+    WireCall call = wire_->begin(purpose, "exchange");
+    for (const int peer : peers_) wire_->receive(call, parts[peer], 0, parts[peer].numel(), peer);
+    for (const int peer : peers_) wire_->send(call, own, 0, own.numel(), peer);
     wire_->finish(call);
     return call;
   }
@@ -233,9 +176,9 @@ class GlooCollectives final : public Collectives {
   std::shared_ptr<Wire> wire_;
 };
 
-std::unique_ptr<GlooCollectives> connect_hosts(const Rendezvous& rendezvous) {
+std::unique_ptr<PairwiseCollectives> connect_hosts(const Rendezvous& rendezvous) {
   try {
-    return std::make_unique<GlooCollectives>(rendezvous);
+    return std::make_unique<PairwiseCollectives>(rendezvous);
   } catch (const std::exception& error) {
     throw PeerError(fmt::format(
         "rank {} of {} could not meet the others at {} port {}: {}. Check that every rank was "
@@ -252,13 +195,13 @@ std::unique_ptr<Collectives> connect(const Rendezvous& rendezvous, c10::Device d
     throw UsageError(fmt::format("there is no rank {} in a group of {}", rendezvous.rank,
                                  rendezvous.world_size));
   }
-  std::unique_ptr<GlooCollectives> host = connect_hosts(rendezvous);
-  // Rank 0 takes the store with it when it ends, so it must not return while others still join.
-  host->exchange("joining", "");
+  std::unique_ptr<PairwiseCollectives> host = connect_hosts(rendezvous);
+  // This also keeps rank 0, which takes the store with it, from ending while others still join.
+  host->wire().add_neighbours(shm::meet_neighbours(*host, rendezvous.shared_memory));
   if (device.is_cpu()) return host;
 #ifdef DERAIL_CUDA
   if (device.is_cuda()) {
-    const GlooTransport* transport = host->transport();
+    const GlooTransport* transport = host->wire().gloo();
     return with_nccl(std::move(host), transport, device, rendezvous.timeout);
   }
 #endif

@@ -9,9 +9,9 @@
 
 namespace derail {
 
-/// Joins a group of real processes, and returns once all have. Host tensors and messages go over
-/// Gloo; if `device` is a GPU, its tensors go over NCCL. Throws PeerError if the group does not
-/// form in time.
+/// Joins a group of real processes, and returns once all have. Host tensors and messages go
+/// through shared memory to ranks on this host, and over Gloo to the others. If `device` is a GPU,
+/// its tensors go over NCCL. Throws PeerError if the group does not form in time.
 ///
 /// Gloo uses the interface that GLOO_SOCKET_IFNAME names, or else the one that reaches the master.
 std::unique_ptr<Collectives> connect(const Rendezvous& rendezvous, c10::Device device = c10::kCPU);

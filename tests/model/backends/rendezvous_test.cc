@@ -41,6 +41,13 @@ TEST(Rendezvous, ReadsWhatTorchrunSets) {
   EXPECT_TRUE(found.launcher_has_store);
 }
 
+TEST(Rendezvous, SharedMemoryCanBeTurnedOff) {
+  Variables variables = kLaunched;
+  EXPECT_TRUE(read_with(variables).shared_memory);
+  variables["DERAIL_SHARED_MEMORY"] = "0";
+  EXPECT_FALSE(read_with(variables).shared_memory);
+}
+
 TEST(Rendezvous, NamesTheVariableThatIsWrong) {
   const std::pair<std::string, std::string> cases[] = {
       {"RANK", "8"},       {"RANK", "-1"},          {"RANK", ""},

@@ -25,13 +25,15 @@ using derail::testing::same_bits;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-enum class Backend : std::uint8_t { simulated, gloo, nccl };
+enum class Backend : std::uint8_t { simulated, gloo, shared_memory, mixed, nccl };
 using Rank = std::function<void(Collectives&)>;
 
 /// Runs each rank of a real group on a thread. Returns the errors that ended any.
-std::string on_threads(const std::vector<Rendezvous>& group, Backend backend, const Rank& body) {
+std::string on_threads(std::vector<Rendezvous> group, Backend backend, const Rank& body) {
   std::vector<std::future<void>> ranks;
-  for (const Rendezvous& rendezvous : group) {
+  for (Rendezvous& rendezvous : group) {
+    rendezvous.shared_memory =
+        backend == Backend::mixed ? rendezvous.rank != 1 : backend != Backend::gloo;
     ranks.push_back(std::async(std::launch::async, [&] {
       const char* const name = backend == Backend::nccl ? "cuda" : "cpu";
       body(*connect(rendezvous, open_device(name, rendezvous.rank)));
@@ -104,6 +106,9 @@ auto group_sizes(Backend backend) {
 }
 INSTANTIATE_TEST_SUITE_P(Simulated, Contract, group_sizes(Backend::simulated));
 INSTANTIATE_TEST_SUITE_P(Gloo, Contract, group_sizes(Backend::gloo));
+INSTANTIATE_TEST_SUITE_P(SharedMemory, Contract, group_sizes(Backend::shared_memory));
+// Ranks 0 and 2 share memory, and reach rank 1 as they would one on another host.
+INSTANTIATE_TEST_SUITE_P(Mixed, Contract, ::testing::Values(std::tuple(Backend::mixed, 3)));
 INSTANTIATE_TEST_SUITE_P(Cuda, Contract, group_sizes(Backend::nccl));
 
 TEST_P(Contract, ExchangeGivesEveryMessageInRankOrder) {
@@ -123,7 +128,7 @@ TEST_P(Contract, TensorsArriveWhileSeveralCallsAreInFlight) {
   on_every_rank([&](Collectives& collectives) {
     const int rank = collectives.rank();
     for (const auto dtype : {at::kFloat, at::kBFloat16, at::kHalf, at::kLong, at::kByte}) {
-      for (const std::int64_t size : {0, 1, 5, 70'001}) {
+      for (const std::int64_t size : {0, 1, 5, 300'001}) {
         const at::Tensor sent = slots(size, dtype, always(rank), std::identity());
         const at::Tensor received = slots(size, dtype, always(3), always(7));
         const at::Tensor gathered = slots(size, dtype, always(rank), always(0));
@@ -141,6 +146,31 @@ TEST_P(Contract, TensorsArriveWhileSeveralCallsAreInFlight) {
         EXPECT_TRUE(same_bits(sent, slots(size, dtype, always(rank), std::identity())));
         EXPECT_TRUE(same_bits(gathered, slots(size, dtype, std::identity(), always(0))));
         EXPECT_TRUE(same_bits(told, slots(size, dtype, always(world - 1), std::identity())));
+      }
+    }
+  });
+}
+
+TEST_P(Contract, PartsAddUpToWhatWaitWouldGive) {
+  on_every_rank([&](Collectives& collectives) {
+    const int rank = collectives.rank();
+    for (const std::int64_t size : {1, 33, 1'100'001}) {
+      for (const bool is_overtaken : {false, true}) {
+        const at::Tensor sent = slots(size, at::kFloat, always(rank), std::identity());
+        const at::Tensor received = slots(size, at::kFloat, always(rank), always(rank));
+        const auto work = collectives.all_to_all("scatter", received, sent);
+        if (is_overtaken) collectives.exchange("in between", "");
+        const at::Tensor shown = on_device(at::zeros({world, size}));
+        std::int64_t next = 0;
+        const bool in_parts = work->wait_in_parts([&](std::int64_t first, auto pieces) {
+          EXPECT_EQ(first, std::exchange(next, first + pieces[0].numel()));
+          for (int from = 0; from < world; ++from) {
+            shown[from].narrow(0, first, next - first).copy_(pieces[from]);
+          }
+        });
+        EXPECT_EQ(in_parts, backend == Backend::shared_memory && world > 1);
+        EXPECT_TRUE(same_bits(in_parts ? shown.view(-1) : received,
+                              slots(size, at::kFloat, std::identity(), always(rank))));
       }
     }
   });
@@ -173,7 +203,28 @@ TEST_P(Contract, APeerThatHasFailedIsAnErrorFromThenOn) {
   on_every_rank(body, /*failures=*/1);
 }
 
-TEST(Gloo, NamesAPeerThatStaysSilent) {
+class RealGroup : public ::testing::TestWithParam<Backend> {};
+INSTANTIATE_TEST_SUITE_P(Gloo, RealGroup, ::testing::Values(Backend::gloo));
+INSTANTIATE_TEST_SUITE_P(SharedMemory, RealGroup, ::testing::Values(Backend::shared_memory));
+
+TEST_P(RealGroup, ACallEndsThoughAPeerDoesNotWaitForIt) {
+  std::vector<Rendezvous> group = loopback_rendezvous(2);
+  group[0].timeout = 60s;
+  std::latch has_ended(1);
+  const auto body = [&](Collectives& collectives) {
+    const at::Tensor buffer = at::full({4'000'000}, collectives.rank(), at::kFloat);
+    const auto work = collectives.all_gather("weights", buffer);
+    const std::shared_ptr<void> at_end(nullptr, [&](void*) {
+      if (collectives.rank() == 0) has_ended.count_down();
+    });
+    if (collectives.rank() == 1) has_ended.wait();
+    work->wait();
+    EXPECT_EQ(buffer.sum().item<double>(), 2'000'000);
+  };
+  EXPECT_EQ(on_threads(group, GetParam(), body), "");
+}
+
+TEST_P(RealGroup, NamesAPeerThatStaysSilent) {
   std::vector<Rendezvous> group = loopback_rendezvous(2);
   group[0].timeout = 3s;
   std::latch gave_up(1);
@@ -182,13 +233,13 @@ TEST(Gloo, NamesAPeerThatStaysSilent) {
     const std::shared_ptr<void> at_end(nullptr, [&](void*) { gave_up.count_down(); });
     collectives.all_gather("weights", at::zeros({2}))->wait();
   };
-  EXPECT_THAT(on_threads(group, Backend::gloo, body),
+  EXPECT_THAT(on_threads(group, GetParam(), body),
               HasSubstr("rank 0 lost rank 1 in \"weights\": Timed out waiting 3000ms"));
 }
 
-TEST(Gloo, NamesAPeerThatIsInAnotherCall) {
+TEST_P(RealGroup, NamesAPeerThatIsInAnotherCall) {
   const auto body = [](Collectives& c) { c.exchange(c.rank() == 0 ? "save" : "step", ""); };
-  EXPECT_THAT(on_threads(loopback_rendezvous(2), Backend::gloo, body),
+  EXPECT_THAT(on_threads(loopback_rendezvous(2), GetParam(), body),
               HasSubstr("it is in another call"));
 }
 

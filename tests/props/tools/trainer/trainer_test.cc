@@ -36,7 +36,7 @@ std::string simulated_digest(const std::string& config, int world_size, Step ste
 }
 
 class TrainAtStage : public Training, public ::testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Gloo, TrainAtStage, ::testing::Range(0, 4));
+INSTANTIATE_TEST_SUITE_P(TwoRanks, TrainAtStage, ::testing::Range(0, 4));
 
 TEST_P(TrainAtStage, LearnsAndEndsWithTheSimulatorsBits) {
   const std::string file = config(GetParam());
@@ -53,6 +53,22 @@ TEST_F(Train, HasTheSimulatorsBitsInBf16OnThreeRanks) {
   const std::string file = config(3, R"("bf16": {"enabled": true},)");
   EXPECT_EQ(run("run", {"--config", file, "--nproc", "3", "--steps", "9"})["weights_digest"],
             simulated_digest(file, 3, 9));
+}
+
+TEST_F(Train, HasTheSameBitsThroughSharedMemoryAsOverGloo) {
+  // With buckets that are summed in several parts.
+  const std::string file = scratch.write("wide.json", R"({"train_micro_batch_size_per_gpu": 1,
+      "gradient_accumulation_steps": 2, "gradient_clipping": 0.1,
+      "optimizer": {"type": "AdamW"}, "zero_optimization": {"stage": 2}})");
+  const auto digest = [&](const std::string& shared) {
+    Words words = command("run" + shared, {"--config", file, "--nproc", "3", "--steps", "6"});
+    *std::next(std::ranges::find(words, "--width")) = "256";
+    const Finished done =
+        Program(words, {"OMP_NUM_THREADS=1", "DERAIL_SHARED_MEMORY=" + shared}).wait();
+    EXPECT_EQ(done.status, 0) << done.err;
+    return Json::parse(done.out)["weights_digest"];
+  };
+  EXPECT_EQ(digest("1"), digest("0"));
 }
 
 TEST_F(Train, KeepsTheRecentAndTheBestAndResumesOnOtherRanks) {
@@ -92,9 +108,17 @@ TEST_F(Train, SaysWhatIsWrongWithItsInput) {
 class CudaTrain : public Training, public GpuTest {};
 
 TEST_F(CudaTrain, ResumesAndEndsWithTheSimulatorsBits) {
-  for (int stage = 0; stage <= 3; ++stage) {
-    const std::string file = config(stage);
-    const std::string name = "run" + std::to_string(stage);
+  const std::pair<int, std::string> cases[] = {
+      {0, ""},
+      {1, ""},
+      {2, ""},
+      {3, ""},
+      {3, R"("bf16": {"enabled": true},)"},
+      {1, R"("fp16": {"enabled": true, "initial_scale_power": 8},)"}};
+  int count = 0;
+  for (const auto& [stage, dtype] : cases) {
+    const std::string file = config(stage, dtype);
+    const std::string name = "run" + std::to_string(++count);
     run(name, {"--config", file, "--device", "cuda", "--steps", "10"});
     EXPECT_EQ(run(name, {"--config", file, "--device", "cuda", "--steps", "30"})["weights_digest"],
               simulated_digest(file, 1, 30, gpu));
