@@ -12,6 +12,7 @@
   (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/zero/kernels/cpu.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -28,6 +29,14 @@ constexpr hn::RebindToSigned<FloatTag> kInts;
 constexpr hn::Rebind<std::uint16_t, FloatTag> kShorts;
 constexpr hn::Rebind<hwy::float16_t, FloatTag> kHalves;
 constexpr std::int64_t kLanes = hn::MaxLanes(kFloats);
+
+/// The upper halves are the nearest bf16, except of a NaN. By hand, because the instructions for
+/// bf16 flush subnormals on the CPUs that have them.
+HWY_INLINE Words rounded_to_bf16(Floats values) {
+  const Words bits = hn::BitCast(kWords, values);
+  const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+  return bits + odd + hn::Set(kWords, 0x7fff);
+}
 
 /// One vector's worth of every array: `count` elements from `first`, kLanes unless `Partial`.
 template <bool Partial>
@@ -74,10 +83,7 @@ struct Place {
       write(kShorts, hn::BitCast(kShorts, hn::DemoteTo(kHalves, values)), array.data);
       return load(array);
     }
-    // By hand, because the instructions for bf16 flush subnormals on the CPUs that have them.
-    const Words bits = hn::BitCast(kWords, values);
-    const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
-    const Words nearest = hn::ShiftRight<16>(bits + odd + hn::Set(kWords, 0x7fff));
+    const Words nearest = hn::ShiftRight<16>(rounded_to_bf16(values));
     const auto nan = hn::RebindMask(kWords, hn::IsNaN(values));
     const Words stored = hn::IfThenElse(nan, hn::Set(kWords, 0x7fc0), nearest);
     write(kShorts, hn::TruncateTo(kShorts, stored), array.data);
@@ -93,6 +99,18 @@ HWY_INLINE void for_each_place(std::int64_t begin, std::int64_t end, Body& body)
 
 /// So few that a 32-bit lane cannot overflow with 24-bit digits, and that a block stays in cache.
 constexpr std::int64_t kBlock = 256 * kLanes;
+
+/// A loop that is busy with arithmetic has too few loads under way to keep the memory busy.
+constexpr std::int64_t kPrefetchElements = 512;
+
+/// The elements at even and at odd places.
+struct Pair {
+  HWY_INLINE Pair operator+(const Pair& other) const {
+    return {even + other.even, odd + other.odd};
+  }
+  Floats even;
+  Floats odd;
+};
 
 /// Sums one block, and takes the digits of its squares on the guess that none is above bin `top`.
 /// `Only` is the dtype of all its arrays, if they have one.
@@ -119,18 +137,65 @@ struct SumBlock {
     }
     if (pass.tally == nullptr) return;
     largest = hn::Max(largest, hn::BitCast(kWords, hn::Abs(values)));
-    const Floats scaled = values * to_units;
-    Floats rest = scaled * scaled;
-    take_digit(rest, digits[0]);
-    take_digit(rest, digits[1]);
-    take_digit(rest, digits[2]);
+    take_digits(values);
   }
 
-  static HWY_INLINE void take_digit(Floats& rest, Words& sum) {
+  /// Does the whole vectors of bf16 from `begin`, and returns where it stopped. Each word has two
+  /// elements, whose floats are a shift or a mask away, where other dtypes need shuffles.
+  HWY_INLINE std::int64_t sum_pairs(std::int64_t begin, std::int64_t end) {
+    const hn::Repartition<std::uint16_t, FloatTag> all_shorts;
+    const Words upper = hn::Set(kWords, 0xffff0000);
+    const Floats scale = hn::Set(kFloats, pass.scale);
+    auto most = hn::Zero(all_shorts);
+    const std::int64_t first = begin;
+    for (; begin + 2 * kLanes <= end; begin += 2 * kLanes) {
+      const auto shorts = [&](const Array& array)
+                              HWY_ATTR { return static_cast<std::uint16_t*>(array.data) + begin; };
+      const auto load = [&](const Array& array) HWY_ATTR {
+        hwy::Prefetch(shorts(array) + kPrefetchElements);
+        const Words words = hn::BitCast(kWords, hn::LoadU(all_shorts, shorts(array)));
+        return Pair{hn::BitCast(kFloats, hn::ShiftLeft<16>(words)),
+                    hn::BitCast(kFloats, hn::And(words, upper))};
+      };
+      Pair sum = load(pass.pieces[0]) + load(pass.pieces[1]);
+      for (int i = 2; i < pass.piece_count; ++i) sum = sum + load(pass.pieces[i]);
+      if (pass.scale != 1) sum = {sum.even * scale, sum.odd * scale};
+      if (pass.accumulate) sum = load(pass.out) + sum;
+      const Words even = hn::And(rounded_to_bf16(sum.even), upper);
+      const Words odd = hn::And(rounded_to_bf16(sum.odd), upper);
+      const auto stored = hn::BitCast(all_shorts, hn::Or(hn::ShiftRight<16>(even), odd));
+      hwy::Prefetch(shorts(pass.out) + kPrefetchElements);
+      hn::StoreU(stored, all_shorts, shorts(pass.out));
+      most = hn::Max(most, hn::And(stored, hn::Set(all_shorts, 0x7fff)));
+      if (pass.tally == nullptr) continue;
+      take_digits(hn::BitCast(kFloats, even));
+      take_digits(hn::BitCast(kFloats, odd));
+    }
+    const std::uint32_t magnitude = std::uint32_t{hn::ReduceMax(all_shorts, most)} << 16;
+    if (pass.tally != nullptr) largest = hn::Set(kWords, magnitude);
+    // A NaN that came from bf16 survives the rounding, but not yet as the one NaN that is stored.
+    for (std::int64_t at = first; magnitude > kInfinityBits && at < begin; at += kLanes) {
+      const Place<false> place{at, kLanes};
+      place.store(place.load(typed(pass.out)), typed(pass.out));
+    }
+    return begin;
+  }
+
+  HWY_INLINE void take_digits(Floats values) {
+    const Floats scaled = values * to_units;
+    // As PartialTally::add, but no digit waits for the one before. Every step is exact.
+    const Floats base = hn::Set(kFloats, kDigitBase);
+    const Floats square = scaled * scaled;
+    const Floats shifted = square * base;
+    const Floats shifted_twice = square * hn::Set(kFloats, kDigitBase * kDigitBase);
+    add_whole_part(square, digits[0]);
+    add_whole_part(hn::NegMulAdd(hn::Floor(square), base, shifted), digits[1]);
+    add_whole_part(hn::NegMulAdd(hn::Floor(shifted), base, shifted_twice), digits[2]);
+  }
+
+  static HWY_INLINE void add_whole_part(Floats values, Words& sum) {
     // Out of range only after a wrong guess, whose digits are thrown away.
-    const auto digit = hn::ConvertInRangeTo(kInts, rest);
-    sum = sum + hn::BitCast(kWords, digit);
-    rest = (rest - hn::ConvertTo(kFloats, digit)) * hn::Set(kFloats, kDigitBase);
+    sum = sum + hn::BitCast(kWords, hn::ConvertInRangeTo(kInts, values));
   }
 
   HWY_INLINE void add_to(PartialTally& tally) const {
@@ -154,7 +219,14 @@ PartialTally sum_blocks(const SumPass& pass, std::int64_t begin, std::int64_t en
   while (begin < end) {
     SumBlock<Only...> block(pass, tally.top);
     if (summed) block.pass.piece_count = 0;
-    for_each_place(begin, std::min(end, begin + kBlock), block);
+    const std::int64_t block_end = std::min(end, begin + kBlock);
+    std::int64_t rest = begin;
+    if constexpr ((false || ... || (Only == Dtype::bf16))) {
+      if (block.pass.piece_count > 1 && !std::isnan(pass.scale)) {
+        rest = block.sum_pairs(begin, block_end);
+      }
+    }
+    for_each_place(rest, block_end, block);
     const std::uint32_t largest = hn::ReduceMax(kWords, block.largest);
     // After a wrong guess, which is rare, the same block is measured again.
     summed = largest < kInfinityBits && leading_bin(largest) > tally.top;

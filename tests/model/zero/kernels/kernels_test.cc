@@ -156,6 +156,31 @@ TEST_P(Kernels, SumInRankOrderAndRoundOnce) {
   }
 }
 
+TEST_P(Kernels, ASumOfAnyBf16HasTheSameBitsWhereverItIsCut) {
+  const at::Tensor all = at::arange(-32768, 32768, at::kInt).to(at::kShort).view(at::kBFloat16);
+  const at::Tensor small = all.masked_fill(all.abs().lt(1e30).logical_not(), 0);
+  for (const at::Tensor& values : {all, small}) {
+    for (const std::int64_t shift : {1, 300, 32768}) {
+      const at::Tensor other = values.roll(shift);
+      const auto cut_into = [&](std::int64_t piece) {
+        const at::Tensor out = at::zeros({65536}, at::kBFloat16);
+        const at::Tensor tally = make_tally(c10::kCPU);
+        for (std::int64_t first = 0; first < 65536; first += piece) {
+          const Slice pieces[] = {{values, first, piece}, {other, first, piece}};
+          sum({out, first, piece}, pieces, {.tally = &tally});
+        }
+        return std::pair(out, read_tallies(tally));
+      };
+      // Four elements are too few for any loop but the plainest.
+      const auto [whole, seen] = cut_into(65536);
+      const auto [cut, seen_cut] = cut_into(4);
+      EXPECT_TRUE(same_bits(whole, cut)) << shift;
+      EXPECT_EQ(std::pair(seen.finite, seen.squared_norm),
+                std::pair(seen_cut.finite, seen_cut.squared_norm));
+    }
+  }
+}
+
 TEST_P(Kernels, ConvertEveryShortFloatAndRoundAsLibTorchDoes) {
   for (const auto dtype : {at::kBFloat16, at::kHalf}) {
     const at::Tensor shorts = at::arange(-32768, 32768, at::kInt).to(at::kShort).view(dtype);
