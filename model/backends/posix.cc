@@ -4,12 +4,14 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstddef>
 #include <system_error>
 #include <utility>
 
@@ -20,6 +22,7 @@ namespace derail {
 namespace {
 
 constexpr std::uint64_t kLargeFileBytes = 8 << 20;
+constexpr std::size_t kListingBytes = 32 << 10;
 
 StorageCode code_of(int error) {
   switch (error) {
@@ -170,26 +173,30 @@ class PosixStorage final : public FileSystem {
   }
 
   std::vector<Entry> list(const std::string& directory) override {
-    Descriptor opened = open_path("list", directory, O_RDONLY | O_DIRECTORY | O_NONBLOCK);
-    const std::unique_ptr<DIR, void (*)(DIR*)> stream(::fdopendir(opened.get()),
-                                                      [](DIR* open) { ::closedir(open); });
-    if (!stream) fail("list", directory);
-    opened.release();
+    // readdir's stream would cost three more calls and a large allocation for each directory.
+    const Descriptor opened = open_path("list", directory, O_RDONLY | O_DIRECTORY | O_NONBLOCK);
+    alignas(dirent64) std::array<char, kListingBytes> records;
+    const auto read_records = [&] {
+      const auto count = uninterrupted(
+          [&] { return ::syscall(SYS_getdents64, opened.get(), records.data(), records.size()); });
+      // ENOENT says that the directory was removed meanwhile, and so has no more entries.
+      if (count < 0 && errno != ENOENT) fail("list", directory);
+      return count;
+    };
     std::vector<Entry> entries;
-    for (;;) {
-      errno = 0;
-      const dirent* entry = ::readdir(stream.get());
-      if (entry == nullptr && errno == EINTR) continue;
-      if (entry == nullptr) break;
-      const std::string_view name = entry->d_name;
-      if (name == "." || name == "..") continue;
-      if (entry->d_type != DT_UNKNOWN) {
-        entries.push_back({std::string(name), kind_of(DTTOIF(entry->d_type))});
-      } else if (const auto status = stat(join_path(directory, name))) {
-        entries.push_back({std::string(name), status->kind});
+    for (auto count = read_records(); count > 0; count = read_records()) {
+      for (const char* record = records.data(); record < records.data() + count;) {
+        const auto* entry = reinterpret_cast<const dirent64*>(record);
+        const std::string_view name = record + offsetof(dirent64, d_name);
+        record += entry->d_reclen;
+        if (name == "." || name == "..") continue;
+        if (entry->d_type != DT_UNKNOWN) {
+          entries.push_back({std::string(name), kind_of(DTTOIF(entry->d_type))});
+        } else if (const auto status = stat(join_path(directory, name))) {
+          entries.push_back({std::string(name), status->kind});
+        }
       }
     }
-    if (errno != 0) fail("list", directory);
     return entries;
   }
 

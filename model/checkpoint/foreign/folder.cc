@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::uint64_t kMaxPointerBytes = 4096;
 
-void list_below(Storage& storage, const std::string& relative, int depth, Folder& folder) {
+void list_below(FileSystem& storage, const std::string& relative, int depth, Folder& folder) {
   if (depth > kMaxFolderDepth) {
     throw Error(
         fmt::format("{}: it is more than {} directories deep", folder.path, kMaxFolderDepth));
@@ -24,13 +24,21 @@ void list_below(Storage& storage, const std::string& relative, int depth, Folder
   } catch (const StorageError& error) {
     if (error.code() != StorageCode::not_found) throw;
   }
-  for (const Entry& entry : entries) {
+  std::vector<std::string> files;
+  for (Entry& entry : entries) {
+    if (entry.kind != EntryKind::directory) {
+      files.push_back(std::move(entry.name));
+      continue;
+    }
     const std::string name = join_path(relative, entry.name);
-    if (entry.kind == EntryKind::directory) {
-      folder.directories.push_back(name);
-      list_below(storage, name, depth + 1, folder);
-    } else if (const auto status = storage.stat(folder.path_of(name))) {
-      folder.files[name] = {status->size_bytes, status->modified_ns};
+    folder.directories.push_back(name);
+    list_below(storage, name, depth + 1, folder);
+  }
+  if (files.empty()) return;
+  const auto statuses = storage.stat_each(folder.path_of(relative), files);
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    if (const auto& status = statuses[index]) {
+      folder.files[join_path(relative, files[index])] = {status->size_bytes, status->modified_ns};
     }
   }
 }
@@ -78,7 +86,7 @@ Folder list_folder(Storage& storage, const std::string& path) {
       if (!name.empty() && !name.ends_with('/')) folder.files[name] = {object.size_bytes};
     }
   } else {
-    list_below(storage, "", 0, folder);
+    list_below(*storage.file_system(), "", 0, folder);
   }
   return folder;
 }

@@ -8,12 +8,14 @@
 
 #include "model/checkpoint/foreign/file_checks.h"
 #include "model/checkpoint/foreign/recognise.h"
+#include "model/checkpoint/store/retrying_storage.h"
 #include "model/env/files.h"
 
 namespace derail {
 namespace {
 
 constexpr const char* kNestedFolder = "checkpoints";
+constexpr std::size_t kEntriesPerHelper = 16;
 
 std::vector<Entry> list_model_directory(Storage& storage, const std::string& directory) {
   try {
@@ -65,41 +67,57 @@ std::optional<Item> item_of_itself(const Env& env, Storage& storage, const std::
   return other;
 }
 
-void add_entry(Storage& storage, const Entry& entry, Inventory& inventory) {
-  const std::string path = join_path(inventory.directory, entry.name);
-  const bool is_directory = entry.kind == EntryKind::directory;
+/// Returns false if it is no pointer file that can be read.
+bool add_pointer(Storage& storage, const Entry& entry, Inventory& inventory) {
   for (const std::string_view file : {kDeepSpeedLatestFile, kIterationFile}) {
-    if (entry.name != file || is_directory) continue;
+    if (entry.name != file || entry.kind == EntryKind::directory) continue;
+    const std::string path = join_path(inventory.directory, entry.name);
     const auto read = [&] {
       inventory.pointers.push_back({file, read_pointer_file(storage, path)});
     };
-    if (problem_of(read).empty()) return;
+    return problem_of(read).empty();
   }
-  if (auto item = recognise(storage, entry, path)) {
-    inventory.items.push_back(std::move(*item));
-  } else if (entry.name != kEvalFileName) {
-    inventory.other_entries.push_back(entry.name + (is_directory ? "/" : ""));
-  }
+  return false;
 }
 
 Inventory list_entries(const Env& env, Storage& storage, const std::string& directory) {
   const std::vector<Entry> entries = list_model_directory(storage, directory);
+  const Survey survey = survey_directory(env, directory);
   Inventory inventory{directory};
+  struct Unknown {
+    Entry entry;
+    const SurveyEntry* surveyed = nullptr;
+    std::optional<Item> item;
+  };
+  std::vector<Unknown> unknown;
   std::set<std::string> surveyed;
-  for (const SurveyEntry& entry : survey_directory(env, directory).entries) {
+  for (const SurveyEntry& entry : survey.entries) {
     surveyed.insert(entry.name);
     if (entry.state != EntryState::no_manifest) {
       inventory.items.push_back(item_of(entry));
-    } else if (auto item =
-                   recognise(storage, {entry.name, EntryKind::directory}, entry.info.path)) {
-      claim_our_remains(*item, entry);
-      inventory.items.push_back(std::move(*item));
+    } else {
+      unknown.push_back({{entry.name, EntryKind::directory}, &entry});
     }
   }
   for (const Entry& entry : entries) {
     // One of these that the survey did not see was pruned in between.
     if (surveyed.contains(entry.name) || step_of_name(entry.name)) continue;
-    add_entry(storage, entry, inventory);
+    if (!add_pointer(storage, entry, inventory)) unknown.push_back({entry});
+  }
+
+  RetryingStorage(env, {}, "listing helper")
+      .share_out(unknown.size(), kEntriesPerHelper, [&](RetryingStorage& own, std::size_t index) {
+        const Entry& entry = unknown[index].entry;
+        unknown[index].item = recognise(own.storage(), entry, join_path(directory, entry.name));
+      });
+  for (auto& [entry, as_surveyed, item] : unknown) {
+    if (item) {
+      if (as_surveyed != nullptr) claim_our_remains(*item, *as_surveyed);
+      inventory.items.push_back(std::move(*item));
+    } else if (as_surveyed == nullptr && entry.name != kEvalFileName) {
+      inventory.other_entries.push_back(entry.name +
+                                        (entry.kind == EntryKind::directory ? "/" : ""));
+    }
   }
   std::ranges::sort(inventory.other_entries);
   return inventory;

@@ -9,19 +9,22 @@
 #include "model/checkpoint/format/names.h"
 #include "model/checkpoint/prune/pass.h"
 #include "model/checkpoint/store/file_ops.h"
+#include "model/checkpoint/store/key_ops.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
 
 namespace derail {
 namespace {
 
+constexpr std::size_t kFoldersPerHelper = 8;
+
 /// Throws if a file could not be deleted, which the rename that hides a checkpoint would not show.
 /// Given a file, rmdir checks the permissions, and then fails for the kind.
 void require_deletable(FileSystem& system, const Folder& folder) {
-  std::set<std::string> tried;
+  std::set<std::string_view> tried;
   for (const auto& [name, file] : folder.files) {
+    if (!tried.insert(std::string_view(name).substr(0, name.rfind('/') + 1)).second) continue;
     const std::string path = folder.path_of(name);
-    if (!tried.insert(parent_path(path)).second) continue;
     try {
       system.remove_directory(path);
     } catch (const StorageError& error) {
@@ -64,6 +67,16 @@ void prune_ours(const Env& env, const RetentionPolicy& policy, Plan& plan) {
   for (const Step step : report.removed) plan.removed.push_back(checkpoint_name(step));
 }
 
+void remove_folder(RetryingStorage& handle, const std::string& path) {
+  ObjectStore* store = handle.storage().object_store();
+  if (store == nullptr) return remove_trees(handle, {path});
+  std::vector<std::string> keys;
+  for (ObjectInfo& object : store->list_keys(join_path(path, ""))) {
+    keys.push_back(std::move(object.key));
+  }
+  remove_keys(handle, std::move(keys));
+}
+
 class ForeignRemoval {
  public:
   ForeignRemoval(const Env& env, Plan& plan)
@@ -79,23 +92,30 @@ class ForeignRemoval {
       throw Error(item.info.path + " changed meanwhile, so nothing is removed");
     }
     // Newest first, since links point back: if this stops, none is left without its target.
-    std::vector<std::pair<std::string, std::string>> hidden;
+    std::vector<Hidden> hidden;
     try {
       for (const Folder& folder : expired | std::views::reverse) {
         if (!is_unchanged(storage_, folder)) {
           plan_.warnings.push_back(folder.path + " changed meanwhile, and was left");
         } else {
-          hidden.emplace_back(base_name(folder.path), hide(folder));
+          hidden.push_back({base_name(folder.path), hide(folder)});
         }
       }
     } catch (const StorageError& error) {
       plan_.error = error.what();
     }
     if (storage_.file_system() != nullptr) sync_directory(handle_, plan_.inventory.directory);
-    for (const auto& [name, path] : hidden | std::views::reverse) erase(name, path);
+    std::ranges::reverse(hidden);
+    erase(hidden);
   }
 
  private:
+  struct Hidden {
+    std::string name;
+    /// Where the rest of it is, if anywhere.
+    std::string path;
+  };
+
   /// The tool that wrote them may not have.
   void make_kept_durable() {
     FileSystem* system = storage_.file_system();
@@ -123,7 +143,7 @@ class ForeignRemoval {
     if (system == nullptr) {
       std::vector<std::string> keys;
       for (const std::string& name : completion_marks(folder)) keys.push_back(folder.path_of(name));
-      remove_objects(keys);
+      remove_keys(handle_, std::move(keys));
       return folder.is_single_file() ? "" : folder.path;
     }
     if (folder.is_single_file()) {
@@ -136,32 +156,24 @@ class ForeignRemoval {
     return hidden;
   }
 
-  void erase(const std::string& name, const std::string& path) {
-    try {
-      if (ObjectStore* store = storage_.object_store(); store != nullptr && !path.empty()) {
-        std::vector<std::string> keys;
-        for (ObjectInfo& object : store->list_keys(join_path(path, ""))) {
-          keys.push_back(std::move(object.key));
-        }
-        remove_objects(keys);
-      } else if (!path.empty()) {
-        remove_trees(handle_, {path});
+  void erase(const std::vector<Hidden>& hidden) {
+    std::vector<std::string> problems(hidden.size());
+    handle_.share_out(hidden.size(), kFoldersPerHelper, [&](RetryingStorage& own, std::size_t at) {
+      const auto& [name, path] = hidden[at];
+      try {
+        if (!path.empty()) remove_folder(own, path);
+      } catch (const StorageError& error) {
+        problems[at] =
+            fmt::format("{} could not be deleted in full, and the rest of it is in {}: {}", name,
+                        path, error.what());
       }
-      plan_.removed.push_back(name);
-    } catch (const StorageError& error) {
-      plan_.error = fmt::format("{} could not be deleted in full, and the rest of it is in {}: {}",
-                                name, path, error.what());
-    }
-  }
-
-  void remove_objects(std::span<const std::string> keys) {
-    while (!keys.empty()) {
-      const auto batch = keys.first(std::min(keys.size(), ObjectStore::kMaxKeysPerDelete));
-      handle_.retry([&] {
-        const auto failures = storage_.object_store()->remove_keys(batch);
-        if (!failures.empty()) throw StorageError(failures[0].code, "delete", failures[0].key);
-      });
-      keys = keys.subspan(batch.size());
+    });
+    for (std::size_t at = 0; at < hidden.size(); ++at) {
+      if (problems[at].empty()) {
+        plan_.removed.push_back(hidden[at].name);
+      } else {
+        plan_.error = problems[at];
+      }
     }
   }
 

@@ -17,7 +17,7 @@
 namespace derail {
 namespace {
 
-/// From this many checkpoints on, a look at the manifests' first lines may save a full survey.
+/// From this many checkpoints on, a look at the manifests' names may save a full survey.
 constexpr std::size_t kManyCheckpoints = 32;
 constexpr std::size_t kHeadsPerHelper = 256;
 constexpr std::size_t kMaxLinesNamed = 5;
@@ -77,15 +77,51 @@ class Pass {
     if (count < kManyCheckpoints || more_than_can_stay()) return false;
 
     // If all stay when all are taken as complete, those that really are stay too.
-    std::vector<std::optional<ManifestHead>> heads(count);
-    context_.handle.share_out(count, kHeadsPerHelper, [&](RetryingStorage& own, std::size_t index) {
-      heads[index] = store_->read_head(own, listing_.candidates[index]);
-    });
-    Survey assumed;
-    for (const auto& head : heads) {
-      if (head) assumed.entries.push_back({.state = EntryState::complete, .info = head->info});
+    const std::vector<CheckpointInfo> assumed = context_.parts.counted(assume_all_complete());
+    try {
+      return std::ranges::all_of(decide(assumed), &Verdict::kept);
+    } catch (const Error&) {
+      // A manifest that was not read may show that a tear is dead.
+      return false;
     }
-    return std::ranges::all_of(decide(context_.parts.counted(assumed)), &Verdict::kept);
+  }
+
+  /// A recent checkpoint stays whatever its manifest says, and that can only void its results, so
+  /// its name is enough. What awaits evaluation depends on all of them.
+  Survey assume_all_complete() {
+    const std::vector<Candidate>& candidates = listing_.candidates;
+    std::vector<std::pair<std::optional<SaveId>, const Candidate*>> saves(candidates.size());
+    const bool names_help = context_.policy.keep_awaiting_eval == 0;
+    context_.handle.share_out(saves.size(), kHeadsPerHelper,
+                              [&](RetryingStorage& own, std::size_t index) {
+                                saves[index].second = &candidates[index];
+                                if (names_help)
+                                  saves[index].first = store_->glance(own, candidates[index]);
+                              });
+    std::ranges::sort(saves);
+
+    const std::size_t old = saves.size() - context_.policy.keep_checkpoint_max;
+    Survey assumed;
+    assumed.entries.resize(saves.size(), {.state = EntryState::complete});
+    std::vector<std::size_t> unread;
+    for (std::size_t index = 0; index < saves.size(); ++index) {
+      const bool may_record_highest_step =
+          std::cmp_less_equal(saves.size() - index, kLatestCommits);
+      if (const auto& save = saves[index].first; save && index >= old && !may_record_highest_step) {
+        assumed.entries[index].info = {
+            .step = save->step, .sequence = save->sequence, .writer = save->writer};
+      } else {
+        unread.push_back(index);
+      }
+    }
+    context_.handle.share_out(
+        unread.size(), kHeadsPerHelper, [&](RetryingStorage& own, std::size_t index) {
+          SurveyEntry& entry = assumed.entries[unread[index]];
+          const auto head = store_->read_head(own, *saves[unread[index]].second);
+          if (head) entry.info = head->info;
+          if (!head) entry.state = EntryState::no_manifest;
+        });
+    return assumed;
   }
 
   bool more_than_can_stay() const {

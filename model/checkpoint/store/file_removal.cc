@@ -42,6 +42,7 @@ void FileStore::make_durable() {
 void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
                        std::vector<Step>& retired) {
   std::vector<SaveId> superseded;
+  std::set<Step> touched;
   for (const Leftover& leftover : removal.leftovers) {
     const SaveId& save = leftover.save;
     if (leftover.is_bin()) {
@@ -49,13 +50,18 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
     } else if (leftover.kind == LeftoverKind::retired) {
       dead_[save.step].push_back(leftover);
     } else if (leftover.kind == LeftoverKind::superseded) {
-      if (try_step(save.step, [&] { take_manifest(save); })) superseded.push_back(save);
+      try_step(save.step, [&] {
+        if (take_manifest(save)) touched.insert(save.step);
+        superseded.push_back(save);
+      });
     } else {
       try_step(save.step, [&] {
         if (fence(leftover)) dead_[save.step].push_back({LeftoverKind::fenced, save});
       });
     }
   }
+  // If another pass has taken the save that counted, a superseded one was the last of its step.
+  std::set<Step> emptied;
   if (!superseded.empty()) {
     // These go first, or removing the save that counts would bring one of them back.
     probe<"prune: a step was saved again">();
@@ -63,16 +69,22 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
     // One that the first release replaced had no manifest to leave a mark, so it cannot wait.
     for (const SaveId& save : superseded) {
       try_step(save.step, [&] {
-        std::ranges::move(sweep(handle_, {{LeftoverKind::superseded, save}}),
-                          std::back_inserter(to_erase_));
+        const Sweepings found = sweep(handle_, {{LeftoverKind::superseded, save}});
+        std::ranges::copy(found.erasable, std::back_inserter(to_erase_));
+        if (found.has_checkpoint || !touched.contains(save.step)) return;
+        probe<"corner: a superseded save was the last of its step">();
+        emptied.insert(save.step);
       });
     }
   }
   for (const CheckpointInfo& checkpoint : removal.expired) {
     try_step(checkpoint.step, [&] {
-      if (take_manifest(id_of(checkpoint))) retired.push_back(checkpoint.step);
+      if (!take_manifest(id_of(checkpoint)) && !touched.contains(checkpoint.step)) return;
+      retired.push_back(checkpoint.step);
+      emptied.erase(checkpoint.step);
     });
   }
+  retired.insert(retired.end(), emptied.begin(), emptied.end());
   sync_directory(handle_, model_dir_);
 }
 
@@ -88,7 +100,7 @@ void FileStore::erase() {
   }
   handle_.share_out(steps.size(), kSweepsPerHelper, [&](RetryingStorage& own, std::size_t index) {
     try {
-      steps[index].erasable = sweep(own, steps[index].dead);
+      steps[index].erasable = sweep(own, steps[index].dead).erasable;
     } catch (const Error&) {
       steps[index].failure = std::current_exception();
     }
@@ -175,9 +187,9 @@ bool FileStore::take_manifest(const SaveId& save) {
 }
 
 /// Moves to the trash the folders of those of `dead`, saves of one step, that have no manifest, and
-/// removes the step's directory if they were the last. Returns what can then be deleted.
-std::vector<Leftover> FileStore::sweep(RetryingStorage& handle,
-                                       const std::vector<Leftover>& dead) const {
+/// removes the step's directory if they were the last.
+FileStore::Sweepings FileStore::sweep(RetryingStorage& handle,
+                                      const std::vector<Leftover>& dead) const {
   const Step step = dead.front().save.step;
   const std::string directory = path_of(step);
   const auto status = handle.retry([&] { return handle.storage().stat(directory); });
@@ -236,7 +248,7 @@ std::vector<Leftover> FileStore::sweep(RetryingStorage& handle,
   if (failure) std::rethrow_exception(failure);
   // Also beside another save, which another pass may have removed since the listing.
   if (is_directory && (committed.empty() || !unused.empty())) remove_if_empty(handle, directory);
-  return erasable;
+  return {std::move(erasable), !committed.empty()};
 }
 
 }  // namespace derail

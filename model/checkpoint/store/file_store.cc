@@ -204,6 +204,15 @@ std::optional<ManifestHead> FileStore::read_head(RetryingStorage& handle,
   return std::nullopt;
 }
 
+std::optional<SaveId> FileStore::glance(RetryingStorage& handle, const Candidate& candidate) const {
+  const auto names = list_step(handle, join_path(model_dir_, candidate.name), candidate.step);
+  if (names && !names->manifests.empty() && !names->has_plain_manifest) {
+    return *names->manifests.rbegin();
+  }
+  const auto head = read_head(handle, candidate);
+  return head ? std::optional(id_of(head->info)) : std::nullopt;
+}
+
 History FileStore::history() {
   History history;
   for (Listing listing = list();;) {

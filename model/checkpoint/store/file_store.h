@@ -40,6 +40,7 @@ class FileStore final : public CheckpointStore {
   Candidate look_up(const std::string& name, Step step) override { return {name, step}; }
   std::optional<ManifestHead> read_head(RetryingStorage& handle,
                                         const Candidate& candidate) const override;
+  std::optional<SaveId> glance(RetryingStorage& handle, const Candidate& candidate) const override;
 
   History history() override;
   void begin(const SaveId& save) override;
@@ -51,6 +52,12 @@ class FileStore final : public CheckpointStore {
   void erase() override;
 
  private:
+  struct Sweepings {
+    std::vector<Leftover> erasable;
+    /// Whether a save of the step still has its manifest.
+    bool has_checkpoint = false;
+  };
+
   std::string path_of(Step step) const;
   std::string path_of(const Leftover& leftover) const;
 
@@ -63,7 +70,7 @@ class FileStore final : public CheckpointStore {
   bool fence(const Leftover& staging);
   bool take_manifest(const SaveId& save);
   void move_to_trash(const Leftover& mark);
-  std::vector<Leftover> sweep(RetryingStorage& handle, const std::vector<Leftover>& dead) const;
+  Sweepings sweep(RetryingStorage& handle, const std::vector<Leftover>& dead) const;
 
   RetryingStorage& handle_;
   std::string model_dir_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "model/checkpoint/store/key_ops.h"
 #include "model/checkpoint/store/key_store.h"
 #include "model/env/files.h"
 #include "model/env/probe.h"
@@ -35,25 +36,6 @@ bool put_first(RetryingStorage& handle, const std::string& key, std::string_view
   }
   probe<"commit: a conditional put found its key taken">();
   return get_if_there(handle, key) == bytes;
-}
-
-/// If some keys fail, narrows `keys` to those and throws.
-void remove_once(ObjectStore& objects, std::span<std::string>& keys) {
-  std::vector<KeyFailure> failures = objects.remove_keys(keys);
-  if (failures.empty()) return;
-  probe<"prune: a batch delete failed for some keys">();
-  keys = keys.first(std::min(failures.size(), keys.size()));
-  for (std::size_t index = 0; index < keys.size(); ++index) {
-    keys[index] = std::move(failures[index].key);
-  }
-  // A store's internal error for one key is worth another try.
-  const StorageCode code = failures.front().code;
-  throw StorageError(code == StorageCode::io ? StorageCode::busy : code, "delete", keys.front(),
-                     code == StorageCode::io ? "the store failed to delete it" : "");
-}
-
-void remove_batch(RetryingStorage& handle, std::span<std::string> keys) {
-  handle.retry([&] { remove_once(*handle.storage().object_store(), keys); });
 }
 
 /// A full bucket, or a role that may only delete, is no reason to keep expired checkpoints.
@@ -138,9 +120,9 @@ void KeyStore::erase() {
     std::ranges::move(save.keys, std::back_inserter(keys));
     if (save.fence_can_go) fences.push_back(manifest_key(save.id));
   }
-  remove_keys(std::move(keys));
+  remove_keys(handle_, std::move(keys));
   // A put of the manifest that timed out may yet land, and must then find none of the files.
-  remove_keys(std::move(fences));
+  remove_keys(handle_, std::move(fences));
 }
 
 KeyStore::Retired& KeyStore::add_retired(const Listing& listing, const SaveId& save) {
@@ -169,7 +151,8 @@ void KeyStore::hide_all(const Listing& listing, const std::vector<SaveId>& saves
 void KeyStore::hide(RetryingStorage& handle, const Candidate& candidate, Retired& save) const {
   const std::string directory = directory_of(save.id);
   const bool is_plain = !size_among(candidate.keys, manifest_name(save.id));
-  std::string key = is_plain ? join_path(directory, kPlainManifestName) : manifest_key(save.id);
+  const std::string key =
+      is_plain ? join_path(directory, kPlainManifestName) : manifest_key(save.id);
   const std::optional<std::string> manifest = get_if_there(handle, key);
   if (!manifest || manifest == kFence) return;
 
@@ -187,16 +170,7 @@ void KeyStore::hide(RetryingStorage& handle, const Candidate& candidate, Retired
     if (!save.fence_can_go) probe<"prune: a fence stays, since a file may land late">();
     return;
   }
-  remove_batch(handle, {&key, 1});
-}
-
-void KeyStore::remove_keys(std::vector<std::string> keys) {
-  constexpr std::size_t kBatch = ObjectStore::kMaxKeysPerDelete;
-  const std::size_t batches = (keys.size() + kBatch - 1) / kBatch;
-  handle_.share_out(batches, 4, [&](RetryingStorage& own, std::size_t index) {
-    const auto batch = std::span(keys).subspan(index * kBatch);
-    remove_batch(own, batch.first(std::min(batch.size(), kBatch)));
-  });
+  remove_keys(handle, {key});
 }
 
 }  // namespace derail

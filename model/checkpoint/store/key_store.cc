@@ -169,6 +169,15 @@ std::optional<ManifestHead> KeyStore::read_head(RetryingStorage& handle,
   return read_head_at(handle, join_path(directory, kPlainManifestName));
 }
 
+std::optional<SaveId> KeyStore::glance(RetryingStorage& handle, const Candidate& candidate) const {
+  const SortedKeys sorted = sort_keys(candidate);
+  for (const auto& [save, keys] : sorted.saves | std::views::reverse) {
+    if (keys.has_manifest()) return save;
+  }
+  const auto head = read_head(handle, candidate);
+  return head ? std::optional(id_of(head->info)) : std::nullopt;
+}
+
 std::map<SaveId, const Candidate*> KeyStore::committed_saves(const Listing& listing) {
   std::map<SaveId, const Candidate*> committed;
   for (const Candidate& candidate : listing.candidates) {

@@ -45,6 +45,7 @@ class KeyStore final : public CheckpointStore {
   Candidate look_up(const std::string& name, Step step) override;
   std::optional<ManifestHead> read_head(RetryingStorage& handle,
                                         const Candidate& candidate) const override;
+  std::optional<SaveId> glance(RetryingStorage& handle, const Candidate& candidate) const override;
 
   History history() override;
   void begin(const SaveId& save) override { verify_conditional_puts(save); }
@@ -79,7 +80,6 @@ class KeyStore final : public CheckpointStore {
   Retired& add_retired(const Listing& listing, const SaveId& save);
   void hide_all(const Listing& listing, const std::vector<SaveId>& saves);
   void hide(RetryingStorage& handle, const Candidate& candidate, Retired& save) const;
-  void remove_keys(std::vector<std::string> keys);
 
   RetryingStorage& handle_;
   std::string model_dir_;

@@ -74,6 +74,9 @@ class CheckpointStore {
   /// Unverified, and cheaper than inspect. Nothing if there is no manifest that can be read.
   virtual std::optional<ManifestHead> read_head(RetryingStorage& handle,
                                                 const Candidate& candidate) const = 0;
+  /// The save that read_head would find, but from names alone where they say.
+  virtual std::optional<SaveId> glance(RetryingStorage& handle,
+                                       const Candidate& candidate) const = 0;
 
   virtual History history() = 0;
   virtual void begin(const SaveId& save) = 0;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "props/suites/checkpoint/invariants.h"
@@ -95,8 +96,17 @@ void check_removal(Run& run, History& history, const RetentionPolicy& policy, co
   if (!oracle.reads_evals()) return;
   if (run.excuse(Excuse::fsync_lost_data, misses_dropped_lines)) return;
   const EvalFile durable_file = history.evals_after_loss();
-  const auto as_is_durable = [&](const History::State& state) {
-    return durable_file.text.starts_with(state.evals->text) ? state.evals.get() : &durable_file;
+  // What a power loss would leave of the lines of one state. A pass does not answer for later ones.
+  std::map<std::size_t, EvalFile> durable_up_to;
+  const auto as_is_durable = [&](const History::State& state) -> const EvalFile* {
+    const std::string& text = state.evals->text;
+    if (durable_file.text.starts_with(text)) return state.evals.get();
+    if (durable_file.text.size() <= text.size()) return &durable_file;
+    const auto [cut, is_new] = durable_up_to.try_emplace(text.size());
+    if (is_new)
+      cut->second =
+          durable_file.followed_by(durable_file.text.substr(0, text.size()), pass_began, true);
+    return &cut->second;
   };
   // Lines that are written again after a failed fsync cannot get their places back.
   const auto is_kept_then = [&](Oracle then, const Commit& commit) {

@@ -162,6 +162,7 @@ void reference_pruner(const Env& env, const std::string& directory, const Retent
 }
 
 void play(const Workload& workload, Run& run, const Pruner& pruner) {
+  run.world().scheduler().use_fibers();
   Play whole(workload, run, pruner);
   whole.prune_beside_writer();
   whole.prune_in_peace();

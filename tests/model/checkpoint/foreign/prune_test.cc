@@ -39,6 +39,20 @@ TEST(Prune, OneOfOursWithAFlippedBitTakesNoPlace) {
   EXPECT_THAT(complete_steps(copy.inventory()), ElementsAre(22, 23));
 }
 
+TEST(Prune, ManyAreListedAndDeletedByHelpersAndReportedInOrder) {
+  const Copy copy("huggingface");
+  for (int step = 3; step <= 70; ++step) {
+    if (step == 10) continue;
+    copy.add("huggingface/checkpoint-2", fmt::format("checkpoint-{}", step));
+  }
+  std::vector<std::string> expected;
+  for (int step = 1; step <= 68; ++step) expected.push_back(fmt::format("checkpoint-{}", step));
+  const Plan plan = copy.prune({2}, Trust::names);
+  EXPECT_EQ(plan.error, "");
+  EXPECT_EQ(plan.removed, expected);
+  EXPECT_EQ(copy.inventory().items.size(), 2);
+}
+
 TEST(Prune, NumberedRunFoldersAreNoSteps) {
   for (const std::string inside : {"100", "checkpoints/100", "a/b/c/100", "final"}) {
     const Copy copy("orbax");
