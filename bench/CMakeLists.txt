@@ -22,4 +22,5 @@ if(DERAIL_HAS_RECORDER)
   derail_benchmark(crash SOURCES crash/states.cc LINKS derail_crash)
 endif()
 derail_benchmark(io SOURCES io/checkpoint.cc LINKS derail_model)
-derail_benchmark(simulator SOURCES sim/simulator.cc LINKS derail_commands derail_props)
+derail_benchmark(simulator SOURCES sim/simulator.cc ../props/zoo/catalog.cc
+  LINKS derail_props derail_crash)

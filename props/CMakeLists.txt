@@ -29,8 +29,10 @@ function(derail_program target folder)
   if(DERAIL_QUICK_BUILD)
     target_compile_options(${target} PRIVATE -O0)
     # The linker keeps the first copy of each template function, so the optimised ones go first.
+    # It would also hand the others to libstdc++ and LibTorch.
     target_link_options(${target} PRIVATE
-      "LINKER:--whole-archive,$<TARGET_FILE:derail_sim_base>,$<TARGET_FILE:derail_props_base>,--no-whole-archive")
+      "LINKER:--whole-archive,$<TARGET_FILE:derail_sim_base>,$<TARGET_FILE:derail_props_base>,--no-whole-archive"
+      "LINKER:--exclude-libs,$<TARGET_FILE_NAME:derail_commands>")
   endif()
   string(REPLACE "_" "-" name ${target})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}

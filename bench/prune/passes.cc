@@ -17,6 +17,7 @@
 #include "bench/prune/sample.h"
 #include "bench/support/timing.h"
 #include "model/backends/posix.h"
+#include "model/checkpoint/foreign/prune.h"
 #include "model/os/descriptor.h"
 #include "model/os/temporary_directory.h"
 
@@ -26,13 +27,16 @@ namespace {
 namespace fs = std::filesystem;
 
 enum class Place : std::uint8_t { memory, disk };
+/// The command is `derail ckpt prune --layout names`, on checkpoints of another tool.
+enum class Pruner : std::uint8_t { manager, command };
 
 class SampleDirectory {
  public:
-  explicit SampleDirectory(Place place)
+  explicit SampleDirectory(Place place, Pruner pruner = Pruner::manager)
       : directory_("bench",
                    place == Place::memory ? "/dev/shm" : TemporaryDirectory::usual_parent()) {
-    make_sample(directory_.path(), [](const std::string& path, std::string_view bytes) {
+    const auto make = pruner == Pruner::manager ? make_sample : make_foreign_sample;
+    make(directory_.path(), [](const std::string& path, std::string_view bytes) {
       fs::create_directories(fs::path(path).parent_path());
       std::ofstream(path) << bytes;
     });
@@ -52,10 +56,15 @@ class SampleDirectory {
 
   /// Whether it holds the eval file, the last `count` checkpoints, and nothing else.
   bool holds_last(int count) const {
-    const auto complete =
-        survey_directory(local_env(open_posix_storage), directory_.path()).complete();
-    return count_entries() == count + 1 && std::ssize(complete) == count &&
-           complete.front().step == kCheckpoints - count + 1;
+    int files = 0;
+    for (Step step = kCheckpoints - count + 1; step <= kCheckpoints; ++step) {
+      std::error_code absent;
+      for (const auto& entry :
+           fs::recursive_directory_iterator(fs::path(path()) / checkpoint_name(step), absent)) {
+        files += entry.is_regular_file() ? 1 : 0;
+      }
+    }
+    return count_entries() == count + 1 && files == count * kFilesPerCheckpoint;
   }
 
   std::string label() const {
@@ -114,15 +123,23 @@ void remove_with_rm(const std::string& directory) {
   }
 }
 
-void big_delete(benchmark::State& state, Place place) {
+double seconds_to_prune(Pruner pruner, const std::string& directory) {
+  const RetentionPolicy policy{.keep_checkpoint_max = kKept};
+  if (pruner == Pruner::manager) return TimedPasses(open_posix_storage, directory, policy).run();
+  return seconds_for([&] {
+    prune_any_layout(local_env(open_posix_storage), directory, policy, Trust::names,
+                     PruneMode::remove);
+  });
+}
+
+void big_delete(benchmark::State& state, Place place, Pruner pruner) {
   std::vector<double> ours;
   std::vector<double> theirs;
   for ([[maybe_unused]] auto iteration : state) {
-    const SampleDirectory pruned(place);
-    ours.push_back(
-        TimedPasses(open_posix_storage, pruned.path(), {.keep_checkpoint_max = kKept}).run());
+    const SampleDirectory pruned(place, pruner);
+    ours.push_back(seconds_to_prune(pruner, pruned.path()));
     state.SetIterationTime(ours.back());
-    const SampleDirectory removed(place);
+    const SampleDirectory removed(place, pruner);
     theirs.push_back(seconds_for([&] { remove_with_rm(removed.path()); }));
     if (!pruned.holds_last(kKept) || !removed.holds_last(kKept)) {
       state.SkipWithError("the wrong checkpoints are left");
@@ -144,8 +161,10 @@ BENCHMARK_CAPTURE(idle_pass, memory, Place::memory)->Apply(timed<200>);
 BENCHMARK_CAPTURE(idle_pass, disk, Place::disk)->Apply(timed<200>);
 BENCHMARK_CAPTURE(pass_that_evaluates, memory, Place::memory)->Apply(timed<50>);
 BENCHMARK_CAPTURE(pass_that_evaluates, disk, Place::disk)->Apply(timed<50>);
-BENCHMARK_CAPTURE(big_delete, memory, Place::memory)->Apply(timed<3>);
-BENCHMARK_CAPTURE(big_delete, disk, Place::disk)->Apply(timed<1>);
+BENCHMARK_CAPTURE(big_delete, memory, Place::memory, Pruner::manager)->Apply(timed<3>);
+BENCHMARK_CAPTURE(big_delete, disk, Place::disk, Pruner::manager)->Apply(timed<1>);
+BENCHMARK_CAPTURE(big_delete, command_memory, Place::memory, Pruner::command)->Apply(timed<3>);
+BENCHMARK_CAPTURE(big_delete, command_disk, Place::disk, Pruner::command)->Apply(timed<1>);
 
 }  // namespace
 }  // namespace derail::bench

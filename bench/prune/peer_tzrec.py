@@ -19,6 +19,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from races import FLOOR, OURS, keep_races, our_rows
+
 CHECKPOINTS, FILES_PER_CHECKPOINT, KEPT = 1000, 64, 5
 EVAL_FILE = "train_eval_result_v2.txt"
 PLACES = {"memory": "/dev/shm", "disk": tempfile.gettempdir()}
@@ -72,16 +74,6 @@ def baseline_ms(model_dir: Path, keep: int, keep_best: bool, repeats: int) -> fl
     return 1e3 * statistics.median(seconds)
 
 
-def derail_figures(build_dir: str, name: str) -> dict[str, float | str]:
-    program = Path(build_dir, "bench", "bench_prune")
-    command = [str(program), f"--benchmark_filter=^{name}", "--benchmark_format=json"]
-    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    result: dict[str, float | str] = json.loads(output)["benchmarks"][0]
-    if result.get("error_occurred"):
-        sys.exit(f"{name}: {result['error_message']}")
-    return result
-
-
 def main() -> None:
     cases = [
         ("idle_pass", CHECKPOINTS, False, 50),
@@ -89,12 +81,13 @@ def main() -> None:
         ("big_delete", KEPT, False, 1),
     ]
     print(f"{'':20} {'derail ms':>10} {'tzrec ms':>10} {'ratio':>6} {'floor ms':>10}")
+    races = {}
     for place in sys.argv[2:] or PLACES:
         with tempfile.TemporaryDirectory(prefix="derail-bench-", dir=PLACES[place]) as directory:
             make_sample(Path(directory))
             for name, keep, keep_best, repeats in cases:
-                figures = derail_figures(sys.argv[1], f"{name}/{place}")
-                ours = float(figures["median_ms"])
+                (figures,) = our_rows(sys.argv[1], "prune", f"^{name}/{place}")
+                ours = figures["median_ms"]
                 theirs = baseline_ms(Path(directory), keep, keep_best, repeats)
                 floor = "rm_rf" if "rm_rf_ms" in figures else "readdir"
                 print(
@@ -102,6 +95,12 @@ def main() -> None:
                     f"{figures[floor + '_ms']:10.2f} ({floor})  {figures['label']}",
                     flush=True,
                 )
+                races[f"{name.replace('_', ' ').capitalize()}, {place}"] = {
+                    OURS: ours,
+                    "TorchEasyRec's method": theirs,
+                    "rm -rf" if floor == "rm_rf" else FLOOR: figures[floor + "_ms"],
+                }
+    keep_races("prune", races)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,18 @@ void make_sample(const std::string& model_dir,
   put(join_path(model_dir, kEvalFileName), evals);
 }
 
+void make_foreign_sample(
+    const std::string& model_dir,
+    const std::function<void(const std::string& path, std::string_view bytes)>& put) {
+  const std::string bytes(1024, 'x');
+  for (Step step = 1; step <= kCheckpoints; ++step) {
+    for (int rank = 0; rank < kFilesPerCheckpoint; ++rank) {
+      put(fmt::format("{}/{}/model/__{}_0.distcp", model_dir, checkpoint_name(step), rank), bytes);
+    }
+  }
+  put(join_path(model_dir, kEvalFileName), "");
+}
+
 Env local_env(const StorageFactory& storage) {
   return {no_peers(), thread_tasks(), stderr_log(), storage};
 }

@@ -19,6 +19,10 @@ inline constexpr int kKept = 5;
 /// the best. Saving them would take minutes of fsync.
 void make_sample(const std::string& model_dir,
                  const std::function<void(const std::string& path, std::string_view bytes)>& put);
+/// As many, with the names that TorchEasyRec gives its files.
+void make_foreign_sample(
+    const std::string& model_dir,
+    const std::function<void(const std::string& path, std::string_view bytes)>& put);
 
 /// Times the passes of a manager, from the first storage call to the last.
 class TimedPasses {

@@ -1,20 +1,18 @@
-// Reduce-scatter and all-gather of 64 MiB of fp32 between two processes on loopback: ours, Gloo's
-// own, and the floor, which is the same bytes each way through a bare TCP socket. The three take
-// turns, on buffers that are already in memory.
+// Reduce-scatter and all-gather of fp32 between processes on one host. Four contenders take turns,
+// on buffers that are already in memory: ours through shared memory, ours over TCP, Gloo's own, and
+// the floor, which is the same sum or copy within each rank's own memory.
 
 #include <ATen/Parallel.h>
 #include <benchmark/benchmark.h>
-#include <netinet/in.h>
-#include <poll.h>
-#include <sys/socket.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include <array>
+#include <cstring>
 
 #include "bench/support/timing.h"
 #include "model/backends/c10d/connect.h"
 #include "model/backends/c10d/transport.h"
-#include "model/backends/sockets.h"
+#include "model/backends/shm/link.h"
 #include "model/text/json.h"
 #include "model/zero/kernels/kernels.h"
 #include "props/tools/trainer/launch.h"
@@ -22,101 +20,130 @@
 namespace derail::bench {
 namespace {
 
-constexpr std::int64_t kSize = 16 << 20;
-constexpr std::int64_t kSlot = kSize / 2;
-constexpr int kRounds = 15;
-
-std::array<Descriptor, 2> connected_sockets() {
-  const Descriptor listener = listen_on("127.0.0.1", 0);
-  sockaddr_in address{.sin_family = AF_INET,
-                      .sin_port = htons(port_of(listener)),
-                      .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  Descriptor client(::socket(AF_INET, SOCK_STREAM, 0));
-  if (::connect(client.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
-    throw Error("cannot connect on loopback");
-  }
-  return {std::move(client), Descriptor(::accept(listener.get(), nullptr, nullptr))};
-}
-
-void trade_bytes(const Descriptor& socket, const at::Tensor& received, const at::Tensor& sent) {
-  std::span in(static_cast<char*>(received.data_ptr()), received.nbytes());
-  std::span out(static_cast<char*>(sent.data_ptr()), sent.nbytes());
-  while (!in.empty() || !out.empty()) {
-    pollfd ready{socket.get(),
-                 static_cast<short>((in.empty() ? 0 : POLLIN) | (out.empty() ? 0 : POLLOUT))};
-    if (::poll(&ready, 1, /*timeout=*/60'000) <= 0) throw Error("the peer is silent");
-    out = out.subspan(std::max<ssize_t>(0, ::send(ready.fd, out.data(), out.size(), MSG_DONTWAIT)));
-    if (in.empty()) continue;
-    const ssize_t count = ::recv(ready.fd, in.data(), in.size(), MSG_DONTWAIT);
-    if (count == 0) throw Error("the peer is gone");
-    in = in.subspan(std::max<ssize_t>(0, count));
-  }
-}
+constexpr int kRounds = 11;
+/// Smaller calls are timed in batches. peer_mpich.py does the same.
+constexpr std::int64_t kBatchedKib = 1024;
+constexpr int kCallsInABatch = 50;
 
 enum class Kind : std::uint8_t { reduce_scatter, all_gather };
 
-/// The median seconds of ours, Gloo's and the floor.
-Json run_rank(Kind kind, const Rendezvous& rendezvous, const Rendezvous& second,
-              const Descriptor& socket) {
-  at::set_num_threads(1);
-  const int rank = rendezvous.rank;
-  const std::unique_ptr<Collectives> collectives = connect(rendezvous);
-  GlooTransport gloo(second);
-  at::Tensor sent = at::arange(kSize, at::kFloat).remainder(1000) + rank;
-  at::Tensor own = sent.narrow(0, rank * kSlot, kSlot);
-  const at::Tensor received = at::zeros({kSize});
-  const at::Tensor other = received.narrow(0, (1 - rank) * kSlot, kSlot);
-  const at::Tensor ours = kind == Kind::all_gather ? sent.clone() : at::zeros({kSlot});
-  at::Tensor theirs = at::zeros_like(ours);
+class Contest {
+ public:
+  Contest(Kind kind, int rank, int ranks, std::int64_t size)
+      : kind_(kind),
+        rank_(rank),
+        ranks_(ranks),
+        slot_(size / ranks),
+        sent_(at::arange(size, at::kFloat).remainder(1000) + rank),
+        received_(at::zeros({size})) {}
 
-  const std::array<std::function<void()>, 3> contenders = {
-      [&] {
-        if (kind == Kind::all_gather) return collectives->all_gather("bench", ours)->wait();
-        collectives->all_to_all("bench", received, sent)->wait();
-        kernels::sum(ours, std::array<kernels::Slice, 2>{own, other});
-      },
-      [&] {
-        (kind == Kind::all_gather ? gloo.backend()._allgather_base(theirs, own)
-                                  : gloo.backend()._reduce_scatter_base(theirs, sent))
-            ->wait();
-      },
-      [&] { trade_bytes(socket, other, own); }};
-  std::array<std::vector<double>, 3> seconds;
+  at::Tensor make_result() const {
+    return kind_ == Kind::all_gather ? sent_.clone() : at::zeros({slot_});
+  }
+
+  void run_ours(Collectives& collectives, const at::Tensor& result) {
+    if (kind_ == Kind::all_gather) return collectives.all_gather("bench", result)->wait();
+    const auto sum_part = [&](std::int64_t first, std::span<const at::Tensor> pieces) {
+      slices_.assign(pieces.begin(), pieces.end());
+      kernels::sum({result, first, pieces.front().numel()}, slices_);
+    };
+    if (!collectives.all_to_all("bench", received_, sent_)->wait_in_parts(sum_part)) sum(result);
+  }
+
+  void run_gloo(c10d::Backend& gloo, at::Tensor result) {
+    at::Tensor own = sent_.narrow(0, rank_ * slot_, slot_);
+    (kind_ == Kind::all_gather ? gloo._allgather_base(result, own)
+                               : gloo._reduce_scatter_base(result, sent_))
+        ->wait();
+  }
+
+  void run_floor(const at::Tensor& result) {
+    if (kind_ == Kind::reduce_scatter) return sum(result);
+    const std::size_t count = (ranks_ - 1) * slot_ * sizeof(float);
+    auto* to = static_cast<char*>(result.data_ptr());
+    const auto* from = static_cast<const char*>(sent_.const_data_ptr());
+    if (count > kBatchedKib << 10) return shm::copy_past_cache(to, from, count);
+    std::memcpy(to, from, count);
+  }
+
+ private:
+  void sum(const at::Tensor& result) {
+    slices_.clear();
+    for (int rank = 0; rank < ranks_; ++rank) {
+      slices_.emplace_back(rank == rank_ ? sent_ : received_, rank * slot_, slot_);
+    }
+    kernels::sum(result, slices_);
+  }
+
+  Kind kind_;
+  int rank_;
+  int ranks_;
+  std::int64_t slot_;
+  at::Tensor sent_;
+  at::Tensor received_;
+  std::vector<kernels::Slice> slices_;
+};
+
+/// The median seconds of each contender.
+Json run_rank(Kind kind, std::int64_t kib, Rendezvous near, Rendezvous far,
+              const Rendezvous& for_gloo) {
+  at::set_num_threads(1);
+  near.shared_memory = true;
+  far.shared_memory = false;
+  const std::unique_ptr<Collectives> shared = connect(near);
+  const std::unique_ptr<Collectives> tcp = connect(far);
+  GlooTransport gloo(for_gloo);
+  Contest contest(kind, near.rank, near.world_size, kib * 256);
+  const std::array<std::function<void(const at::Tensor&)>, 4> contenders = {
+      [&](const at::Tensor& result) { contest.run_ours(*shared, result); },
+      [&](const at::Tensor& result) { contest.run_ours(*tcp, result); },
+      [&](const at::Tensor& result) { contest.run_gloo(gloo.backend(), result); },
+      [&](const at::Tensor& result) { contest.run_floor(result); }};
+  std::array<at::Tensor, 4> results;
+  for (at::Tensor& result : results) result = contest.make_result();
+
+  const int calls = kib < kBatchedKib ? kCallsInABatch : 1;
+  std::array<std::vector<double>, 4> seconds;
   for (int round = 0; round < kRounds; ++round) {
     for (std::size_t i = 0; i < contenders.size(); ++i) {
-      collectives->exchange("start", "");
-      seconds[i].push_back(seconds_for([&] {
-        contenders[i]();
-        collectives->exchange("end", "");
-      }));
+      shared->exchange("start", "");
+      const double batch = seconds_for([&] {
+        for (int call = 0; call < calls; ++call) contenders[i](results[i]);
+        shared->exchange("end", "");
+      });
+      seconds[i].push_back(batch / calls);
     }
   }
-  if (!ours.equal(theirs)) throw Error("our result differs from Gloo's");
-  return {median(seconds[0]), median(seconds[1]), median(seconds[2])};
+  if (!results[0].equal(results[2]) || !results[1].equal(results[2])) {
+    throw Error("our result differs from Gloo's");
+  }
+  return {median(seconds[0]), median(seconds[1]), median(seconds[2]), median(seconds[3])};
 }
 
-void two_ranks_64MiB(benchmark::State& state, Kind kind) {
+void collective(benchmark::State& state, Kind kind) {
+  const auto ranks = static_cast<int>(state.range(0));
   for (auto _ : state) {
-    const std::vector<Rendezvous> second = loopback_rendezvous(2);
-    const std::array<Descriptor, 2> sockets = connected_sockets();
-    const std::array<double, 3> seconds =
-        Json::parse(props::run_local_ranks(2, [&](const Rendezvous& first) {
-          return run_rank(kind, first, second[first.rank], sockets[first.rank]).dump();
+    const std::vector<Rendezvous> far = loopback_rendezvous(ranks);
+    const std::vector<Rendezvous> for_gloo = loopback_rendezvous(ranks);
+    const std::array<double, 4> seconds =
+        Json::parse(props::run_local_ranks(ranks, [&](const Rendezvous& near) {
+          return run_rank(kind, state.range(1), near, far[near.rank], for_gloo[near.rank]).dump();
         }));
-    const auto [ours, theirs, floor] = seconds;
+    const auto [ours, tcp, gloo, floor] = seconds;
     state.SetIterationTime(ours);
-    state.counters["Gloo ms"] = theirs * 1e3;
-    state.counters["floor ms"] = floor * 1e3;
-    state.counters["speed-up"] = theirs / ours;
+    state.counters["TCP us"] = tcp * 1e6;
+    state.counters["Gloo us"] = gloo * 1e6;
+    state.counters["floor us"] = floor * 1e6;
   }
 }
 
-void once(benchmark::Benchmark* benchmark) {
-  benchmark->Iterations(1)->UseManualTime()->Unit(benchmark::kMillisecond);
+void each_size(benchmark::Benchmark* benchmark) {
+  benchmark->ArgNames({"ranks", "KiB"})->ArgsProduct({{2, 4}, {4, 256, 64 << 10}});
+  benchmark->Iterations(1)->UseManualTime()->Unit(benchmark::kMicrosecond);
 }
 
-BENCHMARK_CAPTURE(two_ranks_64MiB, reduce_scatter, Kind::reduce_scatter)->Apply(once);
-BENCHMARK_CAPTURE(two_ranks_64MiB, all_gather, Kind::all_gather)->Apply(once);
+BENCHMARK_CAPTURE(collective, reduce_scatter, Kind::reduce_scatter)->Apply(each_size);
+BENCHMARK_CAPTURE(collective, all_gather, Kind::all_gather)->Apply(each_size);
 
 }  // namespace
 }  // namespace derail::bench

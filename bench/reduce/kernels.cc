@@ -5,6 +5,7 @@
 #include "model/zero/kernels/kernels.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 
@@ -52,6 +53,14 @@ WIDEST_VECTORS void move_like_update(std::array<Line*, 3> state, const Line* gra
   }
 }
 
+double seconds_on(c10::Device device, const std::function<void()>& action) {
+  wait_for(device);
+  return seconds_for([&] {
+    action();
+    wait_for(device);
+  });
+}
+
 /// `move` takes a range of turns.
 using Move = std::function<void(std::int64_t begin, std::int64_t end)>;
 
@@ -68,18 +77,11 @@ void race(benchmark::State& state, c10::Device device, std::size_t bytes, const 
 #pragma omp parallel for num_threads(threads)
     for (int i = 0; i < threads; ++i) move(i * kTurns / threads, (i + 1) * kTurns / threads);
   };
-  const auto timed = [&](const std::function<void()>& action) {
-    wait_for(device);
-    return seconds_for([&] {
-      action();
-      wait_for(device);
-    });
-  };
   std::vector<double> ours;
   std::vector<double> floors;
   for (auto _ : state) {
-    floors.push_back(timed(floor));
-    ours.push_back(timed(pass));
+    floors.push_back(seconds_on(device, floor));
+    ours.push_back(seconds_on(device, pass));
     state.SetIterationTime(ours.back());
   }
   state.counters["GB/s"] = bytes / median(ours) / 1e9;
@@ -142,6 +144,37 @@ void adamw(benchmark::State& state, const char* device_name, at::ScalarType dtyp
   }
 }
 
+/// Takes turns with PyTorch's own fused AdamW.
+void adamw_beside_pytorch(benchmark::State& state, const char* device_name) {
+  const auto device = device_or_skip(state, device_name);
+  if (!device) return;
+  at::set_num_threads(static_cast<int>(state.range(0)));
+  const auto weights_and_moments = [&] {
+    return std::array{filled(1, at::kFloat, *device), filled(0, at::kFloat, *device),
+                      filled(0, at::kFloat, *device)};
+  };
+  const auto ours = weights_and_moments();
+  const auto theirs = weights_and_moments();
+  const at::Tensor gradient = filled(3, at::kFloat, *device);
+  const at::Tensor steps = at::full({}, 0, at::TensorOptions(*device).dtype(at::kFloat));
+  kernels::UpdateRule rule{.method = kernels::Method::adamw, .step = 0, .lr = 0.01};
+  std::vector<double> our_seconds;
+  std::vector<double> their_seconds;
+  for (auto _ : state) {
+    steps.fill_(++rule.step);
+    their_seconds.push_back(seconds_on(*device, [&] {
+      at::_fused_adamw_({theirs[0]}, {gradient}, {theirs[1]}, {theirs[2]}, {}, {steps}, rule.lr,
+                        rule.beta1, rule.beta2, rule.weight_decay, rule.eps, false, false);
+    }));
+    our_seconds.push_back(
+        seconds_on(*device, [&] { kernels::update({ours[0], gradient, ours[1], ours[2]}, rule); }));
+    state.SetIterationTime(our_seconds.back());
+  }
+  state.counters["PyTorch ms"] = 1e3 * median(their_seconds);
+  state.counters["times PyTorch"] = median(their_seconds) / median(our_seconds);
+  if (!all_near(ours[0].sub(theirs[0]), 0, 1e-4)) state.SkipWithError("the weights differ");
+}
+
 /// What a call costs the simulator, which makes millions.
 void tiny_sum_and_update(benchmark::State& state) {
   const at::Tensor rows = at::full({5, 24}, 1.0, at::kFloat);
@@ -175,6 +208,8 @@ BENCHMARK_CAPTURE(sum_two_ranks, cuda_fp32, "cuda", at::kFloat)->Apply(on_one_th
 BENCHMARK_CAPTURE(sum_two_ranks, cuda_bf16, "cuda", at::kBFloat16)->Apply(on_one_thread);
 BENCHMARK_CAPTURE(adamw, cuda_fp32, "cuda", at::kFloat)->Apply(on_one_thread);
 BENCHMARK_CAPTURE(adamw, cuda_bf16, "cuda", at::kBFloat16)->Apply(on_one_thread);
+BENCHMARK_CAPTURE(adamw_beside_pytorch, fp32, "cpu")->Apply(on_one_thread);
+BENCHMARK_CAPTURE(adamw_beside_pytorch, cuda_fp32, "cuda")->Apply(on_one_thread);
 BENCHMARK(tiny_sum_and_update);
 
 }  // namespace

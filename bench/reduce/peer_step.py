@@ -23,6 +23,8 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
+from races import OURS, keep_races, our_rows
+
 os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", DS_ACCELERATOR="cpu")
 
 import torch  # noqa: E402
@@ -30,7 +32,7 @@ import torch.distributed as dist  # noqa: E402
 
 WIDTH, LAYERS, RANKS = 2000, 4, 2
 WARM_UP_STEPS, TIMED_STEPS = 3, 15
-STALLED_SECONDS = 120
+STALLED_SECONDS = 600
 FIGURES = "figures.json"
 ADAMW = {"lr": 1e-6, "weight_decay": 0.01, "fused": True}
 
@@ -69,11 +71,13 @@ def plain_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Step
     return step
 
 
-def deepspeed_at(stage: int) -> Wrap:
+def deepspeed_at(stage: int, native: bool = False) -> Wrap:
+    """If `native`, with its own shared-memory operator and CPU Adam, which it compiles first."""
     import deepspeed
+    from deepspeed.ops.adam import DeepSpeedCPUAdam
 
-    # Its shared-memory operator serves only all-reduce, which these stages hardly use.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    if not native:
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     config = {
         "train_micro_batch_size_per_gpu": 1,
         "gradient_clipping": 0,
@@ -81,7 +85,11 @@ def deepspeed_at(stage: int) -> Wrap:
     }
 
     def wrap(model: torch.nn.Module) -> Step:
-        optimizer = torch.optim.AdamW(model.parameters(), **ADAMW)
+        if native:
+            rates = {name: ADAMW[name] for name in ("lr", "weight_decay")}
+            optimizer = DeepSpeedCPUAdam(model.parameters(), **rates)
+        else:
+            optimizer = torch.optim.AdamW(model.parameters(), **ADAMW)
         engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
 
         def step(batch: torch.Tensor) -> torch.Tensor:
@@ -123,13 +131,14 @@ def fsdp2() -> Wrap:
 # Each imports what it needs, so that imports do not count as the memory of training.
 PEERS: dict[str, Callable[[], Wrap]] = {
     **{f"DeepSpeed stage {stage}": partial(deepspeed_at, stage) for stage in (1, 2, 3)},
+    **{f"DeepSpeed stage {s}, native ops": partial(deepspeed_at, s, True) for s in (1, 2, 3)},
     "ZeroRedundancyOptimizer": zero_redundancy,
     "FSDP2": fsdp2,
 }
 RACES = {
-    1: ["DeepSpeed stage 1", "ZeroRedundancyOptimizer"],
-    2: ["DeepSpeed stage 2", "ZeroRedundancyOptimizer"],
-    3: ["DeepSpeed stage 3", "FSDP2"],
+    1: ["DeepSpeed stage 1", "DeepSpeed stage 1, native ops", "ZeroRedundancyOptimizer"],
+    2: ["DeepSpeed stage 2", "DeepSpeed stage 2, native ops", "ZeroRedundancyOptimizer"],
+    3: ["DeepSpeed stage 3", "DeepSpeed stage 3, native ops", "FSDP2"],
 }
 
 
@@ -187,25 +196,27 @@ def run_peer(peer: str) -> Figures:
 
 
 def run_ours(build_dir: str, stage: int) -> Figures:
-    flags = [f"--benchmark_filter=cpu/stage:{stage}", "--benchmark_format=json"]
-    output = subprocess.check_output([f"{build_dir}/bench/bench_reduce_step", *flags])
-    (row,) = json.loads(output)["benchmarks"]
+    (row,) = our_rows(build_dir, "reduce_step", f"cpu/stage:{stage}")
     return Figures(row["real_time"], row["added MiB"], row["loss"])
 
 
 def main(build_dir: str) -> None:
-    print(f"{'':26}{'ms':>8}{'x ours':>8}{'added MiB':>11}{'loss':>10}")
+    races: dict[str, dict[str, float]] = {}
+    print(f"{'stage':42}{'ms':>8}{'x ours':>8}{'added MiB':>11}{'loss':>10}")
     for stage, peers in RACES.items():
         ours = run_ours(build_dir, stage)
-        for name, figures in [(f"derail stage {stage}", ours), *((p, run_peer(p)) for p in peers)]:
+        race = races[f"A whole step, stage {stage}"] = {}
+        for name, figures in [(OURS, ours), *((peer, run_peer(peer)) for peer in peers)]:
+            race[name.replace(f" stage {stage}", "")] = figures.milliseconds
             ratio = figures.milliseconds / ours.milliseconds
             print(
-                f"{name:26}{figures.milliseconds:8.1f}{ratio:8.2f}"
+                f"{stage:<6}{name:36}{figures.milliseconds:8.1f}{ratio:8.2f}"
                 f"{figures.added_mib:11.0f}{figures.loss:10.5f}",
                 flush=True,
             )
             if not math.isclose(figures.loss, ours.loss, rel_tol=1e-3):
                 sys.exit(f"{name} ended with another loss, and so did other work")
+    keep_races("step", races)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
-// A whole training step: 4 Linear layers of 2000, batch 1, fp32 AdamW, on 2 Gloo ranks of one
+// A whole training step: 4 Linear layers of 2000, batch 1, fp32 AdamW, on 2 ranks of one
 // thread each, or on one GPU. peer_step.py trains the same model from the same weights.
 
 #include <ATen/Parallel.h>
+#include <sys/resource.h>
 #include <torch/nn/module.h>
 
-#include <fstream>
-
 #include "bench/reduce/devices.h"
+#include "bench/support/memory.h"
 #include "bench/support/timing.h"
 #include "model/backends/c10d/connect.h"
 #include "model/backends/local.h"
@@ -46,13 +46,10 @@ struct Mlp : torch::nn::Module {
   std::vector<std::pair<at::Tensor, at::Tensor>> layers;
 };
 
-/// A line of /proc/self/status.
-double memory_mib(const std::string& label) {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word;) {
-    if (double kib = 0; word == label && status >> kib) return kib / 1024;
-  }
-  throw Error("/proc/self/status has no " + label);
+double peak_mib() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) / 1024;
 }
 
 Json run_rank(const Rendezvous& rendezvous, int stage, const char* device_name) {
@@ -64,7 +61,7 @@ Json run_rank(const Rendezvous& rendezvous, int stage, const char* device_name) 
     return nullptr;
   }
   const std::unique_ptr<Collectives> collectives = connect(rendezvous, device);
-  const double idle_mib = memory_mib("VmRSS:");
+  const double idle_mib = resident_mib();
   auto engine = initialize(std::make_shared<Mlp>(device),
                            {.stage = stage, .optimizer = {.lr = 1e-6, .weight_decay = 0.01}},
                            *collectives, stderr_log());
@@ -84,7 +81,7 @@ Json run_rank(const Rendezvous& rendezvous, int stage, const char* device_name) 
   }
   if (!(losses.back() < losses.front())) throw Error("the loss did not fall");
   return {{"seconds", median({seconds.begin() + kWarmUpSteps, seconds.end()})},
-          {"added MiB", memory_mib("VmHWM:") - idle_mib},
+          {"added MiB", peak_mib() - idle_mib},
           {"loss", losses.back()}};
 }
 

@@ -3,10 +3,8 @@
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 #include <sched.h>
-#include <unistd.h>
 
-#include <fstream>
-
+#include "bench/support/memory.h"
 #include "bench/support/timing.h"
 #include "props/harness/search.h"
 #include "props/zoo/catalog.h"
@@ -52,12 +50,6 @@ Scenario micro_steps(std::int64_t ranks, std::int64_t count) {
                        {"world", ranks},
                        {"config", config},
                        {"model", {{"kind", "mlp"}, {"layers", {{{"size", 4}}, {{"size", 4}}}}}}}};
-}
-
-double resident_mib() {
-  double pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * static_cast<double>(::getpagesize()) / (1 << 20);
 }
 
 /// Whole runs, checks included, each under another random schedule.
@@ -125,7 +117,13 @@ void zero_ranks_steps(benchmark::State& state) {
 }
 
 BENCHMARK(two_jobs_against_one)->Arg(1500)->Iterations(1)->UseRealTime()->Unit(benchmark::kSecond);
-BENCHMARK(memory_over_runs)->Arg(100'000)->Iterations(1)->UseRealTime()->Unit(benchmark::kSecond);
+BENCHMARK(memory_over_runs)->Arg(5'000)->Iterations(1)->UseRealTime()->Unit(benchmark::kSecond);
+BENCHMARK(memory_over_runs)
+    ->Name("long_memory_over_runs")
+    ->Arg(100'000)
+    ->Iterations(1)
+    ->UseRealTime()
+    ->Unit(benchmark::kSecond);
 BENCHMARK(checkpoint_saves)
     ->Arg(6)
     ->Arg(60)

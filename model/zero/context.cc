@@ -14,7 +14,8 @@ at::TensorOptions EngineContext::on_host(Dtype dtype) const {
 }
 
 at::TensorOptions EngineContext::optimizer_memory() const {
-  return config.offload_optimizer ? on_host(Dtype::kFp32) : on_device(Dtype::kFp32);
+  // Not pinned, since LibTorch rounds each pinned allocation up to a power of two.
+  return config.offload_optimizer ? at::TensorOptions(at::kFloat) : on_device(Dtype::kFp32);
 }
 
 at::ScalarType scalar_type(Dtype dtype) {

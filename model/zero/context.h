@@ -35,7 +35,7 @@ struct EngineContext {
   Progress progress;
 
   at::TensorOptions on_device(Dtype dtype) const;
-  /// Pinned, if that speeds up copies to the device.
+  /// For a buffer on the way to or from the device. Pinned, if that speeds up the copies.
   at::TensorOptions on_host(Dtype dtype) const;
   /// Where master weights and optimizer state live.
   at::TensorOptions optimizer_memory() const;

@@ -10,6 +10,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include <cstdlib>
+#include <mutex>
 #include <optional>
 
 #include "model/backends/c10d/transport.h"
@@ -17,20 +18,36 @@
 namespace derail {
 namespace {
 
+/// One whose watchdog, on a timeout, aborts the communicator and not the process. Only a variable
+/// can say so. torchrun sets that to end the process, and other groups are left to it.
+c10::intrusive_ptr<c10d::ProcessGroupNCCL> make_group(const Peers& peers,
+                                                      c10::intrusive_ptr<c10d::Store> store,
+                                                      std::chrono::milliseconds timeout) {
+  constexpr const char* kVariable = "TORCH_NCCL_ASYNC_ERROR_HANDLING";
+  static std::mutex variable_mutex;
+  const std::lock_guard lock(variable_mutex);
+  std::optional<std::string> before;
+  if (const char* value = std::getenv(kVariable)) before = value;
+  const std::shared_ptr<void> put_back(nullptr, [&](void*) {
+    before ? ::setenv(kVariable, before->c_str(), /*overwrite=*/1) : ::unsetenv(kVariable);
+  });
+  ::setenv(kVariable, "2", /*overwrite=*/1);
+
+  auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+  options->timeout = timeout;
+  return c10::make_intrusive<c10d::ProcessGroupNCCL>(
+      c10::make_intrusive<c10d::PrefixStore>("nccl", std::move(store)), peers.rank(),
+      peers.world_size(), std::move(options));
+}
+
 /// Shared with every Work, which may outlive the collectives.
 class Communicator {
  public:
   Communicator(const Peers& peers, c10::intrusive_ptr<c10d::Store> store, c10::Device device,
                std::chrono::milliseconds timeout)
       : rank_(peers.rank()), timeout_(timeout) {
-    // On a timeout the watchdog is to abort the communicator, and not the process.
-    ::setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2", /*overwrite=*/0);
     attempt("joining", [&] {
-      auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
-      options->timeout = timeout;
-      backend_ = c10::make_intrusive<c10d::ProcessGroupNCCL>(
-          c10::make_intrusive<c10d::PrefixStore>("nccl", std::move(store)), peers.rank(),
-          peers.world_size(), std::move(options));
+      backend_ = make_group(peers, std::move(store), timeout);
       backend_->eagerConnectSingleDevice(device);
     });
   }
@@ -53,7 +70,7 @@ class Communicator {
     try {
       action();
       if (backend_->getError() == c10d::ErrorType::SUCCESS) return;
-    } catch (const c10::DistError& error) {
+    } catch (const std::exception& error) {  // Those of an all-to-all are no c10::DistError.
       cause = cause_of(error);
     }
     failure_ = fmt::format("rank {} lost its NCCL peers in \"{}\": {}. Look at their output.",
