@@ -72,7 +72,7 @@ struct PruneReport {
   /// there is nothing to do.
   Survey survey;
   std::vector<Verdict> verdicts;
-  /// The steps that it removed, or in a dry run would remove.
+  /// The steps that it removed, or in a dry run would remove. Two jobs may both name one.
   std::vector<Step> removed;
   std::vector<std::string> warnings;
 

@@ -42,7 +42,6 @@ void FileStore::make_durable() {
 void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
                        std::vector<Step>& retired) {
   std::vector<SaveId> superseded;
-  std::set<Step> touched;
   for (const Leftover& leftover : removal.leftovers) {
     const SaveId& save = leftover.save;
     if (leftover.is_bin()) {
@@ -50,10 +49,7 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
     } else if (leftover.kind == LeftoverKind::retired) {
       dead_[save.step].push_back(leftover);
     } else if (leftover.kind == LeftoverKind::superseded) {
-      try_step(save.step, [&] {
-        if (take_manifest(save)) touched.insert(save.step);
-        superseded.push_back(save);
-      });
+      if (try_step(save.step, [&] { take_manifest(save); })) superseded.push_back(save);
     } else {
       try_step(save.step, [&] {
         if (fence(leftover)) dead_[save.step].push_back({LeftoverKind::fenced, save});
@@ -71,7 +67,7 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
       try_step(save.step, [&] {
         const Sweepings found = sweep(handle_, {{LeftoverKind::superseded, save}});
         std::ranges::copy(found.erasable, std::back_inserter(to_erase_));
-        if (found.has_checkpoint || !touched.contains(save.step)) return;
+        if (found.has_checkpoint) return;
         probe<"corner: a superseded save was the last of its step">();
         emptied.insert(save.step);
       });
@@ -79,7 +75,7 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
   }
   for (const CheckpointInfo& checkpoint : removal.expired) {
     try_step(checkpoint.step, [&] {
-      if (!take_manifest(id_of(checkpoint)) && !touched.contains(checkpoint.step)) return;
+      if (!take_manifest(id_of(checkpoint))) return;
       retired.push_back(checkpoint.step);
       emptied.erase(checkpoint.step);
     });
@@ -171,6 +167,7 @@ bool FileStore::fence(const Leftover& staging) {
 }
 
 /// Makes a save invisible, and leaves its manifest in the model directory as the mark of that.
+/// Returns whether it is gone. After a lost reply, nothing may show which of two passes took it.
 bool FileStore::take_manifest(const SaveId& save) {
   const Leftover mark{LeftoverKind::retired, save};
   const std::string directory = path_of(save.step);
@@ -178,9 +175,8 @@ bool FileStore::take_manifest(const SaveId& save) {
     // No save takes this name any more, so it cannot pass to another before the rename.
     const std::string plain = join_path(directory, kPlainManifestName);
     const auto head = read_head_at(handle_, plain);
-    if (!head || id_of(head->info) != save || !move_if_there(handle_, plain, path_of(mark))) {
-      return false;
-    }
+    if (!head) return !handle_.retry([&] { return handle_.storage().stat(plain); });
+    if (id_of(head->info) != save || !move_if_there(handle_, plain, path_of(mark))) return true;
   }
   dead_[save.step].push_back(mark);
   return true;

@@ -74,7 +74,10 @@ TEST(RetentionProperty, KeepsTheRecentPinnedAndPeriodicAndBoundedlyManyMore) {
       }
     }
     const std::int64_t best = policy.exporter_type == ExporterType::best ? policy.keep_best : 0;
-    RC_ASSERT(others <= best + policy.keep_awaiting_eval);
+    // The one evaluated last may then stay, to show which come after it.
+    const bool went_back = !std::ranges::is_sorted(directory.complete, {}, &CheckpointInfo::step);
+    const bool may_need_last = went_back && policy.keep_awaiting_eval > 0;
+    RC_ASSERT(others <= best + policy.keep_awaiting_eval + (may_need_last ? 1 : 0));
   });
 }
 
@@ -110,6 +113,17 @@ TEST(RetentionProperty, KeepingMoreNeverDeletesMore) {
     generous.policy.keep_awaiting_eval += *between(0, 2).as("more awaiting");
     generous.pinned.insert(*between(0, kLastStep).as("a further pin"));
     RC_ASSERT(std::ranges::includes(generous.kept(), directory.kept()));
+  });
+}
+
+TEST(RetentionProperty, ASecondPassFindsNothingToDelete) {
+  expect_property(2000, [] {
+    Directory directory = any_directory();
+    const std::set<Step> kept = directory.kept();
+    std::erase_if(directory.complete, [&](const CheckpointInfo& checkpoint) {
+      return !kept.contains(checkpoint.step);
+    });
+    RC_ASSERT(directory.kept() == kept);
   });
 }
 
