@@ -174,10 +174,16 @@ def run_rank(peer: str, rank: int, folder: Path) -> None:
 
 
 def run_peer(peer: str) -> Figures:
+    # What DeepSpeed compiles needs the compiler's libstdc++, which may be newer than the system's.
+    library = subprocess.check_output(["c++", "-print-file-name=libstdc++.so"], text=True).strip()
+    environment = os.environ | {"LD_PRELOAD": library}
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:
         ranks = [
             subprocess.Popen(
-                [sys.executable, __file__, peer, str(rank), folder], stdout=log, stderr=log
+                [sys.executable, __file__, peer, str(rank), folder],
+                stdout=log,
+                stderr=log,
+                env=environment,
             )
             for rank in range(RANKS)
         ]

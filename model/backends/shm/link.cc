@@ -12,7 +12,7 @@ namespace derail::shm {
 namespace {
 
 /// Small enough that both sides work at once, and large enough to hide the cost of telling.
-constexpr std::size_t kPieceBytes = 128 << 10;
+constexpr std::size_t kPieceBytes = 64 << 10;
 /// A message this large will have left the cache before it is used.
 constexpr std::size_t kUncachedBytes = 4 << 20;
 
