@@ -331,6 +331,26 @@ TEST(KnownFileFailure, AFailedFsyncIsNotBelievedOnRetry) {
   }
 }
 
+TEST(KnownFileFailure, AResultThatIsWrittenAnewDoesNotReplaceALaterOne) {
+  // The pass has read the first result by its second look at the best checkpoint.
+  Cluster cluster(sim::Profile::posix,
+                  {{.effect = Effect::eio, .task = "rank 0", .call = "fsync", .path = "train_eval"},
+                   {.effect = Effect::delay,
+                    .task = "pruner of rank 0",
+                    .call = "list",
+                    .path = "ckpt-20",
+                    .nth = 2}});
+  cluster.prepare({10, 20});
+  cluster.keep_with_best(1);
+  cluster.run([](const Job& job) {
+    EXPECT_THROW(job.manager.append_eval_result(20, {{"auc", 0.5}}), StorageError);
+    job.env.tasks.sleep(std::chrono::milliseconds(100));
+    job.manager.append_eval_result(20, {{"auc", 0.75}});
+  });
+  const std::string evals = cluster.bytes(cluster.path(std::string(kEvalFileName)));
+  EXPECT_EQ(parse_eval_log(evals, "").results.back().value, 0.75) << evals;
+}
+
 TEST(KnownFileFailure, EvalLinesAreWrittenAnewAfterAFailedFsync) {
   int pruned = 0;
   for (std::uint64_t seed = 1; seed <= 8; ++seed) {
