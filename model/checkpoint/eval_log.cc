@@ -80,8 +80,10 @@ class LogParser {
   }
 
   bool add_record(std::size_t offset) {
-    const auto found = std::ranges::find(members_, kStepKey, &NumberMember::key);
-    const auto step = found == members_.end() ? std::nullopt : step_of(found->literal);
+    // The last, as Python reads it. The one before may be all that is left of a torn record.
+    const auto found =
+        std::ranges::find(members_.rbegin(), members_.rend(), kStepKey, &NumberMember::key);
+    const auto step = found == members_.rend() ? std::nullopt : step_of(found->literal);
     if (!step) return false;
     for (const NumberMember& member : members_) {
       if (member.key == kStepKey) continue;

@@ -8,18 +8,26 @@
 namespace derail::props {
 namespace {
 
-/// Reads `"name": number, ...` as Python writes it, which is all that a suite ever appends.
+std::string_view without_spaces(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+/// Reads `"name": number, ...`, which is all that a suite ever appends. Where the parts of two
+/// lines meet, a space may be missing or doubled.
 std::optional<EvalRecord> read_record(std::string_view members) {
   EvalRecord record;
   while (!members.empty()) {
-    const std::string_view member = members.substr(0, members.find(", "));
-    members.remove_prefix(std::min(member.size() + 2, members.size()));
-    const std::size_t colon = member.find("\": ");
+    const std::size_t comma = std::min(members.find(','), members.size());
+    const std::string_view member = without_spaces(members.substr(0, comma));
+    if (comma + 1 == members.size()) return std::nullopt;
+    members.remove_prefix(std::min(comma + 1, members.size()));
+    const std::size_t colon = member.find("\":");
     if (!member.starts_with('"') || colon == std::string_view::npos ||
         member.find('\0') != std::string_view::npos) {
       return std::nullopt;
     }
-    const std::string value(member.substr(colon + 3));
+    const std::string value(without_spaces(member.substr(colon + 2)));
     char* end = nullptr;
     double number = std::strtod(value.c_str(), &end);
     if (value == "null") {

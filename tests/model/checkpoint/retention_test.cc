@@ -58,6 +58,10 @@ std::string results_in(const std::string& text) {
   return words;
 }
 
+TEST(EvalFile, AResultThatFollowsTheStepOfATornOneKeepsItsOwn) {
+  EXPECT_EQ(results_in(R"({{"global_step": 40,"global_step": 50, "auc": 0.5})"), "50:auc=0.5");
+}
+
 TEST(Retention, GivesEveryReasonThatApplies) {
   RetentionPolicy policy = kOneAndBest;
   policy.keep_every_steps = 20;
