@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 
 #include "model/env/error.h"
 #include "model/env/hash.h"
@@ -34,16 +35,18 @@ void require_same_setup(Peers& peers, const EngineConfig& config, const ModuleCo
                   config.allgather_bucket_size, config.stage3_param_persistence_threshold,
                   config.gradient_clipping, config.optimizer.lr, initial_loss_scale(config).scale,
                   config.buffer_dtype ? dtype_name(*config.buffer_dtype) : "");
-  const auto all = exchange_numbers<std::uint64_t>(peers, "engine setup",
-                                                   {hash_bytes(tensors), hash_bytes(settings)});
-  for (std::size_t rank = 1; rank < all.size(); ++rank) {
-    if (all[rank] == all[0]) continue;
+  std::vector<std::uint64_t> first;
+  const auto compare = [&](int rank, std::span<const std::uint64_t> theirs) {
+    if (rank == 0) first.assign(theirs.begin(), theirs.end());
+    if (std::ranges::equal(theirs, first)) return;
     throw UsageError(fmt::format(
         "rank {} and rank 0 differ in {}. Every rank must make the same engine.", rank,
-        all[rank].at(0) != all[0].at(0)
+        !std::ranges::equal(theirs | std::views::take(1), first | std::views::take(1))
             ? "the names, shapes, dtypes or requires_grad of their parameters or buffers"
             : "stage, accumulation, dtypes, bucket sizes, clipping, lr or loss scale"));
-  }
+  };
+  exchange_numbers<std::uint64_t>(peers, "engine setup",
+                                  {hash_bytes(tensors), hash_bytes(settings)}, compare);
 }
 
 EngineContext make_context(const torch::nn::Module& module, EngineConfig config,
@@ -88,12 +91,14 @@ Agreement agree_on_update(Peers& peers, Gradients& gradients) {
     report.insert(report.end(), order.begin(), order.end());
   }
 
-  const auto reports = exchange_numbers(peers, "gradient statistics", report);
-  Agreement agreement{.completion_order = {reports[0].begin() + order_at, reports[0].end()}};
-  for (const std::vector<std::int64_t>& theirs : reports) {
+  Agreement agreement;
+  agreement.tallies.reserve(used_at * peers.world_size());
+  const auto add = [&](int rank, std::span<const std::int64_t> theirs) {
+    if (rank == 0) agreement.completion_order.assign(theirs.begin() + order_at, theirs.end());
     agreement.tallies.insert(agreement.tallies.end(), theirs.begin(), theirs.begin() + used_at);
     for (std::size_t word = used_at; word < order_at; ++word) report[word] |= theirs[word];
-  }
+  };
+  exchange_numbers(peers, "gradient statistics", report, add);
   for (std::size_t index = 0; index < used.size(); ++index) {
     agreement.used.push_back(((report[used_at + index / kBits] >> (index % kBits)) & 1) != 0);
   }

@@ -40,16 +40,15 @@ Round agree(Peers& peers, std::string_view purpose, bool over, std::size_t ready
             std::span<const std::size_t> wanted) {
   std::vector<std::uint32_t> request{over ? 1U : 0U, static_cast<std::uint32_t>(ready_buckets)};
   request.insert(request.end(), wanted.begin(), wanted.end());
-  const auto requests = exchange_numbers(peers, purpose, request);
   Round round{.ready_buckets = ready_buckets};
-  const std::vector<std::uint32_t>* previous = nullptr;
-  for (const std::vector<std::uint32_t>& theirs : requests) {
-    if (previous != nullptr && theirs == *previous) continue;
-    previous = &theirs;
-    round.all_over = round.all_over && theirs.at(0) != 0;
-    round.ready_buckets = std::min<std::size_t>(round.ready_buckets, theirs.at(1));
-    for (const std::uint32_t layer : std::span(theirs).subspan(2)) add_once(round.layers, layer);
-  }
+  std::vector<std::uint32_t> previous;
+  exchange_numbers(peers, purpose, request, [&](int, std::span<const std::uint32_t> theirs) {
+    if (std::ranges::equal(theirs, previous)) return;
+    previous.assign(theirs.begin(), theirs.end());
+    round.all_over = round.all_over && previous.at(0) != 0;
+    round.ready_buckets = std::min<std::size_t>(round.ready_buckets, previous.at(1));
+    for (const std::uint32_t layer : theirs.subspan(2)) add_once(round.layers, layer);
+  });
   return round;
 }
 

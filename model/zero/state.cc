@@ -11,6 +11,7 @@
 #include <bit>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <tuple>
 
 #include "model/env/error.h"
@@ -167,10 +168,8 @@ at::Tensor EngineCore::master_weights(std::string_view name) const {
     own.insert(own.end(), values.const_data_ptr<float>(),
                values.const_data_ptr<float>() + span.size);
   });
-  const auto all = exchange_numbers(context_.collectives, "master weights", own);
   at::Tensor result = at::empty(context_.module.infos[parameter].shape, at::kFloat);
-  for (int rank = 0; rank < context_.world_size; ++rank) {
-    std::span<const float> rest = all[rank];
+  const auto place = [&](int rank, std::span<const float> rest) {
     for_each_span_of(rank, [&](const Bucket&, const Span& span) {
       if (std::cmp_less(rest.size(), span.size)) {
         throw UsageError("the ranks called master_weights() for different parameters.");
@@ -178,7 +177,8 @@ at::Tensor EngineCore::master_weights(std::string_view name) const {
       std::copy_n(rest.begin(), span.size, result.data_ptr<float>() + span.first);
       rest = rest.subspan(span.size);
     });
-  }
+  };
+  exchange_numbers(context_.collectives, "master weights", own, place);
   return result;
 }
 
@@ -199,10 +199,10 @@ std::uint64_t EngineCore::weights_digest() const {
     }
   }
   std::uint64_t digest = 0;
-  for (const auto& theirs :
-       exchange_numbers<std::uint64_t>(context_.collectives, "weights digest", {own})) {
-    digest += theirs.at(0);
-  }
+  exchange_numbers<std::uint64_t>(context_.collectives, "weights digest", {own},
+                                  [&](int, std::span<const std::uint64_t> theirs) {
+                                    digest += std::reduce(theirs.begin(), theirs.end());
+                                  });
   return digest;
 }
 

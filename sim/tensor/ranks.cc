@@ -76,7 +76,7 @@ class SimWork final : public Work {
         delivery_.root ? fmt::format(", from rank {}", *delivery_.root) : "");
     if (has_freed_tensor()) network.report_mismatch(signature + " was given a freed tensor");
     round_ = network.post(peers_.rank(), std::move(signature), input_.read());
-    for_each_slot([](int /*sender*/, const Region& slot) { slot.poison(); });
+    poison_slots();
   }
 
   void wait() override {
@@ -99,6 +99,15 @@ class SimWork final : public Work {
     return (input_.size > 0 && input_.was_freed()) ||
            (delivery_.slot_bytes > 0 &&
             Region{delivery_.output, 0, delivery_.output.nbytes()}.was_freed());
+  }
+
+  /// As two runs of slots, around this rank's own.
+  void poison_slots() const {
+    if (delivery_.root) return for_each_slot([](int, const Region& slot) { slot.poison(); });
+    const std::size_t own_at = delivery_.slot_bytes * peers_.rank();
+    const std::size_t rest_at = own_at + delivery_.slot_bytes;
+    Region{delivery_.output, 0, own_at}.poison();
+    Region{delivery_.output, rest_at, delivery_.output.nbytes() - rest_at}.poison();
   }
 
   template <typename Visit>

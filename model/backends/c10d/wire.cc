@@ -42,7 +42,7 @@ bool Wire::all_are_neighbours() const {
 
 template <class Action>
 void Wire::on_gloo(const WireCall& call, int peer, const Action& action) {
-  if (failure_) throw PeerError(*failure_);
+  throw_if_failed();
   try {
     action();
   } catch (const std::exception& error) {  // Gloo's exceptions have no narrower public base.
@@ -52,7 +52,7 @@ void Wire::on_gloo(const WireCall& call, int peer, const Action& action) {
 
 template <class Action>
 void Wire::on_shared_memory(const WireCall& call, const Action& action) {
-  if (failure_) throw PeerError(*failure_);
+  throw_if_failed();
   try {
     action();
   } catch (const shm::NeighbourLost& lost) {
@@ -61,7 +61,7 @@ void Wire::on_shared_memory(const WireCall& call, const Action& action) {
 }
 
 WireCall Wire::begin(std::string_view purpose, std::string_view shape) {
-  if (failure_) throw PeerError(*failure_);
+  throw_if_failed();
   for (WireCall& call : std::exchange(abandoned_, {})) finish(call);
   ++calls_;
   return {std::string(purpose), calls_, hash_bytes(shape, calls_)};
@@ -91,7 +91,7 @@ void Wire::receive(WireCall& call, const at::Tensor& tensor, std::int64_t first,
 
 void Wire::finish(WireCall& call) {
   if (call.is_finished) return;
-  if (failure_) throw PeerError(*failure_);
+  throw_if_failed();
   // Neighbours first, since Gloo has a thread that goes on meanwhile.
   if (shared_memory_) on_shared_memory(call, [&] { shared_memory_->finish(call.number); });
   for (const auto& [peer, wait] : call.gloo_transfers_by_peer) on_gloo(call, peer, wait);
@@ -119,6 +119,10 @@ void Wire::finish_in_parts(WireCall& call, const at::Tensor& received, const at:
   on_shared_memory(call,
                    [&] { shared_memory_->finish_in_parts(call.number, destinations, take_bytes); });
   call.is_finished = true;
+}
+
+void Wire::throw_if_failed() const {
+  if (failure_) throw PeerError(*failure_);
 }
 
 void Wire::fail(const WireCall& call, int peer, std::string_view cause) {

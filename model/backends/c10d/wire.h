@@ -49,6 +49,7 @@ class Wire {
   /// Keeps its tensors alive, and finishes it before the next call begins.
   void abandon(WireCall call) { abandoned_.push_back(std::move(call)); }
 
+  void throw_if_failed() const;
   [[noreturn]] void fail(const WireCall& call, int peer, std::string_view cause);
 
  private:

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "model/backends/local.h"
+#include "model/env/hash.h"
 
 namespace derail::shm {
 namespace {
@@ -123,7 +124,7 @@ std::map<int, Visit> take_in(const Descriptor& listener) {
 
 Neighbourhood meet_neighbours(Peers& peers, bool willing) {
   const Descriptor listener = willing ? unix_socket() : Descriptor();
-  const std::string name = fmt::format("derail-{:016x}", thread_tasks().unique_id());
+  const std::string name = "derail-" + to_hex(thread_tasks().unique_id());
   const bool listens = at_name(::bind, listener, name) && ::listen(listener.get(), SOMAXCONN) == 0;
   const std::vector<std::string> names = peers.exchange("finding neighbours", listens ? name : "");
 

@@ -11,6 +11,7 @@
 #include "model/checkpoint/prune/scoring.h"
 #include "model/checkpoint/store/eval_file.h"
 #include "model/checkpoint/store/store.h"
+#include "model/env/at_exit.h"
 #include "model/env/probe.h"
 #include "model/text/words.h"
 
@@ -91,14 +92,16 @@ class Pass {
   Survey assume_all_complete() {
     const std::vector<Candidate>& candidates = listing_.candidates;
     std::vector<std::pair<std::optional<SaveId>, const Candidate*>> saves(candidates.size());
-    const bool names_help = context_.policy.keep_awaiting_eval == 0;
-    context_.handle.share_out(saves.size(), kHeadsPerHelper,
-                              [&](RetryingStorage& own, std::size_t index) {
-                                saves[index].second = &candidates[index];
-                                if (names_help)
+    for (std::size_t index = 0; index < saves.size(); ++index) {
+      saves[index].second = &candidates[index];
+    }
+    if (context_.policy.keep_awaiting_eval == 0) {
+      context_.handle.share_out(saves.size(), kHeadsPerHelper,
+                                [&](RetryingStorage& own, std::size_t index) {
                                   saves[index].first = store_->glance(own, candidates[index]);
-                              });
-    std::ranges::sort(saves);
+                                });
+      std::ranges::sort(saves);
+    }
 
     const std::size_t old = saves.size() - context_.policy.keep_checkpoint_max;
     Survey assumed;

@@ -92,15 +92,4 @@ class StepLocks {
   std::unique_ptr<Monitor> eval_file_;
 };
 
-/// Runs an action on the way out of a scope.
-class AtExit {
- public:
-  explicit AtExit(std::function<void()> action) : action_(std::move(action)) {}
-  AtExit(const AtExit&) = delete;
-  ~AtExit() { action_(); }
-
- private:
-  std::function<void()> action_;
-};
-
 }  // namespace derail

@@ -9,6 +9,7 @@
 #include "model/checkpoint/store/agreement.h"
 #include "model/checkpoint/store/file_ops.h"
 #include "model/checkpoint/store/streams.h"
+#include "model/env/at_exit.h"
 #include "model/env/files.h"
 #include "model/env/probe.h"
 

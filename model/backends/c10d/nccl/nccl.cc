@@ -14,6 +14,7 @@
 #include <optional>
 
 #include "model/backends/c10d/transport.h"
+#include "model/env/at_exit.h"
 
 namespace derail {
 namespace {
@@ -28,7 +29,7 @@ c10::intrusive_ptr<c10d::ProcessGroupNCCL> make_group(const Peers& peers,
   const std::lock_guard lock(variable_mutex);
   std::optional<std::string> before;
   if (const char* value = std::getenv(kVariable)) before = value;
-  const std::shared_ptr<void> put_back(nullptr, [&](void*) {
+  const AtExit put_back([&] {
     before ? ::setenv(kVariable, before->c_str(), /*overwrite=*/1) : ::unsetenv(kVariable);
   });
   ::setenv(kVariable, "2", /*overwrite=*/1);
