@@ -38,8 +38,11 @@ class Contest {
         received_(at::zeros({size})) {}
 
   at::Tensor make_result() const {
-    return kind_ == Kind::all_gather ? sent_.clone() : at::zeros({slot_});
+    return at::empty({kind_ == Kind::all_gather ? sent_.numel() : slot_});
   }
+
+  /// So that a round cannot pass on the result of the one before.
+  void reset(const at::Tensor& result) const { result.copy_(sent_.narrow(0, 0, result.numel())); }
 
   void run_ours(Collectives& collectives, const at::Tensor& result) {
     if (kind_ == Kind::all_gather) return collectives.all_gather("bench", result)->wait();
@@ -106,6 +109,7 @@ Json run_rank(Kind kind, std::int64_t kib, Rendezvous near, Rendezvous far,
   std::array<std::vector<double>, 4> seconds;
   for (int round = 0; round < kRounds; ++round) {
     for (std::size_t i = 0; i < contenders.size(); ++i) {
+      contest.reset(results[i]);
       shared->exchange("start", "");
       const double batch = seconds_for([&] {
         for (int call = 0; call < calls; ++call) contenders[i](results[i]);
@@ -113,9 +117,9 @@ Json run_rank(Kind kind, std::int64_t kib, Rendezvous near, Rendezvous far,
       });
       seconds[i].push_back(batch / calls);
     }
-  }
-  if (!results[0].equal(results[2]) || !results[1].equal(results[2])) {
-    throw Error("our result differs from Gloo's");
+    if (!results[0].equal(results[2]) || !results[1].equal(results[2])) {
+      throw Error("our result differs from Gloo's");
+    }
   }
   return {median(seconds[0]), median(seconds[1]), median(seconds[2]), median(seconds[3])};
 }

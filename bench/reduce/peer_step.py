@@ -72,7 +72,7 @@ def plain_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Step
 
 
 def deepspeed_at(stage: int, native: bool = False) -> Wrap:
-    """If `native`, with its own shared-memory operator and CPU Adam, which it compiles first."""
+    """If `native`, with its CPU Adam and its shared-memory operator, which ZeRO never calls."""
     import deepspeed
     from deepspeed.ops.adam import DeepSpeedCPUAdam
 
@@ -131,14 +131,14 @@ def fsdp2() -> Wrap:
 # Each imports what it needs, so that imports do not count as the memory of training.
 PEERS: dict[str, Callable[[], Wrap]] = {
     **{f"DeepSpeed stage {stage}": partial(deepspeed_at, stage) for stage in (1, 2, 3)},
-    **{f"DeepSpeed stage {s}, native ops": partial(deepspeed_at, s, True) for s in (1, 2, 3)},
+    **{f"DeepSpeed stage {s}, CPU Adam": partial(deepspeed_at, s, True) for s in (1, 2, 3)},
     "ZeroRedundancyOptimizer": zero_redundancy,
     "FSDP2": fsdp2,
 }
 RACES = {
-    1: ["DeepSpeed stage 1", "DeepSpeed stage 1, native ops", "ZeroRedundancyOptimizer"],
-    2: ["DeepSpeed stage 2", "DeepSpeed stage 2, native ops", "ZeroRedundancyOptimizer"],
-    3: ["DeepSpeed stage 3", "DeepSpeed stage 3, native ops", "FSDP2"],
+    1: ["DeepSpeed stage 1", "DeepSpeed stage 1, CPU Adam", "ZeroRedundancyOptimizer"],
+    2: ["DeepSpeed stage 2", "DeepSpeed stage 2, CPU Adam", "ZeroRedundancyOptimizer"],
+    3: ["DeepSpeed stage 3", "DeepSpeed stage 3, CPU Adam", "FSDP2"],
 }
 
 

@@ -13,10 +13,11 @@ OURS = "derail"
 FLOOR = "floor"
 
 
-def our_rows(build_dir: str, program: str, pattern: str) -> list[dict[str, Any]]:
+def our_rows(build_dir: str, program: str, pattern: str, **settings: str) -> list[dict[str, Any]]:
     """Runs the matching benchmarks, and exits if one finds its own result wrong."""
     command = [f"{build_dir}/bench/bench_{program}", f"--benchmark_filter={pattern}"]
-    done = subprocess.run([*command, "--benchmark_format=json"], capture_output=True, text=True)
+    command.append("--benchmark_format=json")
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | settings)
     if done.returncode != 0 or not done.stdout:
         sys.exit(f"bench_{program} failed on {pattern}:\n{done.stderr}")
     rows: list[dict[str, Any]] = json.loads(done.stdout)["benchmarks"]

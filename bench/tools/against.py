@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
-# With fewer, all would too often fall on one side by chance. With six, 3% do.
+# With fewer, all would too often fall on one side by chance. With six, 3% do; with twelve, 0.05%.
 LEAST_ROUNDS_FOR_A_VERDICT = 6
 
 
@@ -45,7 +45,10 @@ def programs_of(checkout: Path) -> set[str]:
 
 def names_in(program: Path, pattern: str) -> list[str]:
     flags = ["--benchmark_list_tests", f"--benchmark_filter={pattern}"]
-    return subprocess.run([program, *flags], capture_output=True, text=True).stdout.splitlines()
+    done = subprocess.run([program, *flags], capture_output=True, text=True)
+    if done.returncode != 0:
+        fail(f"{program} does not start: {done.stderr}")
+    return done.stdout.splitlines()
 
 
 def seconds_of(program: Path, name: str) -> float | None:
@@ -70,10 +73,14 @@ def ratios_of(old: Path, new: Path, name: str, rounds: int) -> list[float]:
     return ratios
 
 
+def all_agree(ratios: list[float]) -> bool:
+    return len(ratios) >= LEAST_ROUNDS_FOR_A_VERDICT and (min(ratios) > 1 or max(ratios) < 1)
+
+
 def verdict_on(ratios: list[float]) -> str:
     if len(ratios) < LEAST_ROUNDS_FOR_A_VERDICT:
         return "too few rounds to tell"
-    return "SLOWER" if min(ratios) > 1 else "faster" if max(ratios) < 1 else "within noise"
+    return "within noise" if not all_agree(ratios) else "SLOWER" if ratios[0] > 1 else "faster"
 
 
 def main() -> None:
@@ -97,13 +104,18 @@ def main() -> None:
         if subprocess.run([checkout / "dev", "build", *programs], stdout=sys.stderr).returncode:
             fail(f"{checkout} does not build")
 
-    print(f"Time now over time at {options.commit}: median (range) of {options.rounds} rounds")
+    print(
+        f"Time now over time at {options.commit}: median (range) of {options.rounds} rounds or more"
+    )
     compared = 0
     for program in programs:
         old, new = (checkout / "build/bench" / program for checkout in checkouts)
         known = names_in(old, options.benchmark_filter)
         for name in names_in(new, options.benchmark_filter):
             ratios = ratios_of(old, new, name, options.rounds) if name in known else []
+            if all_agree(ratios):
+                # Among dozens of benchmarks, one or two agree by chance.
+                ratios += ratios_of(old, new, name, options.rounds)
             result = "skipped" if name in known else "new, so not compared"
             if ratios:
                 compared += 1
