@@ -2,6 +2,7 @@
 
 #include "model/checkpoint/manager_state.h"
 #include "model/checkpoint/prune/pass.h"
+#include "model/env/at_exit.h"
 #include "model/env/files.h"
 #include "props/zoo/checkpoint/bugs.h"
 #include "props/zoo/checkpoint/wrappers.h"
