@@ -45,7 +45,10 @@ constexpr const char* kOneGibibyte =
     "dd if=/dev/zero of=t bs=256M count=4 iflag=fullblock conv=fsync; mv t model; sync .";
 
 BENCHMARK_CAPTURE(states, small_files, kSmallFiles)->Iterations(1)->Unit(benchmark::kSecond);
-BENCHMARK_CAPTURE(states, one_gibibyte, kOneGibibyte)->Iterations(1)->Unit(benchmark::kSecond);
+BENCHMARK_CAPTURE(states, one_gibibyte, kOneGibibyte)
+    ->Name("long_states/one_gibibyte")
+    ->Iterations(1)
+    ->Unit(benchmark::kSecond);
 
 /// One small write of a program that is being recorded.
 void recorded_write(benchmark::State& state) {

@@ -38,6 +38,9 @@ HWY_INLINE Words rounded_to_bf16(Floats values) {
   return bits + odd + hn::Set(kWords, 0x7fff);
 }
 
+/// A loop that is busy with arithmetic has too few loads under way to keep the memory busy.
+constexpr std::int64_t kPrefetchElements = 512;
+
 /// One vector's worth of every array: `count` elements from `first`, kLanes unless `Partial`.
 template <bool Partial>
 struct Place {
@@ -54,6 +57,12 @@ struct Place {
   HWY_INLINE void write(Tag tag, hn::Vec<Tag> values, void* data) const {
     auto* to = static_cast<hn::TFromD<Tag>*>(data) + first;
     Partial ? hn::StoreN(values, tag, to, count) : hn::StoreU(values, tag, to);
+  }
+
+  HWY_INLINE void prefetch(const Array& array) const {
+    const std::int64_t element_bytes = array.dtype == Dtype::fp32 ? 4 : 2;
+    hwy::Prefetch(static_cast<const char*>(array.data) +
+                  (first + kPrefetchElements) * element_bytes);
   }
 
   HWY_INLINE Floats load(const Array& array) const {
@@ -99,9 +108,6 @@ HWY_INLINE void for_each_place(std::int64_t begin, std::int64_t end, Body& body)
 
 /// So few that a 32-bit lane cannot overflow with 24-bit digits, and that a block stays in cache.
 constexpr std::int64_t kBlock = 256 * kLanes;
-
-/// A loop that is busy with arithmetic has too few loads under way to keep the memory busy.
-constexpr std::int64_t kPrefetchElements = 512;
 
 /// The elements at even and at odd places.
 struct Pair {
@@ -262,24 +268,32 @@ struct Updater {
   template <bool Partial>
   HWY_INLINE void operator()(Place<Partial> place) const {
     const Coefficients& c = pass.coefficients;
+    place.prefetch(pass.gradient);
+    place.prefetch({pass.master, Dtype::fp32});
+    if (c.adam) {
+      place.prefetch({pass.first_moment, Dtype::fp32});
+      place.prefetch({pass.second_moment, Dtype::fp32});
+    }
     Floats weight = place.read(kFloats, pass.master);
     Floats direction = place.load(pass.gradient) * all(c.gradient_scale);
     if (c.coupled_decay != 0) direction = direction + all(c.coupled_decay) * weight;
-    if (pass.first_moment != nullptr) {
-      Floats first = direction;
-      if (c.adam || !c.first_step) {
-        first = place.read(kFloats, pass.first_moment) * all(c.first_keep) +
-                all(c.first_gain) * direction;
-      }
+    if (c.adam) {
+      // Both are read before either is written. Large arrays begin at the same place in a page, so
+      // the CPU would take the one for the other, and wait.
+      const Floats first = place.read(kFloats, pass.first_moment) * all(c.first_keep) +
+                           all(c.first_gain) * direction;
+      const Floats second = place.read(kFloats, pass.second_moment) * all(c.second_keep) +
+                            all(c.second_gain) * direction * direction;
       place.write(kFloats, first, pass.first_moment);
-      if (c.adam) {
-        const Floats second = place.read(kFloats, pass.second_moment) * all(c.second_keep) +
-                              all(c.second_gain) * direction * direction;
-        place.write(kFloats, second, pass.second_moment);
-        direction = first / (hn::Sqrt(second) * all(c.root_correction) + all(c.eps));
-      } else {
-        direction = c.nesterov ? direction + all(c.first_keep) * first : first;
-      }
+      place.write(kFloats, second, pass.second_moment);
+      direction = first / (hn::Sqrt(second) * all(c.root_correction) + all(c.eps));
+    } else if (pass.first_moment != nullptr) {
+      const Floats first = c.first_step
+                               ? direction
+                               : place.read(kFloats, pass.first_moment) * all(c.first_keep) +
+                                     all(c.first_gain) * direction;
+      place.write(kFloats, first, pass.first_moment);
+      direction = c.nesterov ? direction + all(c.first_keep) * first : first;
     }
     weight = weight * all(c.weight_keep) - all(c.step_size) * direction;
     place.write(kFloats, weight, pass.master);
