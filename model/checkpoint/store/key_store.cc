@@ -43,6 +43,14 @@ std::optional<std::uint64_t> size_among(const std::vector<ObjectInfo>& keys,
   return found->size_bytes;
 }
 
+bool is_remnant_now(RetryingStorage& handle, const std::string& folder, const Manifest& manifest) {
+  const std::vector<ObjectInfo> keys = handle.retry(
+      [&] { return handle.storage().object_store()->list_keys(join_path(folder, "")); });
+  return std::ranges::all_of(manifest.files, [&](const FileRecord& file) {
+    return file.may_land_late || !size_among(keys, join_path(folder, file.name));
+  });
+}
+
 std::string KeyStore::directory_of(const SaveId& save) const {
   return join_path(model_dir_, checkpoint_name(save.step));
 }
@@ -126,6 +134,13 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
     }
     Inspection found = decided || !keys.has_data ? Inspection() : inspect_with(manifest_name(save));
     if (keys.has_manifest() && !keys.has_data) probe<"corner: a manifest has outlived its files">();
+    if (found.entry && found.entry->state == EntryState::damaged &&
+        found.entry->info.sequence > 0 && !found.is_remnant) {
+      // The listing may be from the middle of a removal, and the manifest from after it.
+      found.is_remnant = is_remnant_now(handle, join_path(directory, folder_name(save)),
+                                        decode_manifest(found.manifest_text, found.manifest_path));
+      if (found.is_remnant) probe<"corner: a late manifest lands during a listing">();
+    }
     if (!found.entry || found.is_remnant || found.manifest_text == kFence) {
       // An older save stays for as long as the one that replaced it is damaged.
       const bool is_fallback = decided && keys.has_data && keys.has_manifest() &&

@@ -108,7 +108,11 @@ class VerifiedReader final : public CheckpointReader {
         refresh_lookups(handle_, folder_);
       }
       const auto head = read_head_at(handle_, source_.manifest_path);
-      const bool gone = !head || id_of(head->info) != id_of(manifest_.info);
+      bool gone = !head || id_of(head->info) != id_of(manifest_.info);
+      if (!gone && on_objects() && is_remnant_now(handle_, folder_, manifest_)) {
+        probe<"corner: a late manifest lands during a read">();
+        gone = true;
+      }
       // What an NFS client shows may be out of date, for the file or for the manifest.
       const bool may_be_late = !on_objects() && (!gone || (source_.found_elsewhere && !head));
       if (may_be_late && pauses.pause()) continue;

@@ -113,7 +113,7 @@ class Chooser {
 
   std::optional<CheckpointInfo> latest_untried() {
     const auto store = manager_->parts.open_store(handle_, directory_);
-    const Survey survey = settled_survey(handle_, *store, directory_);
+    const Survey survey = settled_survey(handle_, *store, directory_, MustShow::latest);
     std::optional<CheckpointInfo> latest;
     for (const CheckpointInfo& offered : manager_->parts.offered(survey)) {
       if (!rejected_.contains(id_of(offered))) latest = offered;

@@ -13,7 +13,9 @@ namespace derail {
 namespace {
 
 constexpr std::size_t kInspectionsPerHelper = 32;
-constexpr int kMaxSurveys = 8;
+/// Only how long a reader tries. No answer depends on these for being right.
+constexpr int kSurveysToSettle = 8;
+constexpr int kMaxSurveys = 32;
 
 SurveyEntry entry_of(const Leftover& leftover, const std::string& model_dir, bool on_objects) {
   const SaveId& save = leftover.save;
@@ -28,6 +30,13 @@ SurveyEntry entry_of(const Leftover& leftover, const std::string& model_dir, boo
   entry.info.writer = save.writer;
   if (!leftover.is_bin()) entry.info.sequence = save.sequence;
   return entry;
+}
+
+/// If so, it was committed after `first` began, and no checkpoint of that time is later.
+bool latest_is_new(const Survey& survey, const Listing& first) {
+  const std::vector<CheckpointInfo> complete = survey.complete();
+  return !complete.empty() &&
+         !std::ranges::binary_search(first.candidates, complete.back().step, {}, &Candidate::step);
 }
 
 }  // namespace
@@ -82,16 +91,20 @@ FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
   return full;
 }
 
-Survey settled_survey(RetryingStorage& handle, CheckpointStore& store,
-                      const std::string& model_dir) {
-  Listing listing = store.list();
+Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std::string& model_dir,
+                      MustShow must_show) {
+  const Listing first = store.list();
+  Listing listing = first;
   for (int round = 1;; ++round) {
     Survey survey = survey_listing(handle, store, model_dir, listing).survey;
     Listing after = store.list();
     if (same_names(listing, after)) return survey;
     probe<"survey: the directory changed meanwhile">();
-    if (round >= kMaxSurveys && !survey.complete().empty()) return survey;
-    if (round >= 4 * kMaxSurveys) {
+    if (round >= kSurveysToSettle && must_show == MustShow::latest) {
+      if (latest_is_new(survey, first)) return survey;
+      probe<"corner: a survey does not settle, and may lack the latest checkpoint">();
+    }
+    if (round >= kMaxSurveys) {
       throw Error(
           fmt::format("{}: its checkpoints change faster than they can be read", model_dir));
     }

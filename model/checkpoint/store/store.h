@@ -110,10 +110,13 @@ struct FullSurvey {
 FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
                           const std::string& model_dir, const Listing& listing);
 
+enum class MustShow : std::uint8_t { latest, all };
+
 /// Surveys until the names stay the same throughout. A single survey could miss both a commit and
-/// the checkpoint that was pruned for it.
-Survey settled_survey(RetryingStorage& handle, CheckpointStore& store,
-                      const std::string& model_dir);
+/// the checkpoint that was pruned for it. If they keep changing, it returns one that has what it
+/// must show, or throws.
+Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std::string& model_dir,
+                      MustShow must_show);
 
 // What both kinds of store do alike.
 
@@ -132,6 +135,10 @@ using FindSizes =
 Inspection inspect_manifest(RetryingStorage& handle, const std::string& directory,
                             const std::string& manifest_path, Step step,
                             const FindSizes& find_sizes);
+
+/// On an object store: whether `folder` now has none of the files of `manifest`, but for those that
+/// late puts could have brought back. The manifest has then landed after its save was removed.
+bool is_remnant_now(RetryingStorage& handle, const std::string& folder, const Manifest& manifest);
 
 /// An entry that has no valid manifest.
 SurveyEntry passed_over(const std::string& path, Step step, EntryState state, std::string problem);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -40,6 +41,10 @@ class History {
   void save_begins(SaveNumber save, int job, Step step, std::size_t least_files);
   /// A well-named entry that is not ours, and so need not be whole.
   void pass_over(Step step) { passed_over_.insert(step); }
+  /// Whether there was such an entry: of `step`, if that is given.
+  bool passes_over(std::optional<Step> step) const {
+    return step ? passed_over_.contains(*step) : !passed_over_.empty();
+  }
   Difference observe(const sim::Change& change);
 
   const State& current() const { return states_.back(); }

@@ -159,6 +159,20 @@ bool RankDriver::attempt(const std::string& name, const std::function<void()>& c
   return !error;
 }
 
+/// One that was pruned or replaced meanwhile is gone, and no reason to fall back or to raise alarm.
+void RankDriver::check_damage(const std::string& name, bool may_meet_foreign,
+                              const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const CheckpointDamaged& error) {
+    const bool is_real = may_meet_foreign || shared_.watcher.history().has_rot();
+    shared_.run.check(kRestoreIsExact, is_real, [&] {
+      return fmt::format("no bit has flipped, but {} finds damage: {}", name, error.what());
+    });
+    throw;
+  }
+}
+
 bool RankDriver::may_fail(const PendingSave& save) const {
   return save.may_be_refused ||
          shared_.run.excuse(Excuse::failed_beside_other_job,
@@ -291,18 +305,14 @@ void RankDriver::restore(const Op& op, bool at_start) {
                             shared_.watcher.history().has_notice(chosen))) {
       pinned.emplace(shared_.watcher, chosen);
     }
-    try {
-      id = read_and_check(reader);
-    } catch (const CheckpointDamaged& error) {
-      // One that was pruned or replaced meanwhile is gone, and no reason to fall back.
-      shared_.run.check(kRestoreIsExact, shared_.watcher.history().has_rot(), [&] {
-        return fmt::format("no bit has flipped, but {} finds damage: {}", name, error.what());
-      });
-      throw;
-    }
+    check_damage(name, false, [&] { id = read_and_check(reader); });
   };
+  const bool may_meet_foreign = shared_.watcher.history().passes_over(step);
   const bool restored = attempt(
-      name, [&] { info = manager_->restore(read, options); },
+      name,
+      [&] {
+        check_damage(name, may_meet_foreign, [&] { info = manager_->restore(read, options); });
+      },
       [&] {
         const History& history = shared_.watcher.history();
         // Only a reader elsewhere can have the latest taken from under it.
@@ -364,7 +374,9 @@ void RankDriver::read_dataloader_state() {
       "restore_dataloader_state()",
       [&] {
         info = manager_->latest_checkpoint();
-        if (info) dataloader = manager_->restore_dataloader_state(*info);
+        if (!info) return;
+        check_damage("restore_dataloader_state()", false,
+                     [&] { dataloader = manager_->restore_dataloader_state(*info); });
       },
       [&] { return history.has_rot() || (info && !lookup.stayed(info->step)); });
   if (!answered || !info) return;

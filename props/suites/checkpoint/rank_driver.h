@@ -49,6 +49,8 @@ class RankDriver {
   /// directory is a reason to fail.
   bool attempt(const std::string& name, const std::function<void()>& call,
                const std::function<bool()>& has_cause = {});
+  void check_damage(const std::string& name, bool may_meet_foreign,
+                    const std::function<void()>& call);
   bool may_fail(const PendingSave& save) const;
   void share_outcome(const std::string& name, const std::string& outcome);
   void note(const std::string& text);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "model/env/at_exit.h"
 #include "model/env/files.h"
 #include "tests/model/checkpoint/cluster.h"
 
@@ -173,6 +174,32 @@ TEST_P(KnownFailure, APinDuringAPassHoldsOrSaysGone) {
     });
   });
   EXPECT_THAT(outcomes, ElementsAre(false, true));
+}
+
+TEST_P(KnownFailure, AReaderThatSavesOutrunFindsTheLatestAndGuessesNoBest) {
+  const sim::Fault slow{.effect = Effect::delay,
+                        .task = "reader",
+                        .call = "open",
+                        .path = "ckpt-1000/",
+                        .times = 1000};
+  Cluster cluster(GetParam(), {slow});
+  cluster.prepare({1000});
+  cluster.keep(8);
+  cluster.options.retention.keep_every_steps = 1000;
+  bool done = false;
+  cluster.start(1, [&](const Job& job) {
+    for (Step step = 1; !done; ++step) {
+      job.save(step);
+      job.env.tasks.sleep(900ms);
+    }
+  });
+  cluster.world.start_process("reader", 1, [&](const Env& env) {
+    const AtExit stop_the_job([&] { done = true; });
+    const CheckpointManager manager(env, {.model_dir = "runs/a"});
+    EXPECT_LT(manager.latest_checkpoint().value().step, 1000);
+    EXPECT_THAT(error_of([&] { manager.best_checkpoint(); }), HasSubstr("change faster"));
+  });
+  EXPECT_EQ(cluster.finish().problems(), "");
 }
 
 TEST_P(KnownFailure, NoFileIsWrittenTwice) {
