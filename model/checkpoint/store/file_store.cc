@@ -174,13 +174,16 @@ Inspection FileStore::inspect(RetryingStorage& handle, const Candidate& candidat
     const bool may_be_ours = !found.entry && (!names->folders.empty() || *names == StepNames());
     if (!found.entry && !may_be_ours && names->fences > 0 && names->fences == names->others.size())
       return {};
-    if (may_be_ours && is_in_transit(handle, directory, *names)) {
-      probe<"survey: a directory is between two saves">();
-      return {};
-    }
+    const bool in_transit = may_be_ours && is_in_transit(handle, directory, *names);
     if (auto again = list_step(handle, directory, candidate.step); again != names) {
+      if (in_transit && again && !again->manifests.empty()) {
+        probe<"corner: a step is saved again while it is inspected">();
+      }
       names = std::move(again);
       looks = 0;
+    } else if (in_transit) {
+      probe<"survey: a directory is between two saves">();
+      return {};
     } else if (found.entry) {
       return found;
     } else if (!may_be_ours || ++looks == kLooksForAnOwner) {

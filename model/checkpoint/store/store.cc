@@ -32,7 +32,7 @@ SurveyEntry entry_of(const Leftover& leftover, const std::string& model_dir, boo
   return entry;
 }
 
-/// If so, it was committed after `first` began, and no checkpoint of that time is later.
+/// If so, it was committed after `first` began, and so after every checkpoint of that time.
 bool latest_is_new(const Survey& survey, const Listing& first) {
   const std::vector<CheckpointInfo> complete = survey.complete();
   return !complete.empty() &&
@@ -78,7 +78,9 @@ FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
 
   FullSurvey full{{listing.ignored}, listing.leftovers};
   std::vector<SurveyEntry>& entries = full.survey.entries;
-  for (Inspection& inspection : inspections) {
+  for (std::size_t index = 0; index < inspections.size(); ++index) {
+    Inspection& inspection = inspections[index];
+    if (!inspection.entry) full.vacant.push_back(listing.candidates[index].step);
     if (inspection.entry) entries.push_back(std::move(*inspection.entry));
     full.leftovers.insert(full.leftovers.end(), inspection.leftovers.begin(),
                           inspection.leftovers.end());
@@ -95,13 +97,22 @@ Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std
                       MustShow must_show) {
   const Listing first = store.list();
   Listing listing = first;
+  std::vector<Step> vacant_before;
   for (int round = 1;; ++round) {
-    Survey survey = survey_listing(handle, store, model_dir, listing).survey;
+    auto [survey, leftovers, vacant] = survey_listing(handle, store, model_dir, listing);
     Listing after = store.list();
-    if (same_names(listing, after)) return survey;
+    if (same_names(listing, after)) {
+      // A step that is pruned and then saved again has its old name, but not its old keys.
+      if (handle.storage().object_store() != nullptr ||
+          std::ranges::includes(vacant_before, vacant)) {
+        return std::move(survey);
+      }
+      probe<"survey: a step is listed twice, but was vacant in between">();
+    }
+    vacant_before = std::move(vacant);
     probe<"survey: the directory changed meanwhile">();
     if (round >= kSurveysToSettle && must_show == MustShow::latest) {
-      if (latest_is_new(survey, first)) return survey;
+      if (latest_is_new(survey, first)) return std::move(survey);
       probe<"corner: a survey does not settle, and may lack the latest checkpoint">();
     }
     if (round >= kMaxSurveys) {

@@ -105,6 +105,8 @@ std::unique_ptr<CheckpointStore> open_object_store(RetryingStorage& handle,
 struct FullSurvey {
   Survey survey;
   std::vector<Leftover> leftovers;
+  /// The candidates that turned out to have no entry.
+  std::vector<Step> vacant;
 };
 
 FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
