@@ -143,6 +143,16 @@ void stall_pass(Draw& draw, const Workload& workload, Profile profile,
   faults.push_back(std::move(stall));
 }
 
+/// A reader makes far fewer calls than a save, so no schedule alone spreads them over several.
+void slow_reader(Draw& draw, const Workload& workload, std::vector<sim::Fault>& faults) {
+  if (std::ranges::count(workload.ops, Actor::reader, &Op::actor) == 0) return;
+  faults.push_back({.effect = Effect::delay,
+                    .task = "reader",
+                    .call = "storage",
+                    .nth = draw.between(1, 8),
+                    .times = draw.one_of({2, 4, 200})});
+}
+
 /// Some errors outlast every retry.
 void draw_repeats(Draw& draw, sim::Fault& fault) {
   if (fault.effect >= Effect::error && fault.effect != Effect::bit_rot && draw.chance(0.25)) {
@@ -167,6 +177,7 @@ std::vector<sim::Fault> draw_faults(Draw& draw, const Workload& workload, Profil
     draw_repeats(draw, fault);
   }
   if (draw.allows("stalled pass") && draw.chance(0.4)) stall_pass(draw, workload, profile, faults);
+  if (draw.allows("slow reader") && draw.chance(0.4)) slow_reader(draw, workload, faults);
   return faults;
 }
 

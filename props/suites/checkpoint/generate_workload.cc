@@ -92,6 +92,7 @@ class OpDrawer {
     add_kind("pin", 8, [this] { pin(); });
     add_kind("restore", 3, [this] { restore(Actor::trainer); });
     add_kind("reader", 5, [this] { restore(Actor::reader); });
+    add_kind("outrun reader", 3, [this] { outrun_reader(); });
     add_kind("lookups", 4, [this] {
       ops_.push_back({draw_.one_of({Verb::latest, Verb::best, Verb::dataloader_state}),
                       std::nullopt, draw_.one_of({Actor::trainer, Actor::trainer, Actor::reader})});
@@ -205,6 +206,16 @@ class OpDrawer {
         draw_.chance(0.6) ? std::optional(contested_step()) : std::nullopt;
     ops_.push_back(
         {step && draw_.chance(0.3) ? Verb::restore_by_path : Verb::restore, step, actor});
+  }
+
+  /// A reader looks for the latest checkpoint, while that is replaced or goes and returns.
+  void outrun_reader() {
+    const Step latest = saved_.back();
+    ops_.push_back({draw_.one_of({Verb::latest, Verb::restore}), std::nullopt, Actor::reader});
+    for (std::int64_t count = draw_.between(1, 3); count > 0; --count) {
+      ops_.insert(ops_.end(), draw_.small(0, 4), {Verb::wait});
+      save(draw_.chance(0.5) ? latest : step_ + stride_);
+    }
   }
 
   void act_as_other_job() {
