@@ -218,6 +218,7 @@ std::optional<SaveId> FileStore::glance(RetryingStorage& handle, const Candidate
 
 History FileStore::history() {
   History history;
+  bool was_the_same = false;
   for (Listing listing = list();;) {
     for (const Leftover& leftover : listing.leftovers) {
       if (!leftover.is_bin()) history.sequence = std::max(history.sequence, leftover.save.sequence);
@@ -230,10 +231,17 @@ History FileStore::history() {
       history.sequence = std::max(history.sequence, head->info.sequence);
       history.highest_step = std::max(history.highest_step, head->info.highest_step);
     }
-    if (read_all) break;
     // One may have been pruned for a commit of another job's that the listing missed.
     Listing after = list();
-    if (same_names(listing, after)) break;
+    if (read_all && std::ranges::includes(listing.candidates, after.candidates, {},
+                                          &Candidate::step, &Candidate::step)) {
+      break;
+    }
+    // A step that is pruned and then saved again has its old name, so once is not enough.
+    const bool is_the_same = same_names(listing, after);
+    if (is_the_same && was_the_same) break;
+    if (is_the_same) probe<"commit: a step is listed twice, but had no manifest in between">();
+    was_the_same = is_the_same;
     listing = std::move(after);
   }
   has_history_ = history.sequence > 0;

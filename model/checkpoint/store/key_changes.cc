@@ -95,6 +95,12 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
       });
       if (!is_fenced) continue;
     }
+    if (kind == LeftoverKind::retired &&
+        get_if_there(handle_, manifest_key(save)).value_or(std::string(kFence)) != kFence) {
+      // Its manifest came behind the listing's cursor, and its notice ahead of it.
+      probe<"corner: a listing has a notice, but missed the manifest">();
+      continue;
+    }
     add_retired(listing, save);
   }
   // Superseded manifests go first, or removing the one that counts would bring one of them back.

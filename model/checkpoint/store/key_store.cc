@@ -205,26 +205,34 @@ std::map<SaveId, const Candidate*> KeyStore::committed_saves(const Listing& list
 }
 
 History KeyStore::history() {
-  // Unfinished saves count too: the manifest of one may still land.
   History history;
-  const Listing listing = list();
-  for (const Candidate& candidate : listing.candidates) {
-    for (const auto& [save, keys] : sort_keys(candidate).saves) {
-      history.sequence = std::max(history.sequence, save.sequence);
+  for (Listing listing = list();;) {
+    // Unfinished saves count too: the manifest of one may still land.
+    for (const Candidate& candidate : listing.candidates) {
+      for (const auto& [save, keys] : sort_keys(candidate).saves) {
+        history.sequence = std::max(history.sequence, save.sequence);
+      }
     }
+    const auto committed = committed_saves(listing);
+    for (const SaveId& save : committed | std::views::keys) {
+      history.highest_step = std::max(history.highest_step, save.step);
+    }
+    std::ptrdiff_t heads_read = 0;
+    for (const Candidate* candidate : committed | std::views::values | std::views::reverse) {
+      const auto head = read_head(handle_, *candidate);
+      if (!head) continue;
+      history.highest_step = std::max(history.highest_step, head->info.highest_step);
+      if (++heads_read == kLatestCommits) break;
+    }
+    // The latest may have been pruned for a commit of another job's that the listing missed.
+    Listing after = list();
+    const auto committed_after = committed_saves(after);
+    if (std::ranges::includes(committed | std::views::keys, committed_after | std::views::keys)) {
+      return history;
+    }
+    probe<"commit: another job committed while the keys were listed">();
+    listing = std::move(after);
   }
-  const auto committed = committed_saves(listing);
-  for (const SaveId& save : committed | std::views::keys) {
-    history.highest_step = std::max(history.highest_step, save.step);
-  }
-  std::ptrdiff_t heads_read = 0;
-  for (const Candidate* candidate : committed | std::views::values | std::views::reverse) {
-    const auto head = read_head(handle_, *candidate);
-    if (!head) continue;
-    history.highest_step = std::max(history.highest_step, head->info.highest_step);
-    if (++heads_read == kLatestCommits) break;
-  }
-  return history;
 }
 
 }  // namespace derail

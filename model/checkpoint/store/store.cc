@@ -108,8 +108,10 @@ Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std
         return std::move(survey);
       }
       probe<"survey: a step is listed twice, but was vacant in between">();
+      vacant_before = std::move(vacant);
+    } else {
+      vacant_before.clear();
     }
-    vacant_before = std::move(vacant);
     probe<"survey: the directory changed meanwhile">();
     if (round >= kSurveysToSettle && must_show == MustShow::latest) {
       if (latest_is_new(survey, first)) return std::move(survey);

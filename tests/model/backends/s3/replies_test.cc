@@ -147,7 +147,7 @@ void save_to(const std::string& url) {
 TEST(S3Guarantees, AServerThatIgnoresOrRejectsConditionalPutsIsRefusedBeforeASaveWrites) {
   const std::string empty = reply(200, "<ListBucketResult></ListBucketResult>");
   for (const std::string& to_a_put : {empty, error_reply(501, "NotImplemented")}) {
-    StandIn server({empty, to_a_put, empty});
+    StandIn server({empty, empty, to_a_put, empty});
     EXPECT_THAT([] { save_to("s3://bucket/run"); },
                 ThrowsMessage<UsageError>(HasSubstr("conditional put (If-None-Match)")));
     EXPECT_THAT(server.requests(), Not(Contains(HasSubstr("/data "))));
