@@ -31,7 +31,7 @@ std::vector<CheckpointInfo> Survey::complete() const {
 
 Survey survey_directory(const Env& env, const std::string& model_dir) {
   RetryingStorage handle(env, {}, "survey helper");
-  return settled_survey(handle, *open_store(handle, model_dir), model_dir, MustShow::latest);
+  return settled_survey(handle, *open_store(handle, model_dir), model_dir);
 }
 
 std::optional<CheckpointInfo> find_checkpoint(const Env& env, const std::string& path) {

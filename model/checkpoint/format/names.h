@@ -21,7 +21,7 @@ inline constexpr std::string_view kFence = "fenced\n";
 inline constexpr std::string_view kDataloaderFileName = "dataloader_state.json";
 inline constexpr std::int64_t kMaxSequence = std::int64_t{1} << 60;
 /// Two jobs' saves can overlap, so the last commit may not know the highest step. One of the last
-/// this many does.
+/// this many does, or the checkpoint of that step is still there.
 inline constexpr std::ptrdiff_t kLatestCommits = 4;
 
 /// One attempt to save a step. Ordered as commits are: two jobs can tie on the sequence number.

@@ -59,9 +59,9 @@ class Pass {
       for (const CheckpointInfo& expired : removal.expired) report_.removed.push_back(expired.step);
       return;
     }
-    if (!removal.expired.empty() && best_was_replaced()) {
+    if (!removal.expired.empty() && ranked_was_replaced()) {
       probe<"corner: a best checkpoint was saved again during the pass">();
-      report_.warnings.emplace_back("a best checkpoint changed meanwhile, so nothing was deleted");
+      report_.warnings.emplace_back("a checkpoint changed meanwhile, so nothing was deleted");
       return;
     }
     if (removal.expired.empty() && removal.leftovers.empty()) return;
@@ -190,10 +190,14 @@ class Pass {
     return removal;
   }
 
-  /// A survey is no snapshot. Saving a step again voids the result that put it above the others.
-  bool best_was_replaced() {
+  /// A survey is no snapshot. Saving a step again voids the result that put it above the others,
+  /// and sends it to the back of those that await their eval.
+  bool ranked_was_replaced() {
     return std::ranges::any_of(report_.verdicts, [&](const Verdict& verdict) {
-      if (std::ranges::count(verdict.reasons, KeepReason::best) == 0) return false;
+      if (std::ranges::count(verdict.reasons, KeepReason::best) == 0 &&
+          std::ranges::count(verdict.reasons, KeepReason::awaiting_eval) == 0) {
+        return false;
+      }
       const Step step = verdict.checkpoint.step;
       const auto now =
           store_->inspect(context_.handle, store_->look_up(checkpoint_name(step), step)).entry;

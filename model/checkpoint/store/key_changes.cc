@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
 
 #include "model/checkpoint/store/key_ops.h"
 #include "model/checkpoint/store/key_store.h"
@@ -81,6 +82,8 @@ bool KeyStore::has_files(const Manifest& manifest) {
 
 void KeyStore::retire(const Listing& listing, const Removal& removal, std::vector<Step>& retired) {
   std::vector<SaveId> saves;
+  // Steps that have a manifest which the listing lacks.
+  std::set<Step> unlisted;
   for (const auto& [kind, save] : removal.leftovers) {
     if (kind == LeftoverKind::superseded) {
       saves.push_back(save);
@@ -91,7 +94,9 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
       unless_puts_are_refused([&] {
         verify_conditional_puts(save);
         is_fenced = put_first(handle_, manifest_key(save), kFence);
-        if (!is_fenced) probe<"prune: the commit came before the fence">();
+        if (is_fenced) return;
+        probe<"prune: the commit came before the fence">();
+        unlisted.insert(save.step);
       });
       if (!is_fenced) continue;
     }
@@ -99,6 +104,7 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
         get_if_there(handle_, manifest_key(save)).value_or(std::string(kFence)) != kFence) {
       // Its manifest came behind the listing's cursor, and its notice ahead of it.
       probe<"corner: a listing has a notice, but missed the manifest">();
+      unlisted.insert(save.step);
       continue;
     }
     add_retired(listing, save);
@@ -108,6 +114,10 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
 
   for (const CheckpointInfo& checkpoint : removal.expired) {
     const SaveId save = id_of(checkpoint);
+    if (unlisted.contains(save.step)) {
+      probe<"corner: an expired save may hide one that the listing lacks">();
+      continue;
+    }
     const SortedKeys sorted = sort_keys(candidate_of(listing, save.step));
     const bool has_earlier_save = std::ranges::any_of(sorted.saves, [&](const auto& other) {
       return other.first < save && other.second.has_manifest() &&

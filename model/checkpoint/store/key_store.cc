@@ -134,6 +134,11 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
     }
     Inspection found = decided || !keys.has_data ? Inspection() : inspect_with(manifest_name(save));
     if (keys.has_manifest() && !keys.has_data) probe<"corner: a manifest has outlived its files">();
+    if (!keys.has_manifest() && found.manifest_text.size() > kFence.size()) {
+      // A fence is final, and it goes only after the files that this listing shows.
+      probe<"corner: a late manifest has taken the place of a fence">();
+      found = {};
+    }
     if (found.entry && found.entry->state == EntryState::damaged &&
         found.entry->info.sequence > 0 && !found.is_remnant) {
       // The listing may be from the middle of a removal, and the manifest from after it.

@@ -75,10 +75,13 @@ class Chooser {
       const auto latest = latest_untried();
       if (!latest) return std::nullopt;
       Inspection inspection = open_step(latest->step);
-      if (is_complete(inspection)) {
-        tried_ = id_of(inspection.entry->info);
-        return inspection;
+      if (!is_complete(inspection)) continue;
+      if (id_of(inspection.entry->info) < id_of(*latest)) {
+        probe<"corner: an earlier save has taken the place of the chosen one">();
+        continue;
       }
+      tried_ = id_of(inspection.entry->info);
+      return inspection;
     }
     throw Error(fmt::format("{}: its checkpoints change faster than they can be read", directory_));
   }
@@ -113,7 +116,7 @@ class Chooser {
 
   std::optional<CheckpointInfo> latest_untried() {
     const auto store = manager_->parts.open_store(handle_, directory_);
-    const Survey survey = settled_survey(handle_, *store, directory_, MustShow::latest);
+    const Survey survey = settled_survey(handle_, *store, directory_);
     std::optional<CheckpointInfo> latest;
     for (const CheckpointInfo& offered : manager_->parts.offered(survey)) {
       if (!rejected_.contains(id_of(offered))) latest = offered;
@@ -228,7 +231,7 @@ Pinned pin_step(const std::shared_ptr<ManagerState>& manager, RetryingStorage& h
     if (status && status->kind != EntryKind::directory) return {};
   }
   const auto store = manager->parts.open_store(handle, manager->options.model_dir);
-  Inspection inspection = store->inspect(handle, store->look_up(checkpoint_name(step), step));
+  Inspection inspection = inspect_named(handle, *store, checkpoint_name(step), step);
   if (!is_complete(inspection)) return {nullptr, std::move(inspection)};
   pin->describe(inspection.entry->info);
   return {std::move(pin), std::move(inspection)};
@@ -238,7 +241,7 @@ Inspection inspect_path(RetryingStorage& handle, const std::string& path) {
   if (handle.storage().file_system() != nullptr) refresh_lookups(handle, path);
   const std::string name = base_name(path);
   const auto store = open_store(handle, path.substr(0, path.rfind(name)));
-  return store->inspect(handle, store->look_up(name, -1));
+  return inspect_named(handle, *store, name, -1);
 }
 
 void require_complete(const Inspection& inspection, const std::string& path) {

@@ -39,6 +39,14 @@ bool latest_is_new(const Survey& survey, const Listing& first) {
          !std::ranges::binary_search(first.candidates, complete.back().step, {}, &Candidate::step);
 }
 
+/// On a file system that can leave no trace in the names of the model directory.
+bool was_saved_again(RetryingStorage& handle, const CheckpointStore& store, const Survey& survey) {
+  return handle.storage().file_system() != nullptr &&
+         std::ranges::any_of(survey.complete(), [&](const CheckpointInfo& info) {
+           return store.glance(handle, {checkpoint_name(info.step), info.step}) != id_of(info);
+         });
+}
+
 }  // namespace
 
 bool same_names(const Listing& left, const Listing& right) {
@@ -94,14 +102,15 @@ FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
 }
 
 Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std::string& model_dir,
-                      MustShow must_show) {
+                      const std::function<void(const Survey&)>& read_beside) {
   const Listing first = store.list();
   Listing listing = first;
   std::vector<Step> vacant_before;
   for (int round = 1;; ++round) {
     auto [survey, leftovers, vacant] = survey_listing(handle, store, model_dir, listing);
+    if (read_beside) read_beside(survey);
     Listing after = store.list();
-    if (same_names(listing, after)) {
+    if (same_names(listing, after) && !(read_beside && was_saved_again(handle, store, survey))) {
       // A step that is pruned and then saved again has its old name, but not its old keys.
       if (handle.storage().object_store() != nullptr ||
           std::ranges::includes(vacant_before, vacant)) {
@@ -113,7 +122,7 @@ Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std
       vacant_before.clear();
     }
     probe<"survey: the directory changed meanwhile">();
-    if (round >= kSurveysToSettle && must_show == MustShow::latest) {
+    if (round >= kSurveysToSettle && !read_beside) {
       if (latest_is_new(survey, first)) return std::move(survey);
       probe<"corner: a survey does not settle, and may lack the latest checkpoint">();
     }
@@ -122,6 +131,19 @@ Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std
           fmt::format("{}: its checkpoints change faster than they can be read", model_dir));
     }
     listing = std::move(after);
+  }
+}
+
+Inspection inspect_named(RetryingStorage& handle, CheckpointStore& store, const std::string& name,
+                         Step step) {
+  for (Candidate candidate = store.look_up(name, step);;) {
+    Inspection inspection = store.inspect(handle, candidate);
+    const bool has_manifest =
+        inspection.entry && inspection.entry->state != EntryState::no_manifest;
+    if (has_manifest || candidate.keys.empty()) return inspection;
+    Candidate again = store.look_up(name, step);
+    if (same_names({{candidate}}, {{again}})) return inspection;
+    candidate = std::move(again);
   }
 }
 

@@ -112,13 +112,16 @@ struct FullSurvey {
 FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
                           const std::string& model_dir, const Listing& listing);
 
-enum class MustShow : std::uint8_t { latest, all };
-
 /// Surveys until the names stay the same throughout. A single survey could miss both a commit and
-/// the checkpoint that was pruned for it. If they keep changing, it returns one that has what it
-/// must show, or throws.
+/// the checkpoint that was pruned for it. If they keep changing, it returns one that has the latest
+/// checkpoint, or throws. With `read_beside` it always settles or throws, so that what the last
+/// call of that read is of the same time as the survey.
 Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std::string& model_dir,
-                      MustShow must_show);
+                      const std::function<void(const Survey&)>& read_beside = {});
+
+/// The directory `name`. If its step is saved again between the look and the read, it looks again.
+Inspection inspect_named(RetryingStorage& handle, CheckpointStore& store, const std::string& name,
+                         Step step);
 
 // What both kinds of store do alike.
 

@@ -145,6 +145,8 @@ TEST(SharedMemory, ARankThatIsKilledMidwayIsNamedByTheOthers) {
     if (peers.rank() == 1) ::raise(SIGKILL);
     try {
       trade.arrives(transport, peers.rank() == 0);
+      // The victim's helper may have sent all of that before the kill.
+      Trade(transport, peers, 2, 4 << 20).arrives(transport, peers.rank() == 0);
       return 0;
     } catch (const NeighbourLost& lost) {
       // So that neither is taken for the cause by the other.

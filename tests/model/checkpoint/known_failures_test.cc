@@ -202,6 +202,73 @@ TEST_P(KnownFailure, AReaderThatSavesOutrunFindsTheLatestAndGuessesNoBest) {
   EXPECT_EQ(cluster.finish().problems(), "");
 }
 
+TEST_P(KnownFailure, AStepThatIsSavedAgainDuringAPassGivesUpItsPlaceInTheQueueForEval) {
+  const sim::Fault stall{
+      .effect = Effect::delay, .task = "pruner", .call = "open", .path = "ckpt-20/"};
+  Cluster cluster(GetParam(), {stall});
+  cluster.prepare({10, 30, 20});
+  cluster.keep(1);
+  cluster.options.retention.keep_awaiting_eval = 1;
+  cluster.options.retention.keep_every_steps = 30;
+  cluster.run([](const Job& job) {
+    job.manager.prune();
+    job.env.tasks.sleep(500ms);
+    job.save_each({10, 30});
+  });
+  EXPECT_EQ(cluster.steps(), (Steps{20, 30}));
+}
+
+/// `read` runs in another process, and stalls at each of its calls in turn while `change` runs.
+void read_during(Profile profile, const std::string& evals, const Cluster::Main& change,
+                 const std::function<void(CheckpointManager&)>& read) {
+  sweep(profile, Effect::delay, "reader", [&](Cluster& cluster) {
+    cluster.prepare({10, 20});
+    cluster.write_evals(evals);
+    cluster.keep_with_best(2);
+    cluster.start(1, [&](const Job& job) {
+      job.env.tasks.sleep(1ms);
+      change(job);
+    });
+    cluster.world.start_process("reader", 1, [&](const Env& env) {
+      CheckpointManager manager(env, cluster.options);
+      read(manager);
+    });
+    EXPECT_EQ(cluster.finish().problems(), "");
+  });
+}
+
+TEST_P(KnownFailure, OldCheckpointsAreNotRankedByNewResults) {
+  read_during(
+      GetParam(), "",
+      [](const Job& job) {
+        job.save(30);
+        job.manager.append_eval_result(30, {{"auc", 0.9}});
+        job.manager.append_eval_result(10, {{"auc", 0.1}});
+      },
+      [](CheckpointManager& manager) {
+        EXPECT_THAT(manager.best_checkpoint().value().step, AnyOf(20, 30));
+      });
+}
+
+TEST_P(KnownFailure, AResultThatIsVoidedDuringTheLookDoesNotWin) {
+  read_during(
+      GetParam(), auc(10, 0.6) + auc(20, 0.9),
+      [](const Job& job) {
+        job.save(10, 'b');
+        job.manager.append_eval_result(20, {{"auc", 0.1}});
+      },
+      [](CheckpointManager& manager) { EXPECT_EQ(manager.best_checkpoint().value().step, 20); });
+}
+
+TEST_P(KnownFailure, AStepThatIsSavedAgainIsNeverMissing) {
+  read_during(
+      GetParam(), "", [](const Job& job) { job.save(20, 'b'); },
+      [](CheckpointManager& manager) {
+        EXPECT_EQ(manager.restore({}, {.step = 20}).value().step, 20);
+        EXPECT_EQ(manager.restore({}, {.path = "runs/a/model.ckpt-20"}).value().step, 20);
+      });
+}
+
 TEST_P(KnownFailure, NoFileIsWrittenTwice) {
   Cluster cluster(GetParam());
   std::multiset<std::string> created;
