@@ -47,7 +47,7 @@ std::optional<CheckpointInfo> find_checkpoint(const Env& env, const std::string&
 }
 
 std::unique_ptr<CheckpointReader> open_checkpoint(const Env& env, const std::string& path) {
-  return open_path(RetryingStorage(env), path);
+  return open_again(RetryingStorage(env), {.path = path});
 }
 
 std::vector<std::string> verify_checkpoint(CheckpointReader& reader) {

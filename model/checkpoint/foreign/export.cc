@@ -8,6 +8,7 @@
 #include "model/checkpoint/foreign/consolidate.h"
 #include "model/checkpoint/format/shard_index.h"
 #include "model/checkpoint/format/summary.h"
+#include "model/checkpoint/store/restore.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
 #include "model/text/words.h"
@@ -161,7 +162,7 @@ Export export_checkpoint(const Env& env, const std::string& directory, std::opti
   Export result{item.info.path, item.info.step};
   replace_file(destination, path, env.tasks.unique_id(), [&](Writer& out) {
     result.header = item.layout == Origin::derail
-                        ? export_weights(*open_checkpoint(env, item.info.path), out)
+                        ? export_weights(*open_again(RetryingStorage(env), item.info), out)
                         : consolidate_weights(*env.open_storage(), item, out);
   });
   return result;

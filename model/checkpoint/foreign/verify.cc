@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "model/checkpoint/store/restore.h"
 #include "model/env/files.h"
 #include "model/text/words.h"
 
@@ -12,7 +13,8 @@ namespace {
 
 FileChecks check_item(const Env& env, const Item& item) {
   if (item.layout == Origin::derail) {
-    return {{"a checksum of every byte"}, verify_checkpoint(*open_checkpoint(env, item.info.path))};
+    return {{"a checksum of every byte"},
+            verify_checkpoint(*open_again(RetryingStorage(env), item.info))};
   }
   const auto storage = env.open_storage();
   FileChecks checks;

@@ -253,8 +253,14 @@ void require_complete(const Inspection& inspection, const std::string& path) {
   if (entry.state != EntryState::complete) throw CheckpointDamaged(entry.problem);
 }
 
-std::unique_ptr<CheckpointReader> open_path(RetryingStorage handle, const std::string& path) {
+std::unique_ptr<CheckpointReader> open_again(RetryingStorage handle, const CheckpointInfo& found) {
+  const std::string& path = found.path;
   Inspection inspection = inspect_path(handle, path);
+  if (found.sequence != 0 && inspection.entry &&
+      inspection.entry->state == EntryState::no_manifest) {
+    probe<"corner: only someone else's files are left of a checkpoint">();
+    inspection.entry.reset();
+  }
   require_complete(inspection, path);
   return make_reader(std::move(handle), {inspection.entry->info.path, inspection.manifest_path,
                                          std::move(inspection.manifest_text)});

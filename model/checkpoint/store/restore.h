@@ -29,7 +29,8 @@ Inspection inspect_path(RetryingStorage& handle, const std::string& path);
 /// Throws as open_checkpoint does, unless it is complete.
 void require_complete(const Inspection& inspection, const std::string& path);
 
-/// A reader of the checkpoint at `path`, or the errors of require_complete.
-std::unique_ptr<CheckpointReader> open_path(RetryingStorage handle, const std::string& path);
+/// A reader of the checkpoint at `found.path`, or the errors of require_complete.
+/// One that has lost its manifest since it was found is gone, and not damaged.
+std::unique_ptr<CheckpointReader> open_again(RetryingStorage handle, const CheckpointInfo& found);
 
 }  // namespace derail
