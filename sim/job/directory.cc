@@ -9,7 +9,7 @@
 
 #include "model/env/error.h"
 #include "model/text/words.h"
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 
 namespace derail::sim::job {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "sim/choices.h"
 #include "sim/job/directory.h"
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 #include "sim/storage/posix_model.h"
 
 namespace derail::sim::job {

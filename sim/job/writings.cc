@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 
 namespace derail::sim::job {
 

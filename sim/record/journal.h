@@ -14,7 +14,7 @@
 #include <string_view>
 #include <vector>
 
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 #include "sim/record/recording.h"
 
 namespace derail::sim {

@@ -7,7 +7,7 @@
 
 #include "model/env/files.h"
 #include "model/text/words.h"
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 #include "sim/record/record.h"
 
 namespace derail::sim {

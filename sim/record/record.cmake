@@ -13,7 +13,9 @@ if(DERAIL_RECORDER)
 endif()
 
 string(REPLACE record job launcher ${recorder})
-derail_library(record FOLDERS record ${recorder} job ${launcher} LINKS derail_sim_base)
+string(REPLACE record process tracer ${recorder})
+derail_library(record FOLDERS process ${tracer} record ${recorder} job ${launcher}
+  LINKS derail_sim_base)
 file(GLOB rank_files CONFIGURE_DEPENDS job/python/*.py)
 derail_embed(derail_record ${rank_files})
 if(recorder STREQUAL "record/linux")

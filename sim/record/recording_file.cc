@@ -14,7 +14,7 @@
 #include "model/os/exec.h"
 #include "model/text/json.h"
 #include "model/text/words.h"
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 #include "sim/record/record.h"
 #include "sim/record/validate.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "model/os/temporary_directory.h"
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 #include "sim/record/recording.h"
 
 namespace derail::props::crash {

@@ -7,7 +7,7 @@
 
 #include "model/text/words.h"
 #include "sim/job/pattern.h"
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 
 namespace derail::sim::job {
 

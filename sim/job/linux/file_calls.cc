@@ -9,8 +9,8 @@
 #include <filesystem>
 #include <span>
 
-#include "sim/record/linux/filter.h"
-#include "sim/record/linux/tracee.h"
+#include "sim/process/linux/filter.h"
+#include "sim/process/linux/tracee.h"
 
 namespace derail::sim::job {
 namespace {

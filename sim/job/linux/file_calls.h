@@ -11,7 +11,7 @@
 #include "sim/fault_plan.h"
 #include "sim/job/directory.h"
 #include "sim/job/place.h"
-#include "sim/record/linux/tracer.h"
+#include "sim/process/linux/tracer.h"
 
 namespace derail::sim::job {
 

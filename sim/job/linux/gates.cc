@@ -11,7 +11,7 @@
 
 #include "model/env/error.h"
 #include "model/os/process.h"
-#include "sim/record/linux/tracee.h"
+#include "sim/process/linux/tracee.h"
 #include "sim/strategy/split_mix.h"
 
 namespace derail::sim::job {

@@ -9,8 +9,8 @@
 #include <cstdlib>
 
 #include "model/env/error.h"
-#include "sim/record/linux/ptrace.h"
-#include "sim/record/linux/tracee.h"
+#include "sim/process/linux/ptrace.h"
+#include "sim/process/linux/tracee.h"
 
 namespace derail::sim::job {
 namespace {

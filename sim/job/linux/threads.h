@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "sim/record/linux/tracer.h"
+#include "sim/process/linux/tracer.h"
 
 namespace derail::sim::job {
 

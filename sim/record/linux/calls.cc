@@ -8,8 +8,8 @@
 
 #include <limits>
 
-#include "sim/record/linux/filter.h"
-#include "sim/record/linux/tracee.h"
+#include "sim/process/linux/filter.h"
+#include "sim/process/linux/tracee.h"
 
 namespace derail::sim {
 namespace {

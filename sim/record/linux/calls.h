@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "sim/record/linux/tracer.h"
+#include "sim/process/linux/tracer.h"
 
 namespace derail::sim {
 

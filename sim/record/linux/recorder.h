@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "sim/process/linux/tracee.h"
 #include "sim/record/journal.h"
 #include "sim/record/linux/calls.h"
-#include "sim/record/linux/tracee.h"
 #include "sim/record/outside.h"
 #include "sim/record/record.h"
 

@@ -1,4 +1,4 @@
-#include "sim/record/linux/tracer.h"
+#include "sim/process/linux/tracer.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -14,7 +14,7 @@
 #include "model/env/error.h"
 #include "model/os/descriptor.h"
 #include "model/os/process.h"
-#include "sim/record/linux/ptrace.h"
+#include "sim/process/linux/ptrace.h"
 
 namespace derail::sim {
 namespace {

@@ -1,4 +1,4 @@
-#include "sim/record/linux/filter.h"
+#include "sim/process/linux/filter.h"
 
 #include <fmt/format.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "sim/record/real_file.h"
+#include "sim/process/real_file.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

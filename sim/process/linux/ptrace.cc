@@ -1,4 +1,4 @@
-#include "sim/record/linux/ptrace.h"
+#include "sim/process/linux/ptrace.h"
 
 #include <elf.h>
 #include <fmt/format.h>

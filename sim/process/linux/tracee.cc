@@ -1,4 +1,4 @@
-#include "sim/record/linux/tracee.h"
+#include "sim/process/linux/tracee.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
