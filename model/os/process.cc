@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
+#include <vector>
 
 #include "model/env/error.h"
 
@@ -31,17 +33,21 @@ struct Launch {
   volatile int error = 0;
 };
 
-[[noreturn]] void become(Launch& launch) {
+/// False, with errno set, if the directory cannot be entered.
+bool set_apart(const std::string& directory, const std::array<int, 3>& standard) {
   ::setpgid(0, 0);
-  die_with(launch.parent);
   // This process's handlers must not run on the memory that it shares.
   for (const int number : {SIGINT, SIGTERM, SIGPIPE}) ::signal(number, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  for (int number = 0; number < 3; ++number) ::dup2(launch.standard[number], number);
-  const bool moved = launch.directory.empty() || ::chdir(launch.directory.c_str()) == 0;
-  launch.error = moved ? launch.program.exec() : errno;
+  for (int number = 0; number < 3; ++number) ::dup2(standard[number], number);
+  return directory.empty() || ::chdir(directory.c_str()) == 0;
+}
+
+[[noreturn]] void become(Launch& launch) {
+  die_with(launch.parent);
+  launch.error = set_apart(launch.directory, launch.standard) ? launch.program.exec() : errno;
   ::_exit(127);
 }
 
@@ -87,6 +93,24 @@ pid_t spawn_child(const std::string& name, const Executable& program, const std:
   if (launch.error == 0) return pid;
   if (pid > 0) reap_child(pid);
   throw Error(fmt::format("cannot run {}: {}", name, error_text(launch.error)));
+}
+
+pid_t fork_apart(const std::string& name, const std::function<int()>& body,
+                 const std::string& directory, const std::array<int, 3>& standard) {
+  const pid_t pid = fork_child(name, [&] {
+    if (!set_apart(directory, standard)) return 127;
+    std::vector<int> inherited;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      inherited.push_back(std::stoi(entry.path().filename()));
+    }
+    for (const int number : inherited) {
+      if (number > STDERR_FILENO) ::close(number);
+    }
+    return body();
+  });
+  // Here too, so that the group can be killed at once.
+  ::setpgid(pid, pid);
+  return pid;
 }
 
 int reap_child(pid_t pid) {

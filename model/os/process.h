@@ -29,6 +29,10 @@ pid_t fork_child(const std::string& name, const std::function<int()>& body);
 pid_t spawn_child(const std::string& name, const Executable& program, const std::string& directory,
                   const std::array<int, 3>& standard);
 
+/// Like spawn_child, but runs `body` as fork_child does. The child has no other descriptor.
+pid_t fork_apart(const std::string& name, const std::function<int()>& body,
+                 const std::string& directory, const std::array<int, 3>& standard);
+
 /// Waits for the child to end, and returns its status as waitpid gives it.
 int reap_child(pid_t pid);
 

@@ -63,8 +63,12 @@ Subprocess::Subprocess(const SubprocessOptions& options) {
   Pipe errors;
   const int out = (options.merge_output ? errors : lines).write.get();
   const std::string place = options.directory.empty() ? "" : " in " + options.directory;
-  pid_ = spawn_child(options.arguments[0] + place, program, options.directory,
-                     {input.read.get(), out, errors.write.get()});
+  const std::string name = options.arguments[0] + place;
+  const std::array standard{input.read.get(), out, errors.write.get()};
+  pid_ = options.supervisor
+             ? fork_apart(
+                   name, [&] { return options.supervisor(program); }, options.directory, standard)
+             : spawn_child(name, program, options.directory, standard);
   input_ = nonblocking(std::move(input.write));
   lines_ = nonblocking(std::move(lines.read));
   errors_ = nonblocking(std::move(errors.read));

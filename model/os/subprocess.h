@@ -4,12 +4,14 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "model/os/descriptor.h"
+#include "model/os/exec.h"
 
 namespace derail {
 
@@ -28,6 +30,9 @@ struct SubprocessOptions {
   std::string directory;
   /// Sends stdout to output() as well, for a child whose lines nobody reads.
   bool merge_output = false;
+  /// If set, the child is a copy of this process that calls this, which is to start the program,
+  /// and exits with the result.
+  std::function<int(const Executable&)> supervisor;
 };
 
 /// A child in a process group of its own, with pipes for stdin, stdout and stderr. The group is

@@ -36,9 +36,11 @@ void remove_tree(const std::string& path) {
 }
 
 TemporaryDirectory::TemporaryDirectory(std::string_view purpose, const std::string& parent)
-    : path_(join_path(parent, fmt::format("derail-{}-XXXXXX", purpose))) {
+    : path_(join_path(parent,
+                      purpose.empty() ? "XXXXXX" : fmt::format("derail-{}-XXXXXX", purpose))) {
   if (::mkdtemp(path_.data()) == nullptr) {
-    throw Error(fmt::format("cannot make a directory in {}: {}", parent, error_text(errno)));
+    throw Error(
+        fmt::format("cannot make a temporary directory in {}: {}", parent, error_text(errno)));
   }
 }
 

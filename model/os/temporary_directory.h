@@ -11,7 +11,8 @@ void remove_tree(const std::string& path);
 /// A private, empty directory that is removed at the end.
 class TemporaryDirectory {
  public:
-  /// Named "derail-<purpose>-" and six random characters. Throws Error.
+  /// Named "derail-<purpose>-" and six random characters, or with no purpose by those alone. Throws
+  /// Error.
   explicit TemporaryDirectory(std::string_view purpose, const std::string& parent = usual_parent());
   TemporaryDirectory(const TemporaryDirectory&) = delete;
   ~TemporaryDirectory() { remove_tree(path_); }

@@ -140,6 +140,8 @@ void add_crash_command(Command& derail) {
                "the layouts of `derail ckpt` are checked");
   command.flag("--persistent", flags->options.check.persistent,
                "Start the check once: it reads a path a line, and answers `ok` or `fail REASON`");
+  command.flag("--allow-network", flags->options.check.allows_network,
+               "Let the check, and the runs of --inject, reach other servers than their own");
   command.choice("--model", flags->model, {"kill", "power"},
                  "Process death only, or power loss as well");
   command.duration("--time", flags->time, "How long to try states for (default 60s)");

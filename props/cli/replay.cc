@@ -14,6 +14,7 @@
 #include "props/cli/findings.h"
 #include "props/cli/tensors.h"
 #include "props/cli/verdict.h"
+#include "props/tools/run/subject.h"
 
 namespace derail::cli {
 namespace {
@@ -22,6 +23,7 @@ struct ReplayFlags {
   std::vector<std::string> files;
   std::string bug;
   bool no_bug = false;
+  bool allows_network = false;
   WorkerFlags workers;
   ReportFlags reports;
 };
@@ -197,6 +199,7 @@ Result replay(const ReplayFlags& flags) {
     require_suite_for(*entries[0].options.bug, suite_of(entries[0]), "--bug");
   }
   catch_interrupts();
+  if (flags.allows_network) props::job::Subject::allow_network();
   for (const Replayed& entry : entries) {
     suite_of(entry).prepare(JsonView(entry.scenario.workload, entry.scenario.source, "workload"));
   }
@@ -228,6 +231,8 @@ void add_replay_command(Command& derail) {
   command.required_texts("FILE", flags->files, "Scenario files");
   command.text("--bug", flags->bug, "Plant this bug, whatever the files say");
   command.flag("--no-bug", flags->no_bug, "Plant no bug, whatever the files say");
+  command.flag("--allow-network", flags->allows_network,
+               "Let the job of a scenario of `derail run` reach other servers than its own");
   flags->workers.declare(command);
   flags->reports.declare(command);
   command.on_run([flags] {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "model/backends/local.h"
 #include "model/env/error.h"
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
@@ -11,11 +12,13 @@
 #include "props/cli/findings.h"
 #include "props/cli/gradient_table.h"
 #include "props/cli/run_coverage.h"
+#include "props/cli/run_files.h"
+#include "props/cli/run_findings.h"
 #include "props/cli/verdict.h"
-#include "props/harness/terminal.h"
 #include "props/tools/run/baseline.h"
 #include "props/tools/run/command_line.h"
 #include "props/tools/run/search.h"
+#include "props/tools/run/secrets.h"
 #include "props/tools/run/subject.h"
 
 namespace derail::cli {
@@ -24,8 +27,6 @@ namespace {
 namespace job = props::job;
 using RunClock = std::chrono::steady_clock;
 
-constexpr std::chrono::seconds kDefaultJobSearchTime{45};
-
 struct RunFlags {
   job::JobSpec job;
   std::int64_t ranks = 1;
@@ -33,6 +34,8 @@ struct RunFlags {
   std::optional<std::string> same_as;
   std::optional<std::int64_t> same_as_ranks;
   std::optional<std::string> only;
+  std::optional<std::string> skip;
+  bool allows_network = false;
   std::string model = "kill";
   std::string device = "cpu";
   std::optional<std::chrono::milliseconds> job_timeout;
@@ -61,52 +64,35 @@ job::JobSpec job_of(const RunFlags& flags) {
   }
   job.on_gpu = flags.device == "cuda";
   job.time_limit = flags.job_timeout.value_or(job.time_limit);
-  return job;
+  return job::without_secrets(job);
 }
 
-std::set<job::Check> checks_of(const RunFlags& flags) {
-  if (!flags.only) return {job::kChecks.begin(), job::kChecks.end()};
+std::set<job::Check> checks_in(const std::string& list, std::string_view flag) {
   const auto& names = job::kCheckNames;
   std::set<job::Check> checks;
-  for (const auto range : std::views::split(*flags.only, ',')) {
+  for (const auto range : std::views::split(list, ',')) {
     const std::string_view word(range.begin(), range.end());
     const auto named = std::ranges::find(names, word);
     if (named == names.end()) {
-      throw UsageError("--only: " + unknown_word("check", word, {names.begin(), names.end()}));
+      throw UsageError(
+          fmt::format("{}: {}", flag, unknown_word("check", word, {names.begin(), names.end()})));
     }
     checks.insert(static_cast<job::Check>(named - names.begin()));
   }
-  if (checks.empty()) throw UsageError("--only is empty. Name checks, as in resume,preempt.");
+  if (checks.empty()) {
+    throw UsageError(fmt::format("{} is empty. Name checks, as in resume,preempt.", flag));
+  }
   return checks;
 }
 
-props::ReportCase describe_job_finding(const RunFlags& flags, const job::JobFinding& found,
-                                       bool known, Result& result) {
-  const props::Finding& finding = found.finding;
-  const std::string& cause = finding.scenario.found;
-  const std::string check(job::name_of(found.check));
-  const std::string file = write_scenario(flags.out, finding.scenario);
-  std::vector<std::string> story = finding.story;
-  story.push_back("derail replay " + props::shell_quoted(file));
-  result.text += known ? fmt::format("known {}   in the baseline\n\n", cause)
-                       : fmt::format("FAILED {}   {} check, run {}\n{}\n", cause, check,
-                                     finding.run + 1, indented(story));
-  result.json["violations"].push_back({{"cause", cause},
-                                       {"check", check},
-                                       {"file", file},
-                                       {"run", finding.run + 1},
-                                       {"known", known},
-                                       {"explanation", finding.explanation},
-                                       {"story", finding.story}});
-  if (!known) result.status = Status::found;
-  return {.group = check,
-          .name = cause,
-          .failed = !known,
-          .headline = finding.explanation.substr(0, finding.explanation.find('\n')),
-          .story = story,
-          .events = found.events,
-          .skipped = known,
-          .comparison = found.comparison};
+std::set<job::Check> checks_of(const RunFlags& flags) {
+  std::set<job::Check> checks = flags.only ? checks_in(*flags.only, "--only")
+                                           : std::set(job::kChecks.begin(), job::kChecks.end());
+  if (flags.skip) {
+    for (const job::Check check : checks_in(*flags.skip, "--skip")) checks.erase(check);
+  }
+  if (checks.empty()) throw UsageError("--skip leaves no check to run");
+  return checks;
 }
 
 /// The table goes in the text, and the picture with each case of the check.
@@ -124,9 +110,9 @@ job::JobSearchResult search_with(const RunFlags& flags, const job::JobSpec& job,
                                  const job::Plan& plan, RunClock::time_point started) {
   props::WorkPlan workers = flags.workers.plan();
   if (job.on_gpu && !flags.workers.jobs) workers.jobs = 1;
-  if (!flags.runs) {
+  if (flags.time) {
     // The imports and the first runs count, but may not use up all of it.
-    const std::chrono::milliseconds whole = flags.time.value_or(kDefaultJobSearchTime);
+    const std::chrono::milliseconds whole = *flags.time;
     const auto spent = std::chrono::floor<std::chrono::milliseconds>(RunClock::now() - started);
     workers.time_limit = std::max(whole - spent, whole / 2);
   }
@@ -141,12 +127,14 @@ Result run_job(const RunFlags& flags) {
   const job::JobSpec job = job_of(flags);
   const std::set<job::Check> checks = checks_of(flags);
   if (job.other_ranks != 0 && !checks.contains(job::Check::gradients)) {
-    throw UsageError("--same-as is part of the gradients check. Add gradients to --only.");
+    throw UsageError("--same-as is part of the gradients check. Do not leave that out.");
   }
   auto baseline = flags.baselines.read<job::Baseline>();
   catch_interrupts();
+  if (flags.allows_network) job::Subject::allow_network();
   const auto started = RunClock::now();
-  const job::Reference& reference = job::Subject::of(job).reference();
+  const job::Subject& subject = job::Subject::of(job);
+  const job::Reference& reference = subject.reference();
   const job::Plan plan(job, reference, checks, flags.seed, flags.model == "power");
   const job::JobSearchResult found = search_with(flags, job, plan, started);
   const std::chrono::duration<double> took = RunClock::now() - started;
@@ -160,27 +148,32 @@ Result run_job(const RunFlags& flags) {
   Result result{.json = {{"runs", coverage.runs()},
                          {"violations", Json::array()},
                          {"checks", coverage.checks_json()},
+                         {"partial", coverage.is_partial()},
                          {"gradients", found.gradients},
                          {"seed", flags.seed},
                          {"seconds", took.count()},
                          {"interrupted", interrupted()},
                          {"not_seen", unseen}}};
-  std::vector<props::ReportCase> cases;
-  cases.reserve(found.findings.size());
-  for (const job::JobFinding& finding : found.findings) {
-    cases.push_back(describe_job_finding(flags, finding, baseline.covers(finding), result));
-  }
+  std::vector<props::ReportCase> cases =
+      describe_job_findings(found.findings, baseline, flags.out, result);
   result.text += unseen_line(unseen);
   std::ranges::move(coverage.held_cases(), std::back_inserter(cases));
   add_gradients(found.gradients, result, cases);
+  describe_job_files(reference, result);
   describe_scope(coverage.tested(), coverage.gaps(), result, cases);
   result.text +=
-      fmt::format("{}{} in {:.1f} s, {}   seed {}\n", interrupted() ? "Interrupted: " : "",
+      fmt::format("{}{} in {:.1f} s, {}{}   seed {}\n", interrupted() ? "Interrupted: " : "",
                   counted(coverage.runs(), "run"), took.count(),
                   found.findings.empty() ? "no finding" : counted(found.findings.size(), "finding"),
-                  flags.seed);
+                  coverage.reservations(), flags.seed);
   if (no_pass) withhold_pass("run", *no_pass, result, cases);
-  flags.reports.write("derail run", cases);
+  try {
+    flags.reports.write("derail run" + coverage.reservations(), cases);
+  } catch (const Error& error) {
+    // The search may have taken long, and what it found is still worth printing.
+    if (result.status == Status::found) stderr_log().warn(error.what());
+    withhold_pass(error.what(), result);
+  }
   return result;
 }
 
@@ -189,17 +182,22 @@ Result run_job(const RunFlags& flags) {
 void add_run_command(Command& derail) {
   Command command = derail.add_command(
       "run", "Test an unmodified training job: its resumes, preemptions, orders and gradients",
-      {"derail run --nproc 2 -- python train.py --out {}",
-       "derail run --dir checkpoints --resume-args '--resume {latest}' -- python train.py",
+      {"derail run --nproc 2 -- python train.py --config tiny.yaml",
+       "derail run --resume-args '--resume {latest}' -- python train.py",
        "derail run --only gradients --same-as '--batch 8 --gas 1' -- python train.py --gas 4",
        "derail run --nproc 2 --only schedule --time 5m --html report.html -- python -m my.train"});
   const auto flags = std::make_shared<RunFlags>();
   command.integer("--nproc", flags->ranks, 1, job::kMaxRanks, "Ranks");
-  command.text("--dir", flags->job.directory,
-               "Where a job with a fixed path saves. It works on a copy, so this stays as it is");
+  command.text(
+      "--dir", flags->job.directory,
+      "Name files from this folder in stories. derail sees where the job saves without it");
   command.text("--resume-args", flags->resume_arguments,
-               "Added when the job is started again; {latest} is its newest checkpoint");
+               "Added when the job is started again; {latest} is its newest checkpoint, and "
+               "{latest:GLOB} the newest that matches");
   command.text("--only", flags->only, "Only these checks: resume,preempt,schedule,gradients");
+  command.text("--skip", flags->skip, "All checks but these");
+  command.flag("--allow-network", flags->allows_network,
+               "Let the job reach other servers than its own, in each of its many runs");
   command.text("--same-as", flags->same_as,
                "Added to ARGS for a second form of the job, which should make the same updates");
   command.integer("--same-as-nproc", flags->same_as_ranks, 1, job::kMaxRanks,
@@ -210,7 +208,7 @@ void add_run_command(Command& derail) {
                  "Where a script that names CUDA runs; with cuda, all ranks share one GPU");
   command.integer("--runs", flags->runs, 1, 1'000'000'000, "Make this many runs");
   command.duration("--time", flags->time,
-                   "Search this long (default: the planned runs, for at most 45s)");
+                   "Search this long (default: until the planned runs are done)");
   command.duration("--job-timeout", flags->job_timeout,
                    "How long one start of the job may take (default 60s)");
   command.integer("--seed", flags->seed, 0, INT64_MAX, "The same seed gives the same runs");
@@ -218,8 +216,10 @@ void add_run_command(Command& derail) {
   command.text("--out", flags->out, "The folder for scenario files");
   flags->baselines.declare(command);
   flags->reports.declare(command);
-  command.texts("command", flags->job.command,
-                "PYTHON SCRIPT ARGS, after --. {} in ARGS is a fresh directory to save in");
+  command.texts(
+      "command", flags->job.command,
+      "PYTHON SCRIPT ARGS, after --. It works on a private copy of your files. {} in ARGS is an "
+      "empty directory");
   command.on_run(
       [flags] { return reporting_errors(flags->reports, "run", [&] { return run_job(*flags); }); });
 }

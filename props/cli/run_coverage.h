@@ -28,6 +28,11 @@ struct RunCoverage {
   /// One for each check that ran and found nothing.
   std::vector<props::ReportCase> held_cases() const;
   std::optional<std::string> why_no_pass() const;
+  /// Whether some planned runs were not made.
+  bool is_partial() const { return planned_runs() < plan.planned().size(); }
+  /// For the last line: "; partial: 2 of 41 planned runs; not applicable: schedule". It may be
+  /// empty.
+  std::string reservations() const;
 
  private:
   /// Null if the check made no run, or none that could tell anything.
@@ -37,6 +42,8 @@ struct RunCoverage {
   /// Empty if the two forms of --same-as were compared.
   std::string why_forms_not_compared() const;
   Json same_as_json() const;
+  std::uint64_t planned_runs() const;
+  bool is_not_applicable(props::job::Check check) const;
   std::uint64_t planned_for(props::job::Check check) const;
 };
 

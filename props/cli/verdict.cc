@@ -11,10 +11,7 @@
 #include "props/cli/tensors.h"
 
 namespace derail::cli {
-namespace {
 
-/// Each sentence on a line of its own beside `label`, or on several if it is long. A command in
-/// backquotes stays whole, so that it can be copied.
 std::string beside_label(std::string_view label, const std::vector<std::string>& sentences) {
   constexpr std::size_t kWidth = 100;
   std::string text;
@@ -37,8 +34,6 @@ std::string beside_label(std::string_view label, const std::vector<std::string>&
   }
   return text;
 }
-
-}  // namespace
 
 void describe_scope(const std::vector<std::string>& tested, const std::vector<Gap>& gaps,
                     Result& result, std::vector<props::ReportCase>& cases) {

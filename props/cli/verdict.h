@@ -23,6 +23,10 @@ struct Gap {
   std::string sentence;
 };
 
+/// Each sentence on a line of its own beside `label`, or on several if it is long. A command in
+/// backquotes stays whole, so that it can be copied.
+std::string beside_label(std::string_view label, const std::vector<std::string>& sentences);
+
 /// Adds "Tested" and "Not tested" to the text, `not_tested` to the JSON, and a skipped case for
 /// each gap.
 void describe_scope(const std::vector<std::string>& tested, const std::vector<Gap>& gaps,

@@ -64,6 +64,7 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
                   .updates = run.updates(),
                   .comparison = run.comparison(),
                   .gradients = run.gradients(),
+                  .findings = run.findings(),
                   .holds = scheduler.holds().results(),
                   .answers_used = scheduler.answers().answers_used(),
                   .crash_rules_used = scheduler.answers().rules_used(),

@@ -44,6 +44,7 @@ struct Outcome {
   std::vector<UpdateCounts> updates;
   std::vector<ComparedUpdate> comparison;
   Json gradients;
+  Json findings;
 
   /// For each entry of the scenario's script.
   std::vector<sim::HoldResult> holds;

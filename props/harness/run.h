@@ -81,6 +81,8 @@ class Run {
   void show_comparison(std::vector<ComparedUpdate> rows) { comparison_ = std::move(rows); }
   /// The weight of each backward of a user's job in each update, as the JSON report has it.
   void show_gradients(Json account) { gradients_ = std::move(account); }
+  /// For a suite whose runs can show several findings at once: all of them, in its own terms.
+  void show_findings(Json findings) { findings_ = std::move(findings); }
 
   const std::optional<Violation>& violation() const { return violation_; }
   const std::map<std::string_view, std::uint64_t>& evaluations() const { return evaluations_; }
@@ -88,6 +90,7 @@ class Run {
   const std::vector<UpdateCounts>& updates() const { return updates_; }
   const std::vector<ComparedUpdate>& comparison() const { return comparison_; }
   const Json& gradients() const { return gradients_; }
+  const Json& findings() const { return findings_; }
 
  private:
   void fail(const Invariant& invariant, std::string explanation);
@@ -102,6 +105,7 @@ class Run {
   std::vector<UpdateCounts> updates_;
   std::vector<ComparedUpdate> comparison_;
   Json gradients_;
+  Json findings_;
 };
 
 }  // namespace derail::props

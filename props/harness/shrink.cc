@@ -1,7 +1,6 @@
 #include "props/harness/shrink.h"
 
 #include <algorithm>
-#include <cassert>
 
 #include "model/env/error.h"
 #include "sim/strategy/strategies.h"
@@ -19,12 +18,14 @@ class Shrinker {
       : suite_(suite), options_(std::move(options)), runs_left_(budget), best_(failing) {
     options_.addresses = true;
     Outcome outcome = execute(suite_, failing, options_);
-    assert(outcome.violation);
+    // A real program may not fail twice.
+    if (!outcome.violation) return;
     invariant_ = outcome.violation->invariant;
     keep(failing, std::move(outcome));
   }
 
   Scenario shrink() {
+    if (invariant_.empty()) return best_;
     // The last quarter of the budget is kept for the schedule.
     reserve_ = runs_left_ / 4;
     attempt_with(best_, recorded({}));

@@ -35,6 +35,7 @@ Json counts_json(const std::map<int, double>& counts) {
 std::string_view verdict_of(const ReportCase& entry) {
   if (entry.failed) return "failed";
   if (entry.could_not_run) return "error";
+  if (entry.partial) return "partial";
   return entry.skipped ? "skipped" : "passed";
 }
 

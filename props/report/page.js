@@ -187,7 +187,7 @@ function showCase(index) {
 function showOverview() {
   const add = (parent, tag, properties) =>
     parent.appendChild(Object.assign(document.createElement(tag), properties));
-  const worst = ["failed", "error", "passed", "skipped"];
+  const worst = ["failed", "error", "partial", "passed", "skipped"];
   const order = (index) => worst.indexOf(report.cases[index].verdict);
   const indexes = [...report.cases.keys()].sort((a, b) => order(a) - order(b));
   showHeading(worst[order(indexes[0])], report.title, true);

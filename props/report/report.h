@@ -28,6 +28,8 @@ struct ReportCase {
   std::vector<ComparedUpdate> comparison;
   /// See Run::show_gradients.
   Json gradients;
+  /// It held, but a limit of the user's cut its runs short.
+  bool partial = false;
 };
 
 /// The case that says why a command has no verdict.

@@ -7,8 +7,11 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <ranges>
 
 #include "model/env/error.h"
+#include "model/env/files.h"
+#include "sim/process/paths.h"
 #include "sim/storage/power_loss.h"
 
 namespace derail::sim::job {
@@ -22,17 +25,18 @@ std::string bytes_in(const std::string& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
-std::vector<std::string> losses(const Tree& before, const Tree& after) {
+std::vector<std::string> losses(const Tree& before, const Tree& after, const JobFolders& folders) {
   std::vector<std::string> lines;
   std::string missing;
   before.walk([&](const std::string& path, InodeId id) {
     if (!missing.empty() && path.starts_with(missing + "/")) return;
     const std::optional<InodeId> left = after.resolve(path, false).inode;
     if (!left) {
-      lines.push_back((missing = path) + " is gone");
+      lines.push_back(folders.shown('/' + (missing = path)) + " is gone");
     } else if (const Contents& bytes = after.inode(*left).contents;
                bytes != before.inode(id).contents) {
-      lines.push_back(path + (bytes.size() == 0 ? " is empty" : " has other bytes"));
+      lines.push_back(folders.shown('/' + path) +
+                      (bytes.size() == 0 ? " is empty" : " has other bytes"));
     }
   });
   return lines;
@@ -40,18 +44,43 @@ std::vector<std::string> losses(const Tree& before, const Tree& after) {
 
 }  // namespace
 
-DiskMirror::DiskMirror(const JobDirectory& directory) : directory_(directory) {
-  if (look_at(directory.path())) add_entries(kRootInode, ".", true);
-  model_.sync_all();
+void DiskMirror::copied(const std::string& path) {
+  InodeId folder = kRootInode;
+  std::string way;
+  for (const auto part : std::views::split(path, '/')) {
+    if (part.empty()) continue;
+    const std::string name(part.begin(), part.end());
+    way += '/' + name;
+    std::optional<InodeId> next = model_.visible().find(folder, name);
+    if (!next && (next = inode_for(way, true))) model_.link_durably({folder, name}, *next);
+    if (!next || model_.visible().inode(*next).kind != EntryKind::directory) return;
+    folder = *next;
+  }
+  if (!path.empty()) add_copies(folder, path);
+}
+
+void DiskMirror::add_copies(InodeId folder, const std::string& path) {
+  if (!look_at(real(path))) return;
+  for (const std::string& name : names_in(real(path))) {
+    const std::string below = join_path(path, name);
+    if (const std::optional<InodeId> known = model_.visible().find(folder, name)) {
+      if (model_.visible().inode(*known).kind == EntryKind::directory) add_copies(*known, below);
+    } else if (const std::optional<InodeId> copy = inode_for(below, true)) {
+      model_.link_durably({folder, name}, *copy);
+    }
+  }
 }
 
 void DiskMirror::changed(const std::string& path) {
   const Resolved known = resolve(path);
   if (known.error || known.place.name.empty()) return;
-  const std::optional<RealFile> real = look_at(directory_.real_path(path));
-  if (!real && known.inode) model_.unlink(known.place);
-  if (real && !known.inode) add(known.place, path, false);
-  if (real && known.inode && real->kind == EntryKind::file) follow_bytes(*known.inode, path);
+  const std::optional<RealFile> file = look_at(real(path));
+  if (!file && known.inode) model_.unlink(known.place);
+  if (file && known.inode && file->kind == EntryKind::file) follow_bytes(*known.inode, path);
+  if (!file || known.inode) return;
+  // The job is not asked to sync the folder that holds its own.
+  if (lies_in(files_.folders().named, path)) return copied(path);
+  if (const std::optional<InodeId> made = inode_for(path, false)) model_.link(known.place, *made);
 }
 
 void DiskMirror::renamed(const std::string& from, const std::string& to) {
@@ -59,44 +88,53 @@ void DiskMirror::renamed(const std::string& from, const std::string& to) {
   const Resolved target = resolve(to);
   if (target.error || target.place.name.empty()) return;
   if (!from.empty() && resolve(from).inode) return model_.rename(resolve(from).place, target.place);
+  const std::optional<InodeId> arrived = inode_for(to, true);
+  if (!arrived) return;
   // By way of a name of its own, so that it replaces the old file in one step.
   const Place arrival{model_.make_inode({.kind = EntryKind::directory}), "arrival"};
-  add(arrival, to, true);
-  model_.sync(arrival.directory);
+  model_.link_durably(arrival, *arrived);
   model_.rename(arrival, target.place);
 }
 
 void DiskMirror::synced(const std::string& path) {
+  changed(path);
   if (const std::optional<InodeId> inode = resolve(path).inode) model_.sync(*inode);
 }
 
-void DiskMirror::add(const Place& place, const std::string& path, bool synced) {
-  const std::string real_path = directory_.real_path(path);
-  const std::optional<RealFile> real = look_at(real_path);
-  if (!real) return;
-  const bool is_file = real->kind == EntryKind::file;
-  if (is_file && real->links > 1 && inodes_.contains(real->identity)) {
-    return model_.link(place, inodes_[real->identity]);
-  }
-  const InodeId inode = inodes_[real->identity] = model_.make_inode(
-      {.kind = real->kind,
-       .mode = real->mode,
-       .target = real->kind == EntryKind::symlink ? symlink_target(real_path) : ""});
-  modified_ns_[inode] = real->modified_ns;
-  model_.link(place, inode);
-  if (is_file) follow_bytes(inode, path);
-  if (real->kind == EntryKind::directory) add_entries(inode, path, synced);
-  if (synced && real->kind != EntryKind::symlink) model_.sync(inode);
+void DiskMirror::synced_all() {
+  follow_all_bytes();
+  model_.sync_all();
 }
 
-void DiskMirror::add_entries(InodeId folder, const std::string& path, bool synced) {
-  for (const std::string& name : names_in(directory_.real_path(path))) {
-    add({folder, name}, fmt::format("{}/{}", path, name), synced);
-  }
+std::optional<InodeId> DiskMirror::inode_for(const std::string& path, bool synced) {
+  const std::optional<RealFile> file = look_at(real(path));
+  if (!file) return std::nullopt;
+  const bool is_file = file->kind == EntryKind::file;
+  if (is_file && file->links > 1 && inodes_.contains(file->identity))
+    return inodes_[file->identity];
+  const InodeId inode = inodes_[file->identity] = model_.make_inode(
+      {.kind = file->kind,
+       .mode = file->mode,
+       .target = file->kind == EntryKind::symlink ? symlink_target(real(path)) : ""});
+  modified_ns_[inode] = file->modified_ns;
+  if (is_file) follow_bytes(inode, path);
+  if (is_file && synced) model_.sync(inode);
+  if (file->kind == EntryKind::directory && synced) add_copies(inode, path);
+  return inode;
+}
+
+void DiskMirror::follow_all_bytes() {
+  const Tree tree = model_.visible();
+  tree.walk([&](const std::string& path, InodeId id) {
+    const std::optional<RealFile> file = look_at(real('/' + path));
+    if (!file) return;
+    modified_ns_[id] = file->modified_ns;
+    if (file->kind == EntryKind::file) follow_bytes(id, '/' + path);
+  });
 }
 
 void DiskMirror::follow_bytes(InodeId file, const std::string& path) {
-  const std::string now = bytes_in(directory_.real_path(path));
+  const std::string now = bytes_in(real(path));
   std::string before = model_.visible().inode(file).contents.bytes();
   if (now.size() < before.size()) {
     model_.truncate(file, now.size());
@@ -109,17 +147,16 @@ void DiskMirror::follow_bytes(InodeId file, const std::string& path) {
 }
 
 std::string DiskMirror::lose_power(Choices& choices) {
+  add_copies(kRootInode, "/");
+  follow_all_bytes();
   const Tree before = model_.visible();
-  before.walk([&](const std::string& path, InodeId id) {
-    if (const auto real = look_at(directory_.real_path(path))) modified_ns_[id] = real->modified_ns;
-  });
   model_.lose_power(choose_fates(model_.unsynced(), choices));
   try {
-    if (look_at(directory_.path())) rewrite_directory();
+    if (look_at(real("/"))) rewrite_layer();
   } catch (const std::filesystem::filesystem_error& error) {
-    throw Error(fmt::format("cannot write {}: {}", error.path1().string(), error.code().message()));
+    fail_in_scratch("play a power loss", error.code().value());
   }
-  std::vector<std::string> lines = losses(before, model_.visible());
+  std::vector<std::string> lines = losses(before, model_.visible(), files_.folders());
   if (const std::size_t count = lines.size(); count > kLossesNamed) {
     lines.resize(kLossesNamed);
     lines.push_back(fmt::format("and {} more", count - kLossesNamed));
@@ -127,16 +164,16 @@ std::string DiskMirror::lose_power(Choices& choices) {
   return lines.empty() ? "all that was there stays" : fmt::format("{}", fmt::join(lines, ", "));
 }
 
-void DiskMirror::rewrite_directory() {
+void DiskMirror::rewrite_layer() {
   namespace fs = std::filesystem;
-  fs::remove_all(directory_.path());
-  fs::create_directory(directory_.path());
+  fs::remove_all(real("/"));
+  fs::create_directory(real("/"));
   inodes_.clear();
   const Tree& tree = model_.visible();
   std::map<InodeId, std::string> written;
   tree.walk([&](const std::string& path, InodeId id) {
     const Inode& inode = tree.inode(id);
-    const std::string real_path = directory_.real_path(path);
+    const std::string real_path = real('/' + path);
     const auto [first, is_first] = written.try_emplace(id, real_path);
     if (inode.kind == EntryKind::directory) {
       fs::create_directory(real_path);
@@ -145,12 +182,12 @@ void DiskMirror::rewrite_directory() {
     } else if (!is_first) {
       fs::create_hard_link(first->second, real_path);
     } else if (!(std::ofstream(real_path) << inode.contents.bytes() << std::flush)) {
-      throw Error("cannot write " + real_path);
+      fail_in_scratch("play a power loss", errno);
     }
-    if (const auto real = look_at(real_path)) inodes_[real->identity] = id;
+    if (const auto file = look_at(real_path)) inodes_[file->identity] = id;
   });
   tree.walk([&](const std::string& path, InodeId id) {
-    directory_.set_modified(path, std::chrono::nanoseconds(modified_ns_[id]) - kEpoch);
+    files_.set_modified('/' + path, std::chrono::nanoseconds(modified_ns_[id]) - kEpoch);
   });
 }
 

@@ -81,6 +81,14 @@ const std::vector<std::pair<std::string_view, std::string_view>>& rank_python() 
 #include "sim/job/python/shards.py.inc"
       },
       {
+          "early_imports.py",
+#include "sim/job/python/early_imports.py.inc"
+      },
+      {
+          "on_import.py",
+#include "sim/job/python/on_import.py.inc"
+      },
+      {
           "sketch.py",
 #include "sim/job/python/sketch.py.inc"
       },

@@ -13,7 +13,8 @@ bool is_same_call(const Post& a, const Post& b) {
 }
 
 std::string describe_call(int rank, const Post& post) {
-  return fmt::format("rank {} calls {}({})   {}", rank, post.operation, post.signature, post.place);
+  return fmt::format("rank {} calls {}({})   {}", rank, post.operation, post.signature,
+                     post.place.line);
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "sim/job/place.h"
+
 namespace derail::sim::job {
 
 struct Post {
@@ -18,7 +20,7 @@ struct Post {
   /// What else must be the same on every member, such as sizes.
   std::string signature;
   std::string payload;
-  std::string place;
+  CodePlace place;
 };
 
 /// One rank's part in one collective.

@@ -3,7 +3,7 @@
 // Real Python processes as the ranks of a simulation.
 //
 // Every thread runs freely until it is at a *gate* (a collective, the store, a sleep, an update, or
-// a call on a file of the job's directory) or sleeps in the kernel. Then one is let through, as the
+// a call on a file that the job changes) or sleeps in the kernel. Then one is let through, as the
 // world's choices say, and the world's fault plan may strike its call.
 
 #include <chrono>
@@ -13,9 +13,9 @@
 #include <string>
 #include <vector>
 
-#include "sim/job/directory.h"
 #include "sim/job/disk_mirror.h"
 #include "sim/job/log.h"
+#include "sim/job/run_files.h"
 #include "sim/job/servers.h"
 #include "sim/world.h"
 
@@ -39,8 +39,11 @@ struct Launch {
   /// Whether the ranks fill in their GradientLogs.
   bool gradients = false;
 
-  /// For the story: what a Writing saves, or nothing if it is no save.
-  std::function<std::string(const Writing&)> name_save;
+  /// For a job whose ranks make different numbers of updates: rank 0's date each Writing.
+  bool counts_by_first_rank = false;
+
+  /// For the story: the file or folder that a Writing saves, or nothing if it is no save.
+  std::function<std::optional<WrittenFile>(const Writing&)> find_save;
   /// For the story, once each rank has made a step: how many updates earlier jobs have passed on.
   std::function<std::optional<std::int64_t>(const JobLog&)> updates_inherited;
   /// Called several times a second. False ends the job with an Error.
@@ -48,7 +51,6 @@ struct Launch {
 };
 
 /// Runs a job until it ends, and leaves no process of it. Throws Error.
-JobLog run_job(World& world, const Servers& servers, const JobDirectory& directory,
-               const Launch& launch);
+JobLog run_job(World& world, const Servers& servers, RunFiles& files, const Launch& launch);
 
 }  // namespace derail::sim::job

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "sim/fault_plan.h"
+#include "sim/job/file_history.h"
 #include "sim/job/gradient_log.h"
 
 namespace derail::sim::job {
@@ -28,7 +30,9 @@ struct OptimizerStep {
   /// Of every forward that a backward reached.
   std::string inputs, generators, outputs;
   std::string buffers;
-  std::string place;
+  CodePlace place;
+  /// Whether it leaves NaN or infinite weights that the job did not start with on purpose.
+  bool is_finite = true;
 };
 
 /// A few of the weights that optimizers update, by how many each optimizer has in all.
@@ -42,23 +46,34 @@ struct RankLog {
   std::int64_t updates() const { return steps.empty() ? 0 : steps.back().update; }
 };
 
-/// Sizes, by path from the job's directory.
-using FileSizes = std::map<std::string, std::uint64_t>;
+/// Where something went wrong, in words that stay the same from run to run.
+struct Site {
+  /// CodePlace::function.
+  std::string function;
+  /// The name_pattern of a file, as the user knows it; or empty.
+  std::string file;
 
-/// Changes to the directory that the job then left behind it: every rank trained on or ended well,
-/// and no background thread was still at work. A save is one of these, and so is a line of a log.
+  auto operator<=>(const Site&) const = default;
+};
+
+struct InjectedError {
+  /// As a line of the story.
+  std::string text;
+  Site site;
+  /// Whether a thread other than the main one met it.
+  bool in_background = false;
+};
+
+/// Changes to files that the job then left behind it: every rank trained on or ended well, and no
+/// background thread was still at work. A save is one of these, and so is a line of a log.
 struct Writing {
   /// The job had made this many updates when it began.
   std::int64_t after_update = 0;
-  /// Those that it made or replaced. One that only grew is left out.
-  FileSizes files;
-  /// Those that it made and then removed.
-  FileSizes removed;
-  std::string place;
-  /// The first error that was injected into it, as a line of the story.
-  std::string error;
-  /// Whether a thread other than the main one met that error.
-  bool failed_in_background = false;
+  /// What it made or wrote, and left; by path.
+  std::vector<WrittenFile> files;
+  std::vector<WrittenFile> removed;
+  /// The first, if there was any.
+  std::optional<InjectedError> error;
 };
 
 /// A call at which a fault could strike.
@@ -79,20 +94,29 @@ enum class JobEnd : std::uint8_t {
   mismatched,  ///< Ranks made different collective calls.
   edited,      ///< A rank wrote to the output of a collective in flight.
   refused,     ///< It needs something that derail cannot give.
-  too_long,
+  too_long,    ///< In real time.
+  endless,     ///< It makes more updates than a job may.
 };
 
 struct JobLog {
   std::vector<RankLog> ranks;
   std::vector<Writing> writings;
-  /// What earlier jobs wrote, and this one opened to read before its first update.
-  FileSizes files_read;
-  /// The names that it made directly in its directory, in order.
-  std::vector<std::string> entries_made;
+  /// What earlier jobs wrote, and this one opened to read before it trained.
+  std::set<std::string> files_read;
+  /// The same for files that were there before the run, but for programs and libraries. It has one
+  /// for each name_pattern.
+  std::map<std::string, std::string> originals_read;
+  /// The name_pattern of each path that it changed, or tried to.
+  std::set<std::string> changed;
+  /// Those that it made before it loaded a checkpoint over them. `ranks` does not have them.
+  std::int64_t updates_thrown_away = 0;
+  /// Each is a sentence, with its place.
+  std::set<std::string> refused_connections;
   std::vector<FaultPoint> points;
   JobEnd end = JobEnd::finished;
   /// Why it ended as it did, in lines.
   std::string problem;
+  Site problem_site;
   /// The end of what the rank that failed had printed.
   std::string output;
   /// Whether an error was injected, or a signal sent.
@@ -101,6 +125,7 @@ struct JobLog {
   bool lost_power = false;
   /// The collective that the job most likely used too early, if it did.
   std::string late_collective;
+  Site late_collective_site;
   double real_seconds = 0;
 };
 

@@ -5,8 +5,8 @@
 
 namespace derail::sim::job {
 
-/// The same for names that differ only in their numbers, or in the random part of a temporary name:
-/// "checkpoint-N/model.pt".
+/// The same for names that differ only in their numbers, hexadecimal ones too, or in the random
+/// part of a temporary name: "checkpoint-N/model.pt".
 std::string name_pattern(std::string_view name);
 
 }  // namespace derail::sim::job

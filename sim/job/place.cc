@@ -4,7 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <filesystem>
 #include <ranges>
+
+#include "model/env/files.h"
 
 namespace derail::sim::job {
 namespace {
@@ -58,22 +62,45 @@ std::vector<Frame> parse_frames(std::string_view stack, const CodeFolders& folde
 
 }  // namespace
 
-std::string place_of(std::string_view stack, const CodeFolders& folders) {
+CodePlace place_of(std::string_view stack, const CodeFolders& folders) {
   const std::vector<Frame> frames = parse_frames(stack, folders);
   if (frames.empty()) return {};
   const auto users = std::ranges::find_if(frames, &Frame::is_users);
   if (users == frames.end()) {
-    return fmt::format("{}:{} {}", frames[0].file, frames[0].line, frames[0].function);
+    return {fmt::format("{}:{} {}", frames[0].file, frames[0].line, frames[0].function),
+            fmt::format("{} {}", frames[0].file, frames[0].function)};
   }
-  std::string place = fmt::format("{}:{}", users->file, users->line);
+  CodePlace place{fmt::format("{}:{}", users->file, users->line),
+                  fmt::format("{} {}", base_name(users->file), users->function)};
   if (users == frames.begin()) return place;
   // Under a call such as train(), the library's last function says more than its first.
   const auto called = std::prev(users);
   const auto deepest = std::ranges::find(frames, called->package(), &Frame::package);
-  place += fmt::format(" {}", called->function);
   const bool says_more = deepest->function != called->function && called->package() != "torch" &&
                          called->package() != called->file;
-  return says_more ? fmt::format("{} > {}", place, deepest->function) : place;
+  const std::string library = says_more
+                                  ? fmt::format("{} > {}", called->function, deepest->function)
+                                  : std::string(called->function);
+  return {place.line + " " + library, place.function + " > " + library};
+}
+
+std::string without_escapes(std::string_view stack) {
+  std::string text;
+  while (!stack.empty()) {
+    const std::size_t digits = stack.starts_with("\\x")   ? 2
+                               : stack.starts_with("\\u") ? 4
+                               : stack.starts_with("\\U") ? 8
+                                                          : 0;
+    const std::string_view number = stack.substr(std::min<std::size_t>(2, stack.size()), digits);
+    std::uint32_t code = 0;
+    const char* const end = std::from_chars(number.begin(), number.end(), code, 16).ptr;
+    const bool is_character = code >= 0x80 && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+    const bool is_escape = is_character && end == number.data() + digits;
+    text += is_escape ? std::filesystem::path(std::u32string(1, code)).string()
+                      : std::string(1, stack[0]);
+    stack.remove_prefix(is_escape ? 2 + digits : 1);
+  }
+  return text;
 }
 
 std::vector<std::string> frames_of(std::string_view stack, const CodeFolders& folders) {

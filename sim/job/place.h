@@ -16,9 +16,18 @@ struct CodeFolders {
   std::string working;
 };
 
-/// The user's line and the library function under it: "train.py:71 save_state". Empty if the stack
-/// is.
-std::string place_of(std::string_view stack, const CodeFolders& folders);
+/// The user's code, and the library function under it. Both are empty if the stack is.
+struct CodePlace {
+  /// "train.py:71 save_state".
+  std::string line;
+  /// What stays the same when lines are added: "train.py save > save_state".
+  std::string function;
+};
+
+CodePlace place_of(std::string_view stack, const CodeFolders& folders);
+
+/// faulthandler writes a character beyond ASCII as \xe9, \u20ac or \U0001f600.
+std::string without_escapes(std::string_view stack);
 
 /// The user's frames, and the innermost few of libraries, outermost first.
 std::vector<std::string> frames_of(std::string_view stack, const CodeFolders& folders);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -9,16 +10,20 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <thread>
 
 #include "model/env/error.h"
 #include "model/os/exec.h"
 #include "model/os/interrupts.h"
 #include "sim/job/embedded.h"
+#include "sim/process/isolation.h"
 
 namespace derail::sim::job {
 namespace {
 
 constexpr std::chrono::minutes kImportLimit{10};
+constexpr int kRoundsToClearUp = 20;
 constexpr std::string_view kRefusal = "derail refuses: ";
 constexpr std::string_view kStartServer =
     "import json, sys; job = json.loads(sys.argv[1]); sys.path.insert(0, job['scratch']); "
@@ -41,6 +46,11 @@ std::vector<std::string> environment_for(const PythonCommand& command) {
   for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE", "LOCAL_SIZE"}) {
     variables.push_back(fmt::format("{}={}", name, command.ranks));
   }
+  if (!command.allows_network) {
+    // Or they would try to reach the hub before they load what is in its cache.
+    variables.insert(variables.end(),
+                     {"HF_HUB_OFFLINE=1", "TRANSFORMERS_OFFLINE=1", "HF_DATASETS_OFFLINE=1"});
+  }
   if (command.on_gpu) {
     // CUDA does not survive a fork, so a server may only count the GPUs.
     variables.insert(variables.end(),
@@ -52,16 +62,61 @@ std::vector<std::string> environment_for(const PythonCommand& command) {
   return variables;
 }
 
+/// What one process group of the servers sees. sim/job/python/early_imports.py looks for the layer.
+struct ServerFiles {
+  ServerFiles(const JobFolders& folders, const std::string& own, pid_t group)
+      : changes(fmt::format("{}/imports-{}", own, group)),
+        caches(folders.caches()),
+        shared_memory(own + "/shm"),
+        view(folders.zones(changes, caches, shared_memory)) {}
+
+  Layer changes, caches, shared_memory;
+  FileView view;
+};
+
+int supervise_servers(const Executable& program, const PythonCommand& command,
+                      const JobFolders& folders, const std::string& own) {
+  // Should derail be killed, this process outlives it for long enough to clear up.
+  const pid_t derail = ::getppid();
+  ::prctl(PR_SET_PDEATHSIG, 0);
+  std::map<pid_t, ServerFiles> groups;
+  const auto files_of = [&](pid_t thread) -> ServerFiles& {
+    const pid_t group = ::getpgid(thread);
+    return groups.try_emplace(group, folders, own, group).first->second;
+  };
+  const int status = supervise(program, command.python[0],
+                               {[&](pid_t thread) -> FileView& { return files_of(thread).view; },
+                                {folders.scratch, folders.temporary},
+                                command.allows_network,
+                                [&](pid_t thread, const std::string& /*refusal*/) {
+                                  files_of(thread).changes.make_way("/");
+                                }});
+  // A rank may still be writing as it dies.
+  for (int round = 0; round < kRoundsToClearUp && ::getppid() != derail; ++round) {
+    remove_tree(folders.scratch);
+    remove_tree(folders.temporary);
+    if (!look_at(folders.scratch) && !look_at(folders.temporary)) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return status;
+}
+
 /// Also writes the Python files that the server needs.
-SubprocessOptions server_options(const PythonCommand& command, const TemporaryDirectory& scratch) {
-  std::filesystem::create_directory(scratch / "derail_rank");
+SubprocessOptions server_options(const PythonCommand& command, const JobFolders& folders,
+                                 const TemporaryDirectory& scratch) {
+  std::error_code told_below;
+  std::filesystem::create_directory(scratch / "derail_rank", told_below);
   for (const auto& [name, text] : rank_python()) {
     const std::string path = scratch / fmt::format("derail_rank/{}", name);
     if (!(std::ofstream(path) << text << std::flush)) {
-      throw Error(fmt::format("cannot write {}: {}", path, error_text(errno)));
+      fail_in_scratch("write derail's own Python", errno);
     }
   }
   SubprocessOptions options{command.python, environment_for(command), command.working_directory};
+  options.environment.push_back("TMPDIR=" + folders.temporary);
+  options.supervisor = [&](const Executable& program) {
+    return supervise_servers(program, command, folders, scratch.path());
+  };
   const Json job = {{"scratch", scratch.path()},
                     {"arguments", command.arguments},
                     {"ranks", command.ranks},
@@ -73,20 +128,24 @@ SubprocessOptions server_options(const PythonCommand& command, const TemporaryDi
 
 }  // namespace
 
-Servers::Servers(const PythonCommand& command)
+Servers::Servers(const PythonCommand& command, const JobFolders& folders)
     : ranks_(command.ranks),
-      folders_{.derail = scratch_ / "", .working = command.working_directory + "/"},
-      process_(server_options(command, scratch_)) {
+      allows_network_(command.allows_network),
+      own_("servers", folders.scratch),
+      folders_{.derail = own_ / "", .working = command.working_directory + "/"},
+      process_(server_options(command, folders, own_)) {
   const Deadline deadline = deadline_in(kImportLimit);
   for (int ready = 0; ready < ranks_;) {
     const std::optional<std::string> line = process_.read_line(deadline);
     if (interrupted()) throw Error("interrupted.");
     if (!line) {
       process_.wait(deadline_in(std::chrono::seconds(1)));
+      const std::string output = folders.in_users_terms(process_.output());
+      require_supervised(output);
       throw Error(fmt::format(
           "{} could not do the job's imports. It must be Python 3.9 or later, with torch 2.6 or "
           "later. It printed:\n{}",
-          command.python[0], process_.output()));
+          command.python[0], output));
     }
     // A wrapper around Python may print lines of its own.
     if (line->starts_with(kRefusal)) throw UsageError(line->substr(kRefusal.size()));
@@ -101,7 +160,7 @@ NewRank Servers::fork_rank(int rank, const Json& order) const {
     return Error(fmt::format("the server of rank {} has died, or cannot fork", rank));
   };
   // The path of a socket may be only 107 bytes long.
-  const Descriptor folder(::open(scratch().c_str(), O_PATH | O_CLOEXEC));
+  const Descriptor folder(::open(own_.path().c_str(), O_PATH | O_CLOEXEC));
   sockaddr_un address{.sun_family = AF_UNIX};
   fmt::format_to(address.sun_path, "/proc/self/fd/{}/server-{}", folder.get(), rank);
   Descriptor connection(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));

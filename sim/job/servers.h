@@ -8,6 +8,7 @@
 #include "model/os/subprocess.h"
 #include "model/os/temporary_directory.h"
 #include "model/text/json.h"
+#include "sim/job/folders.h"
 #include "sim/job/place.h"
 
 namespace derail::sim::job {
@@ -22,6 +23,7 @@ struct PythonCommand {
   int ranks = 1;
   /// Whether what names CUDA goes to one GPU, and not to the CPU.
   bool on_gpu = false;
+  bool allows_network = false;
 
   auto operator<=>(const PythonCommand&) const = default;
 };
@@ -33,24 +35,25 @@ struct NewRank {
   Descriptor connection;
 };
 
-/// For each rank, a Python process that has done the job's imports and forks on demand. Processes
-/// that are forked from this one may use it too, at the same time.
+/// For each rank, a Python process that has done the job's imports and forks on demand. It is
+/// isolated as a job is. Processes that are forked from this one may use it too, at the same time.
 class Servers {
  public:
-  /// Returns once the imports are done. Throws Error.
-  explicit Servers(const PythonCommand& command);
+  /// Returns once the imports are done. Should derail be killed, the scratch folders of `folders`
+  /// are removed. Throws Error.
+  Servers(const PythonCommand& command, const JobFolders& folders);
 
   /// `order` is read by sim/job/python/rank.py. Throws Error.
   NewRank fork_rank(int rank, const Json& order) const;
 
   int ranks() const { return ranks_; }
+  bool allows_network() const { return allows_network_; }
   const CodeFolders& code_folders() const { return folders_; }
-  /// It is removed at the end, also if derail is killed.
-  const std::string& scratch() const { return scratch_.path(); }
 
  private:
   int ranks_;
-  TemporaryDirectory scratch_{"run"};
+  bool allows_network_;
+  TemporaryDirectory own_;
   CodeFolders folders_;
   Subprocess process_;
 };

@@ -1,50 +1,49 @@
 #include "sim/job/writings.h"
 
 #include <algorithm>
+#include <array>
+#include <fstream>
 #include <utility>
-
-#include "sim/process/real_file.h"
 
 namespace derail::sim::job {
 
-void WritingTracker::add(const Change& change) {
-  if (!open_) open_ = Writing{.after_update = change.after_update, .place = change.place};
-  open_->after_update = std::min(open_->after_update, change.after_update);
-  last_update_begun_ = std::max(last_update_begun_, change.update_begun);
-  if (open_->error.empty() && !change.error.empty()) {
-    open_->error = change.error;
-    open_->failed_in_background = change.in_background;
-  }
-  if (change.created.empty()) return;
-  // A line of a log may come first, and say less about the rest.
-  if (created_.empty()) open_->place = change.place;
-  created_.emplace(change.created, change.place);
+bool may_hold_tensors(const std::string& path) {
+  constexpr std::array<std::string_view, 6> kMediaSignatures = {"\x89PNG", "\xff\xd8\xff", "GIF8",
+                                                                "RIFF",    "%PDF",         "OggS"};
+  const std::optional<RealFile> file = look_at(path);
+  if (!file || file->kind != EntryKind::file) return false;
+  std::string head(4096, '\0');
+  std::ifstream stream(path, std::ios::binary);
+  head.resize(stream.read(head.data(), std::ssize(head)).gcount());
+  const auto is_signed = [&](std::string_view signature) { return head.starts_with(signature); };
+  return head.find('\0') != std::string::npos && std::ranges::none_of(kMediaSignatures, is_signed);
 }
 
-void WritingTracker::before_removal(const std::string& path) {
-  const std::optional<RealFile> file = look_at(directory_.real_path(path));
-  if (!open_ || !file || file->kind != EntryKind::file) return;
-  const bool is_old = std::ranges::any_of(
-      files_, [&](const auto& entry) { return entry.second.inode == file->identity.inode; });
-  if (!is_old) open_->removed[path] = file->size_bytes;
+void WritingTracker::add(Change change) {
+  if (!open_) open_ = Writing{.after_update = change.after_update};
+  open_->after_update = std::min(open_->after_update, change.after_update);
+  last_update_begun_ = std::max(last_update_begun_, change.update_begun);
+  if (!open_->error) open_->error = std::move(change.error);
+  for (WrittenFile& file : change.removed) {
+    file.is_new = file.named > since_;
+    open_->removed.push_back(std::move(file));
+  }
 }
 
 std::optional<Writing> WritingTracker::finish(std::int64_t update_begun) {
   if (!open_ || update_begun <= last_update_begun_) return std::nullopt;
-  const auto before = std::exchange(files_, directory_.files());
-  std::uint64_t largest = 0;
-  for (const auto& [path, file] : files_) {
-    const auto old = before.find(path);
-    const auto created = created_.find(path);
-    if (created == created_.end() && old != before.end() && old->second.inode == file.inode) {
-      continue;
-    }
-    open_->files[path] = file.size_bytes;
-    if (file.size_bytes <= largest) continue;
-    largest = file.size_bytes;
-    if (created != created_.end()) open_->place = created->second;
+  std::optional<std::int64_t> tensors_after;
+  for (const auto& [path, file] : files_.history().files()) {
+    if (std::max(file.written, file.named) <= since_) continue;
+    WrittenFile& left = open_->files.emplace_back(file);
+    left.is_new = file.named > since_;
+    left.may_hold_tensors = may_hold_tensors(files_.layer().real(path));
+    if (!left.may_hold_tensors || !left.is_new || file.written <= since_) continue;
+    tensors_after = std::min(tensors_after.value_or(file.after_update), file.after_update);
   }
-  created_.clear();
+  // A line of a log may be older than the save that it is mixed with.
+  open_->after_update = tensors_after.value_or(open_->after_update);
+  since_ = files_.history().time();
   return std::exchange(open_, std::nullopt);
 }
 

@@ -1,48 +1,44 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "sim/job/directory.h"
 #include "sim/job/log.h"
+#include "sim/job/run_files.h"
 
 namespace derail::sim::job {
 
-/// Groups a job's changes to its directory into Writings.
+/// Whether the file at the real `path` is more than text, a picture or sound.
+bool may_hold_tensors(const std::string& path);
+
+/// Groups a job's changes to files into Writings.
 class WritingTracker {
  public:
-  explicit WritingTracker(const JobDirectory& directory)
-      : directory_(directory), files_(directory.files()) {}
+  explicit WritingTracker(const RunFiles& files) : files_(files), since_(files.history().time()) {}
 
   struct Change {
     /// What is written can be no older than this update.
     std::int64_t after_update = 0;
     /// The writer has trained on once it begins a later update than this.
     std::int64_t update_begun = 0;
-    /// The file that it makes anew, if it does.
-    std::string created;
-    std::string place;
+    std::vector<WrittenFile> removed;
     /// Set if it was made to fail.
-    std::string error;
-    bool in_background = false;
+    std::optional<InjectedError> error;
   };
-  void add(const Change& change);
-  /// Call it while the file is still there.
-  void before_removal(const std::string& path);
+  void add(Change change);
 
   /// Ends the open Writing if the job has left it behind: no background thread is at work, and each
   /// rank that still runs has begun `update_begun`.
   std::optional<Writing> finish(std::int64_t update_begun);
 
  private:
-  const JobDirectory& directory_;
-  std::map<std::string, ListedFile> files_;
+  const RunFiles& files_;
   std::optional<Writing> open_;
   std::int64_t last_update_begun_ = 0;
-  /// With the place of each.
-  std::map<std::string, std::string> created_;
+  /// FileHistory::time when the last Writing ended.
+  std::uint64_t since_;
 };
 
 }  // namespace derail::sim::job

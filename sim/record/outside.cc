@@ -7,6 +7,7 @@
 
 #include "model/env/files.h"
 #include "model/text/words.h"
+#include "sim/process/paths.h"
 #include "sim/process/real_file.h"
 #include "sim/record/record.h"
 
@@ -22,16 +23,11 @@ std::string real_path(const std::string& path) {
   return std::filesystem::weakly_canonical(path, ignored);
 }
 
-bool lies_in(std::string_view path, std::string_view directory) {
-  return path.starts_with(directory) &&
-         (path.size() == directory.size() || path[directory.size()] == '/');
-}
-
 }  // namespace
 
-void OutsideChanges::add(std::string path) {
+void OutsideChanges::add(const std::string& path) {
   if (path.starts_with('/') && changed_.size() < kMaxRecordedSteps) {
-    changed_.insert(std::move(path));
+    changed_.emplace(known_as(path), path);
   }
 }
 
@@ -44,7 +40,7 @@ void OutsideChanges::name_changed(const std::string& path) {
 void OutsideChanges::moved_in(const std::string& from, const std::string& to) {
   if (moves_++ > 0) return;
   first_move_ = fmt::format("{} is renamed in from {}", shortened(to, 160),
-                            shortened(real_path(parent_path(from)), 160));
+                            shortened(known_as(real_path(parent_path(from))), 160));
 }
 
 void OutsideChanges::add_to(RecordedRun& run) const {
@@ -62,20 +58,22 @@ void OutsideChanges::add_to(RecordedRun& run) const {
     if (out.target.size() > 1 && out.target.back() == '/') out.target.pop_back();
     if (out.target.empty() || lies_in(out.target, run.directory)) continue;
     for (auto at = changed_.lower_bound(out.target);
-         at != changed_.end() && at->starts_with(out.target) && out.changed.size() < kFilesPerLink;
+         at != changed_.end() && at->first.starts_with(out.target) &&
+         out.changed.size() < kFilesPerLink;
          ++at) {
       // Only what lasts can be read through the link.
-      if (lies_in(*at, out.target) && !lies_in(*at, run.directory) && look_at(*at)) {
-        out.changed.push_back(*at);
+      if (lies_in(at->first, out.target) && !lies_in(at->first, run.directory) &&
+          look_at(at->second)) {
+        out.changed.push_back(at->second);
       }
     }
     if (!out.changed.empty()) run.links_out.push_back(std::move(out));
   }
 
   std::multimap<std::uint64_t, std::string, std::greater<>> by_size;
-  for (const std::string& path : changed_) {
+  for (const auto& [path, real] : changed_) {
     if (lies_in(path, run.directory) || path.find("/__pycache__/") != std::string::npos) continue;
-    const auto file = look_at(path);
+    const auto file = look_at(real);
     if (file && file->kind == EntryKind::file && file->size_bytes > 0) {
       by_size.emplace(file->size_bytes, path);
     }

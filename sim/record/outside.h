@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <set>
+#include <map>
 #include <string>
 
+#include "sim/process/file_view.h"
 #include "sim/record/recording.h"
 
 namespace derail::sim {
@@ -12,6 +13,9 @@ namespace derail::sim {
 /// a save that goes there is not tested. Paths are any that lead there from this process.
 class OutsideChanges {
  public:
+  /// With a `view`, the program's changes land in its layers.
+  explicit OutsideChanges(const FileView* view) : view_(view) {}
+
   void file_changed(const std::string& path);
   /// Unlike file_changed, it does not follow a symlink at the end.
   void name_changed(const std::string& path);
@@ -22,9 +26,14 @@ class OutsideChanges {
   void add_to(RecordedRun& run) const;
 
  private:
-  void add(std::string path);
+  std::string known_as(const std::string& real) const {
+    return view_ ? view_->path_of(real) : real;
+  }
+  void add(const std::string& path);
 
-  std::set<std::string> changed_;
+  const FileView* view_;
+  /// By the program's name for it, where each really is.
+  std::map<std::string, std::string> changed_;
   std::string first_move_;
   std::size_t moves_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "sim/process/isolation.h"
 #include "sim/record/recording.h"
 
 namespace derail::sim {
@@ -35,6 +36,9 @@ struct RecordOptions {
   std::optional<InjectedFault> fault;
   /// Asked several times a second. True kills the program.
   std::function<bool()> should_stop;
+  /// If set, what the program changes elsewhere lands in a private copy. `directory` must then be
+  /// one that is changed in place.
+  std::optional<Isolation> isolation;
 };
 
 /// Starts a program and records it, with all its threads and children, until they have ended.

@@ -90,6 +90,11 @@ void PosixModel::link(const Place& place, InodeId inode, Tag tag) {
   add({.kind = OperationKind::link, .tag = tag, .inode = inode, .to = place});
 }
 
+void PosixModel::link_durably(const Place& place, InodeId inode) {
+  set_name(visible_, place, inode);
+  set_name(durable_, place, inode);
+}
+
 void PosixModel::unlink(const Place& place, Tag tag) {
   add({.kind = OperationKind::unlink,
        .tag = tag,

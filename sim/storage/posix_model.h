@@ -82,6 +82,8 @@ class PosixModel {
   InodeId make_inode(Inode inode);
   /// Gives it a name, or a further one. With make_inode, this is creat, mkdir and symlink.
   void link(const Place& place, InodeId inode, Tag tag = 0);
+  /// A name that turns out to have been there, and durable, all along.
+  void link_durably(const Place& place, InodeId inode);
   /// Also rmdir. The inode can still be read and written.
   void unlink(const Place& place, Tag tag = 0);
   /// Replaces what is at `to`. Does nothing if both name one inode.

@@ -8,6 +8,7 @@
 #include "model/os/subprocess.h"
 #include "model/text/words.h"
 #include "props/harness/terminal.h"
+#include "sim/process/isolation.h"
 
 namespace derail::props::crash {
 namespace {
@@ -45,7 +46,9 @@ std::string with_path(const std::string& command, const std::string& path) {
 class CommandChecker : public Checker {
  public:
   CommandChecker(CheckCommand command, const std::string& workspace)
-      : command_(std::move(command)), printed_file_(workspace + "/output.txt") {}
+      : command_(std::move(command)),
+        printed_file_(workspace + "/output.txt"),
+        isolation_(sim::isolation_in(workspace, command_.allows_network)) {}
 
   std::optional<Verdict> check(const std::string& directory, std::string_view printed) override {
     // Afresh each time, since a check may have changed it.
@@ -54,6 +57,7 @@ class CommandChecker : public Checker {
     const Deadline deadline = deadline_in(command_.timeout);
     Verdict verdict = command_.persistent ? ask(directory, deadline) : run(directory, deadline);
     if (interrupted()) return std::nullopt;
+    sim::require_supervised(verdict.output);
     return verdict;
   }
 
@@ -71,7 +75,10 @@ class CommandChecker : public Checker {
   SubprocessOptions shell(std::string text) const {
     return {.arguments = {"/bin/sh", "-c", std::move(text)},
             .environment = {"DERAIL_OUTPUT=" + printed_file_, "PYTHONUNBUFFERED=1"},
-            .merge_output = !command_.persistent};
+            .merge_output = !command_.persistent,
+            .supervisor = [this](const Executable& program) {
+              return sim::supervise(program, "the check", isolation_);
+            }};
   }
 
   std::string overdue() const {
@@ -115,6 +122,7 @@ class CommandChecker : public Checker {
 
   CheckCommand command_;
   std::string printed_file_;
+  sim::Isolation isolation_;
   std::optional<Subprocess> server_;
 };
 

@@ -34,8 +34,10 @@ struct CheckCommand {
   bool persistent = false;
   /// For each state.
   std::chrono::milliseconds timeout{60'000};
+  bool allows_network = false;
 };
 
+/// The check is isolated: what it changes outside `workspace` lands in a private copy there.
 std::unique_ptr<Checker> make_command_checker(CheckCommand command, const std::string& workspace);
 
 /// The last line of `text` that is not blank, made fit for a message.

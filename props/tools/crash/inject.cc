@@ -89,9 +89,12 @@ class Injector {
     const std::vector<std::string> arguments = fresh_copy();
     const Deadline deadline = Clock::now() + patience_;
     sim::RecordedRun run =
-        sim::record({arguments, copy_, workspace_, {{call, options_.injection->error}}, [&] {
-                       return interrupted() || Clock::now() > deadline;
-                     }});
+        sim::record({arguments,
+                     copy_,
+                     workspace_,
+                     {{call, options_.injection->error}},
+                     [&] { return interrupted() || Clock::now() > deadline; },
+                     sim::isolation_in(workspace_, options_.check.allows_network)});
     if (options_.check.text.empty()) {
       builtin_ = make_builtin_checker(run, workspace_);
       checker_ = builtin_.get();

@@ -42,7 +42,10 @@ sim::RecordedRun record_plain_run(const Options& options, const std::vector<std:
                               spent.count(), options.program_timeout.count() / 1000.0));
     return interrupted() || spent > options.program_timeout;
   };
-  sim::RecordedRun run = sim::record({arguments, directory, workspace, {}, should_stop});
+  // Without --inject this is the program's one run, and a real one.
+  std::optional<sim::Isolation> isolation;
+  if (options.injection) isolation = sim::isolation_in(workspace, options.check.allows_network);
+  sim::RecordedRun run = sim::record({arguments, directory, workspace, {}, should_stop, isolation});
   show_progress({});
   if (interrupted()) throw Error(fmt::format("interrupted while {} ran", arguments[0]));
   return run;

@@ -69,6 +69,11 @@ inline constexpr Cause kJobFails{
 inline constexpr Cause kResultDiffers{
     {"result-differs", "The job gives the same weights in every order of its ranks and threads."},
     "Put a barrier between one rank's write and another's look at that file."};
+inline constexpr Cause kNotFinite{
+    {"weights-not-finite", "An unbroken run leaves no weight NaN or infinite."},
+    "Look at the loss and the gradients of that update. If only the job's tiny form does this, "
+    "lower\n"
+    "its learning rate, and see that each batch has labels that count."};
 inline constexpr Cause kGradientDropped{
     {"gradient-dropped", "Each backward of each rank reaches the update that follows it."},
     "Call zero_grad only right after a step that has updated, and give every rank's gradient to\n"
@@ -109,6 +114,6 @@ inline constexpr const Cause* kCauses[] = {
     &kErrorIgnored,        &kHang,          &kJobFails,        &kCollectiveMismatch,
     &kUsedBeforeWait,      &kResultDiffers, &kGradientDropped, &kGradientRepeated,
     &kGradientMisweighted, &kRanksDiverge,  &kRanksShareData,  &kNeverUpdated,
-    &kUpdateDiffers};
+    &kUpdateDiffers,       &kNotFinite};
 
 }  // namespace derail::props::job

@@ -185,6 +185,10 @@ std::vector<ComparedUpdate> side_by_side(std::span<const OptimizerStep> expected
 
 }  // namespace
 
+std::string text_of(const sim::job::Site& site) {
+  return site.file.empty() ? site.function : fmt::format("{}, {}", site.function, site.file);
+}
+
 std::optional<Difference> find_difference(const JobLog& unbroken,
                                           const std::vector<std::size_t>& first,
                                           const JobLog& job) {
@@ -212,7 +216,7 @@ std::optional<Difference> find_difference(const JobLog& unbroken,
     if (found->part == Part::batches) text += sample_counts(unbroken, first, job);
     return Difference{
         cause, fmt::format("update {} on rank {} {}{}", found->update, found->rank, text, distance),
-        shown(found->rank)};
+        shown(found->rank), sim::job::Site{found->expected->place.function}};
   }
   for (std::size_t rank = 0; rank < first.size(); ++rank) {
     const std::int64_t total = inherited(rank) + job.ranks[rank].updates();

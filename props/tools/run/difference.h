@@ -16,7 +16,12 @@ struct Difference {
   /// The first thing that differs, and how much that matters, in lines.
   std::string text;
   std::vector<ComparedUpdate> updates;
+  /// If it is not set, the finding is placed at the job's first step.
+  std::optional<sim::job::Site> site;
 };
+
+/// "train.py resume > load, checkpoint-N/state.pt".
+std::string text_of(const sim::job::Site& site);
 
 /// Compares `job` with the unbroken run from the steps `first`, one for each rank. Only what
 /// changes the weights or rank 0's buffers counts, and the length of a job that ran to its end.

@@ -6,9 +6,12 @@
 #include <ranges>
 
 #include "model/env/error.h"
+#include "sim/job/pattern.h"
 
 namespace derail::props::job {
 namespace {
+
+using sim::job::Site;
 
 constexpr std::size_t kCallsBeforeFailure = 5;
 constexpr std::size_t kCallsAfterFailure = 2;
@@ -46,6 +49,7 @@ class Judge {
 
   void add(const PlayedJob& job) {
     ++number_;
+    if (judge_weights(job.log)) return;
     if (number_ > 1 && job.start) judge_start(*job.start);
     if (number_ > 1 && !job.start && job.log.end == sim::job::JobEnd::finished) judge_idle_job();
     judge_course(job);
@@ -59,10 +63,24 @@ class Judge {
     std::int64_t update = 0;
     /// Its name, or the error that struck it.
     std::string text;
+    Site site;
   };
 
-  void find(const Cause& cause, std::string text) {
-    findings_.push_back({&cause, std::move(text)});
+  void find(const Cause& cause, std::string text, std::optional<Site> site = std::nullopt) {
+    findings_.push_back({&cause, std::move(text), {}, std::move(site)});
+  }
+
+  /// Returns whether nothing else can be judged.
+  bool judge_weights(const JobLog& log) {
+    const sim::job::OptimizerStep* step = reference_.first_step_not_finite();
+    if (step == nullptr) return false;
+    if (number_ > 1 || log.ranks[reference_.first_training_rank()].updates() < step->update)
+      return true;
+    find(kNotFinite,
+         fmt::format("with no fault at all, update {} leaves weights that are NaN or infinite   {}",
+                     step->update, step->place.line),
+         Site{step->place.function});
+    return true;
   }
   bool compares() const { return reference_.works() && reference_.incomparable.empty(); }
 
@@ -80,10 +98,12 @@ class Judge {
             ? fmt::format("job {} trains from the beginning", number_)
             : fmt::format("job {} resumes from after update {}", number_, *start.updates);
     if (failed_save_ && *start.updates < failed_save_->update) {
-      find(kErrorIgnored, fmt::format("{}, and {}", ignored_error(), resumes));
+      find(kErrorIgnored, fmt::format("{}, and {}", ignored_error(), resumes), failed_save_->site);
     } else if (last_save_ && *start.updates < last_save_->update) {
-      find(kProgressLost, fmt::format("{}, though {} had been saved after update {}", resumes,
-                                      last_save_->text, last_save_->update));
+      find(kProgressLost,
+           fmt::format("{}, though {} had been saved after update {}", resumes, last_save_->text,
+                       last_save_->update),
+           last_save_->site);
     }
     // What is lost is lost once.
     if (last_save_ && *start.updates < last_save_->update) last_save_.reset();
@@ -122,7 +142,8 @@ class Judge {
          fmt::format(
              "{}\nand reads its output before it has waited for it: what that holds "
              "meanwhile changes the job's result",
-             log.late_collective.empty() ? "a rank starts a collective" : log.late_collective));
+             log.late_collective.empty() ? "a rank starts a collective" : log.late_collective),
+         log.late_collective_site);
   }
 
   void judge_end(const JobLog& log) {
@@ -133,21 +154,27 @@ class Judge {
       throw UsageError(fmt::format("a job ran out of time: {}\nShorten it, or raise --job-timeout.",
                                    log.problem));
     }
-    if (log.end == edited) find(kUsedBeforeWait, log.problem);
+    if (log.end == edited) find(kUsedBeforeWait, log.problem, log.problem_site);
     if (log.end == finished || log.end == killed || log.end == edited) return;
     if (poison_ && number_ == 1 && reference_.works()) return find_early_use(log);
-    if (log.end == hung || log.end == too_long) find(kHang, log.problem);
-    if (log.end == mismatched) find(kCollectiveMismatch, log.problem);
+    if (log.end == hung || log.end == too_long || log.end == endless) {
+      find(kHang, log.problem, log.problem_site);
+    }
+    if (log.end == mismatched) find(kCollectiveMismatch, log.problem, log.problem_site);
     if (log.end != failed) return;
     if (number_ == 1) {
-      find(kJobFails, "the job fails in this order of its ranks, and works in another; " +
-                          calls_around_failure(events_));
+      find(kJobFails,
+           "the job fails in this order of its ranks, and works in another; " +
+               calls_around_failure(events_),
+           log.problem_site);
     } else if (failed_save_) {
-      find(kErrorIgnored, fmt::format("{}, and job {} cannot start", ignored_error(), number_));
+      find(kErrorIgnored, fmt::format("{}, and job {} cannot start", ignored_error(), number_),
+           failed_save_->site);
     } else if (!training_done_) {
       // A job may refuse on purpose to run again once it has finished.
       find(kRestartFails,
-           fmt::format("job {} fails by itself, on what the one before has left", number_));
+           fmt::format("job {} fails by itself, on what the one before has left", number_),
+           log.problem_site);
     }
   }
 
@@ -161,21 +188,26 @@ class Judge {
       return;
     }
     const std::int64_t inherited = *job.start->updates;
-    for (const auto& rank : job.log.ranks)
+    for (const auto& rank : job.log.ranks) {
       furthest_ = std::max(furthest_, inherited + rank.updates());
-    for (const sim::job::Writing& writing : job.log.writings) {
+      if (reference_.is_uneven()) break;
+    }
+    for (const Writing& writing : job.log.writings) {
       const std::int64_t update = inherited + writing.after_update;
-      const std::string name = reference_.name_save(writing);
-      if (!writing.error.empty() && std::ranges::count(reference_.saves, update) > 0) {
+      const std::optional<WrittenFile> save = reference_.saves.made_by(writing);
+      if (writing.error && std::ranges::count(reference_.save_updates, update) > 0) {
         // A job need not ask how a background save went until it ends.
         const bool went_on =
-            !writing.failed_in_background || job.log.end == sim::job::JobEnd::finished;
-        if (went_on) failed_save_ = {update, writing.error};
-      } else if (writing.error.empty() && !name.empty()) {
-        last_save_ = {update, name};
+            !writing.error->in_background || job.log.end == sim::job::JobEnd::finished;
+        if (went_on) failed_save_ = {update, writing.error->text, writing.error->site};
+      } else if (!writing.error && save) {
+        const std::string name = reference_.shown(save->path);
+        last_save_ = {update, name, {save->place.function, sim::job::name_pattern(name)}};
         failed_save_.reset();
       }
     }
+    // Once it has made its last update, a job may clear its checkpoints away.
+    if (reference_.removes_last_save && furthest_ >= reference_.updates()) last_save_.reset();
   }
 
   const Reference& reference_;

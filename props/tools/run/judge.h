@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "props/tools/run/difference.h"
-#include "props/tools/run/subject.h"
+#include "props/tools/run/resume_point.h"
 
 namespace derail::props::job {
 

@@ -66,6 +66,23 @@ Points distinct(const std::vector<FaultPoint>& points, const Wanted& wanted) {
   return spread_out(chosen);
 }
 
+/// So that a search which is cut short has still tried every check and every kind of fault.
+std::vector<Case> with_each_kind_first(std::vector<Case> cases) {
+  std::vector<Case> first;
+  std::vector<Case> rest;
+  std::set<std::pair<std::string_view, std::string_view>> seen;
+  for (Case& each : cases) {
+    (seen.emplace(each.kind, each.variety).second ? first : rest).push_back(std::move(each));
+  }
+  std::ranges::move(rest, std::back_inserter(first));
+  return first;
+}
+
+std::vector<Case> of_variety(std::string_view variety, std::vector<Case> cases) {
+  for (Case& each : cases) each.variety = variety;
+  return cases;
+}
+
 Schedule drawn_schedule(sim::SplitMix& random) {
   // 53 bits, which every JSON reader holds exactly.
   return {random.below(3) == 0 ? Schedule::Kind::pct : Schedule::Kind::random, random.next() >> 11};
@@ -77,32 +94,38 @@ Plan::Plan(JobSpec job, const Reference& reference, const std::set<Check>& check
            std::uint64_t seed, bool loses_power)
     : job_(std::move(job)), reference_(reference), seed_(seed), loses_power_(loses_power) {
   auto& [no_resume, no_preempt, no_schedule, no_gradients] = obstacles_;
-  if (!reference.works()) {
-    no_resume = no_preempt = no_gradients = "the unbroken job does not work";
-    planned_ = {make(Check::schedule, "order", 1, {})};
+  if (!reference.works() || reference.first_step_not_finite()) {
+    obstacles_.fill({false, reference.works() ? "the unbroken job's weights are not finite"
+                                              : "the unbroken job does not work"});
+    // The unbroken run shows it, under whichever check was asked for.
+    const Check shows_it = reference.works() ? Check::gradients : Check::schedule;
+    planned_ = {
+        make(checks.contains(shows_it) ? shows_it : *checks.begin(), "unbroken run", 1, {})};
+    obstacles_[static_cast<int>(planned_[0].check)] = {};
     return;
   }
-  no_resume = no_preempt = reference.cannot_resume;
-  if (no_resume.empty()) no_resume = reference.incomparable;
-  if (reference.updates() == 0) no_gradients = reference.cannot_resume;
+  no_resume = no_preempt = reference.no_restarts;
+  if (!no_resume && !reference.incomparable.empty()) no_resume = {false, reference.incomparable};
   if (job_.ranks == 1 && !reference.has_choices) {
-    no_schedule = "one rank with no background work has only one order";
+    no_schedule = {true, "one rank with no background work has only one order"};
   }
-  for (std::size_t i = 0; i < obstacles_.size(); ++i) {
-    if (!checks.contains(static_cast<Check>(i))) obstacles_[i] = "it was not asked for";
+  if (reference.updates() == 0) obstacles_.fill({false, "the job makes no update"});
+  for (const Check check : kChecks) {
+    if (!checks.contains(check))
+      obstacles_[static_cast<int>(check)] = {false, "it was not asked for"};
   }
   std::vector<Cases> lists;
-  if (no_gradients.empty()) {
+  if (!no_gradients) {
     lists.push_back({make(Check::gradients, "account", 1, {})});
     lists[0][0].scenario.workload = to_json(Workload{.job = job_, .gradients = true});
   }
-  if (no_resume.empty()) lists.push_back(resumes());
-  if (no_schedule.empty()) lists.push_back(orders());
-  if (no_preempt.empty()) std::ranges::move(preemptions(), std::back_inserter(lists));
-  planned_ = taking_turns(lists);
-  if (no_preempt.empty()) endless_.push_back(Check::preempt);
-  if (no_resume.empty() && reference.has_choices) endless_.push_back(Check::resume);
-  if (no_schedule.empty() && reference.has_choices) endless_.push_back(Check::schedule);
+  if (!no_resume) lists.push_back(resumes());
+  if (!no_schedule) lists.push_back(orders());
+  if (!no_preempt) std::ranges::move(preemptions(), std::back_inserter(lists));
+  planned_ = with_each_kind_first(taking_turns(lists));
+  if (!no_preempt) endless_.push_back(Check::preempt);
+  if (!no_resume && reference.has_choices) endless_.push_back(Check::resume);
+  if (!no_schedule && reference.has_choices) endless_.push_back(Check::schedule);
 }
 
 Case Plan::make(Check check, std::string_view kind, int jobs,
@@ -118,7 +141,7 @@ Case Plan::make(Check check, std::string_view kind, int jobs,
 Plan::Cases Plan::resumes() const {
   Cases once;
   Cases twice;
-  const auto& saves = reference_.saves;
+  const auto& saves = reference_.save_updates;
   for (std::size_t i = 0; i < saves.size(); ++i) {
     // The third job shows whether what the second saved is found.
     once.push_back(make(Check::resume, "stop", 3, {stop_after_save(1, saves[i])}));
@@ -128,13 +151,13 @@ Plan::Cases Plan::resumes() const {
              {stop_after_save(1, saves[i]), stop_after_save(2, saves[i + 1] - saves[i])}));
   }
   Cases cases = spread_out(once);
-  std::ranges::move(spread_out(twice), std::back_inserter(cases));
+  std::ranges::move(of_variety("second resume", spread_out(twice)), std::back_inserter(cases));
   return cases;
 }
 
 std::vector<Plan::Cases> Plan::preemptions() const {
   const std::vector<FaultPoint>& all = reference_.unbroken.points;
-  const auto& saves = reference_.saves;
+  const auto& saves = reference_.save_updates;
   // The first save has nothing to destroy, and later ones have something to fall back on.
   const std::int64_t first_save = saves.empty() ? 0 : saves[0];
   const Points early = distinct(all, [&](const FaultPoint& point) {
@@ -181,12 +204,14 @@ std::vector<Plan::Cases> Plan::preemptions() const {
   std::erase_if(in_saves, [&](const FaultPoint* point) {
     return std::ranges::count(saves, point->after_update) == 0;
   });
-  return {strikes(late, Effect::kill_all, "kill"), errors(in_saves), std::move(copies),
-          power_losses(in_saves),
+  return {strikes(late, Effect::kill_all, "kill"), errors(in_saves),
+          of_variety("in a copy", copies), power_losses(in_saves),
           taking_turns<Case>(
               {strikes(early, Effect::kill_all, "kill"),
-               strikes(mixed, Effect::sigterm, "SIGTERM", kPlannedSignals), std::move(second_kills),
-               strikes(mixed, Effect::kill, "kill", job_.ranks > 1 ? kPlannedSingleKills : 0)})};
+               strikes(mixed, Effect::sigterm, "SIGTERM", kPlannedSignals),
+               of_variety("in recovery", second_kills),
+               of_variety("of one rank", strikes(mixed, Effect::kill, "kill",
+                                                 job_.ranks > 1 ? kPlannedSingleKills : 0))})};
 }
 
 Plan::Cases Plan::errors(const Points& points) const {
@@ -215,7 +240,7 @@ Plan::Cases Plan::errors(const Points& points) const {
 
 Plan::Cases Plan::power_losses(const Points& points) const {
   Cases cases;
-  if (!loses_power_ || reference_.saves.empty()) return cases;
+  if (!loses_power_ || reference_.save_updates.empty()) return cases;
   sim::SplitMix random(seed_);
   const auto add = [&](sim::Fault fault) {
     fault.effect = Effect::power_loss;
@@ -224,7 +249,7 @@ Plan::Cases Plan::power_losses(const Points& points) const {
     cases.back().scenario.schedule = drawn_schedule(random);
   };
   for (std::size_t i = 0; i < points.size(); ++i) {
-    add(stop_after_save(1, reference_.saves[i % reference_.saves.size()]));
+    add(stop_after_save(1, reference_.save_updates[i % reference_.save_updates.size()]));
     add(points[i]->address);
   }
   return cases;
@@ -243,8 +268,8 @@ Case Plan::random_case(Check check, std::uint64_t seed) const {
   sim::SplitMix random(seed);
   const auto one_of = [&](const auto& items) { return items[random.below(items.size())]; };
   Case drawn = make(check, "order", 1, {});
-  if (check == Check::resume && !reference_.saves.empty()) {
-    drawn = make(check, "stop", 2, {stop_after_save(1, one_of(reference_.saves))});
+  if (check == Check::resume && !reference_.save_updates.empty()) {
+    drawn = make(check, "stop", 2, {stop_after_save(1, one_of(reference_.save_updates))});
   } else if (check == Check::preempt) {
     FaultPoint point = one_of(reference_.unbroken.points);
     if (!point.changes_files) point = one_of(reference_.unbroken.points);

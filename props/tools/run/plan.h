@@ -26,10 +26,13 @@ struct Case {
   /// What kind of thing it tries, for the summary: "kill", "error".
   std::string_view kind;
   Scenario scenario;
+  /// What sets it apart within its kind, if the first such case is to come early too.
+  std::string_view variety;
 };
 
 /// The runs of a search, by number. A search has only hundreds, so the planned ones come first: one
-/// for each thing that the job does differently, the likeliest to fail first. Random ones follow.
+/// for each thing that the job does differently. The first of each kind leads, and then the
+/// likeliest to fail. Random ones follow.
 class Plan {
  public:
   Plan(JobSpec job, const Reference& reference, const std::set<Check>& checks, std::uint64_t seed,
@@ -37,8 +40,7 @@ class Plan {
 
   bool loses_power() const { return loses_power_; }
 
-  /// Why the check has no case; empty if it has.
-  const std::string& obstacle(Check check) const { return obstacles_[static_cast<int>(check)]; }
+  const Obstacle& obstacle(Check check) const { return obstacles_[static_cast<int>(check)]; }
   const std::vector<Case>& planned() const { return planned_; }
   /// Whether there are cases beyond the planned ones.
   bool is_endless() const { return !endless_.empty(); }
@@ -59,7 +61,7 @@ class Plan {
   const Reference& reference_;
   std::uint64_t seed_;
   bool loses_power_;
-  std::array<std::string, kCheckNames.size()> obstacles_;
+  std::array<Obstacle, kCheckNames.size()> obstacles_;
   Cases planned_;
   std::vector<Check> endless_;
 };

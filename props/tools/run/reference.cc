@@ -5,14 +5,22 @@
 #include <algorithm>
 #include <ranges>
 
-#include "sim/job/pattern.h"
-
 namespace derail::props::job {
 
+std::size_t Reference::first_training_rank() const {
+  const auto trains = [](const sim::job::RankLog& rank) { return !rank.steps.empty(); };
+  const auto first = std::ranges::find_if(unbroken.ranks, trains);
+  return first == unbroken.ranks.end() ? 0 : first - unbroken.ranks.begin();
+}
+
 std::int64_t Reference::updates() const {
-  std::int64_t most = 0;
-  for (const auto& rank : unbroken.ranks) most = std::max(most, rank.updates());
-  return most;
+  return unbroken.ranks.empty() ? 0 : unbroken.ranks[first_training_rank()].updates();
+}
+
+bool Reference::is_uneven() const {
+  return first_training_rank() == 0 && std::ranges::any_of(unbroken.ranks, [&](const auto& rank) {
+           return !rank.steps.empty() && rank.updates() != updates();
+         });
 }
 
 bool Reference::stands_still() const {
@@ -22,15 +30,13 @@ bool Reference::stands_still() const {
          });
 }
 
-std::string Reference::name_save(const sim::job::Writing& writing) const {
-  sim::job::FileSizes made = writing.files;
-  made.insert(writing.removed.begin(), writing.removed.end());
-  for (const auto& [path, size] : made) {
-    if (sim::job::name_pattern(path) != save_pattern) continue;
-    // Up to the first part that has a number, which is usually the checkpoint's folder.
-    return path.substr(0, path.find('/', std::min(path.find_first_of("0123456789"), path.size())));
+const sim::job::OptimizerStep* Reference::first_step_not_finite() const {
+  const sim::job::OptimizerStep* first = nullptr;
+  for (const sim::job::RankLog& rank : unbroken.ranks) {
+    const auto step = std::ranges::find(rank.steps, false, &sim::job::OptimizerStep::is_finite);
+    if (step != rank.steps.end() && (!first || step->update < first->update)) first = &*step;
   }
-  return {};
+  return first;
 }
 
 sim::Fault stop_after_save(int job, std::int64_t updates) {

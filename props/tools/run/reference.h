@@ -1,12 +1,25 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "props/tools/run/saves.h"
 #include "sim/job/log.h"
 
 namespace derail::props::job {
+
+/// Why a check makes no run.
+struct Obstacle {
+  /// The job has nothing for it to check. Otherwise it should have run, and there is no pass.
+  bool is_not_applicable = false;
+  /// Empty if there is no obstacle.
+  std::string reason;
+
+  explicit operator bool() const { return !reason.empty(); }
+};
 
 /// What a few first runs have shown of a job. Every other run is planned and judged by it.
 struct Reference {
@@ -16,26 +29,39 @@ struct Reference {
   bool has_choices = false;
   /// Why other runs cannot be compared with it, if they cannot.
   std::string incomparable;
-  /// Why restarts cannot be tested, if they cannot.
-  std::string cannot_resume;
+  /// How one of the first unbroken runs failed, if the others did not.
+  std::string unrepeated_failure;
+  Obstacle no_restarts;
 
-  /// The name_pattern of the largest file that a restart reads. A Writing with such a file is a
-  /// save.
-  std::string save_pattern;
+  Saves saves;
   /// The updates after which the unbroken run saves.
-  std::vector<std::int64_t> saves;
-  /// Of the job that resumed from the first of those.
+  std::vector<std::int64_t> save_updates;
+  /// Whether, after its last update, it removes a save and leaves no other in its place.
+  bool removes_last_save = false;
+  /// The digests of the weights with which a restart begins if it loads nothing.
+  std::set<std::string> fresh_weights;
+  /// Those that a restart makes before it loads its checkpoint over them.
+  std::int64_t updates_thrown_away = 0;
+  /// Of the job that resumed from the first save.
   std::vector<sim::job::FaultPoint> recovery_points;
   /// Of a job whose renames from elsewhere all become copies. Empty if it makes none.
   std::vector<sim::job::FaultPoint> copying_points;
 
+  /// An absolute path as the user knows it.
+  std::function<std::string(const std::string&)> shown = std::identity();
+
   bool works() const { return unbroken.end == sim::job::JobEnd::finished; }
+  /// Those of first_training_rank().
   std::int64_t updates() const;
-  /// Whether the later half of its steps leave the weights as they are, as NaNs stay. The weights
-  /// then do not say where a restart resumes.
+  /// The first rank that makes an update, or 0.
+  std::size_t first_training_rank() const;
+  /// Whether ranks that train make different numbers of updates, as under DDP's join.
+  bool is_uneven() const;
+  /// Whether the later half of its steps leave the weights as they are. The weights then do not say
+  /// where a restart resumes.
   bool stands_still() const;
-  /// What `writing` saves, as "checkpoint-6"; empty if it is no save.
-  std::string name_save(const sim::job::Writing& writing) const;
+  /// Null if its weights stay finite.
+  const sim::job::OptimizerStep* first_step_not_finite() const;
 };
 
 /// Kills the job as soon as it has left behind what it wrote after this many of its own updates.

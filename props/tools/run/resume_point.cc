@@ -36,8 +36,8 @@ std::int64_t updates_before(const Steps& steps, std::size_t position) {
   return position == 0 ? 0 : steps[position - 1].update;
 }
 
-/// By rank; empty unless all have one, after the same update.
-std::vector<std::size_t> positions_in(const JobLog& earlier, const JobLog& job) {
+/// By rank; empty unless all have one, and after the same update if the ranks keep in step.
+std::vector<std::size_t> positions_in(const JobLog& earlier, const JobLog& job, bool is_uneven) {
   std::vector<std::size_t> positions;
   std::optional<std::int64_t> updates;
   for (std::size_t rank = 0; rank < job.ranks.size(); ++rank) {
@@ -47,8 +47,7 @@ std::vector<std::size_t> positions_in(const JobLog& earlier, const JobLog& job) 
       continue;
     }
     const auto position = position_of(steps, job.ranks[rank].steps[0]);
-    if (!position ||
-        updates.value_or(updates_before(steps, *position)) != updates_before(steps, *position)) {
+    if (!position || (!is_uneven && updates && updates != updates_before(steps, *position))) {
       return {};
     }
     updates = updates_before(steps, *position);
@@ -57,37 +56,37 @@ std::vector<std::size_t> positions_in(const JobLog& earlier, const JobLog& job) 
   return positions;
 }
 
-/// A job may read its log or its settings, and still start from nothing.
-bool has_read_weights(const JobLog& job, const OptimizerStep& first) {
-  std::uint64_t bytes = 0;
-  for (const auto& [path, size] : job.files_read) {
-    const auto is_suffix = [&](const char* suffix) { return path.ends_with(suffix); };
-    constexpr std::array kTexts = {".json", ".jsonl", ".txt", ".log", ".yaml", ".csv", ".py"};
-    if (std::ranges::none_of(kTexts, is_suffix)) bytes += size;
-  }
-  return std::cmp_greater_equal(bytes, std::max<std::int64_t>(first.size, 1));
-}
-
 }  // namespace
 
-ResumePoint find_resume_point(const JobLog& unbroken, std::span<const Ancestor> ancestors,
+bool has_begun_to_train(const Reference& reference, const JobLog& job) {
+  const bool may_yet_load = job.end != sim::job::JobEnd::finished && job.updates_thrown_away == 0;
+  return std::ranges::any_of(job.ranks, [&](const sim::job::RankLog& rank) {
+    return rank.updates() > (may_yet_load ? reference.updates_thrown_away : 0);
+  });
+}
+
+ResumePoint find_resume_point(const Reference& reference, std::span<const Ancestor> ancestors,
                               const JobLog& job) {
+  const JobLog& unbroken = reference.unbroken;
   const std::size_t rank =
       std::ranges::find_if(job.ranks, [](const auto& each) { return !each.steps.empty(); }) -
       job.ranks.begin();
-  if (auto positions = positions_in(unbroken, job); !positions.empty()) {
+  if (auto positions = positions_in(unbroken, job, reference.is_uneven()); !positions.empty()) {
     const std::int64_t updates = updates_before(unbroken.ranks[rank].steps, positions[rank]);
     if (updates == 0) positions.clear();
     return {updates, std::move(positions)};
   }
   for (const Ancestor& ancestor : ancestors | std::views::reverse) {
-    if (const auto positions = positions_in(*ancestor.log, job); !positions.empty()) {
+    if (const auto positions = positions_in(*ancestor.log, job, reference.is_uneven());
+        !positions.empty()) {
       return {ancestor.updates_inherited +
               updates_before(ancestor.log->ranks[rank].steps, positions[rank])};
     }
   }
-  if (has_read_weights(job, job.ranks[rank].steps[0])) return {};
-  return {0};
+  // A job may read its log or its settings, and still start from nothing.
+  const bool is_fresh =
+      job.files_read.empty() || reference.fresh_weights.contains(job.ranks[rank].steps[0].before);
+  return is_fresh ? ResumePoint{0} : ResumePoint();
 }
 
 }  // namespace derail::props::job

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "sim/job/log.h"
+#include "props/tools/run/reference.h"
 
 namespace derail::props::job {
 
@@ -22,14 +22,23 @@ struct ResumePoint {
   std::vector<std::size_t> steps;
 };
 
+struct PlayedJob {
+  JobLog log;
+  /// Nothing for a restart that had not begun to train.
+  std::optional<ResumePoint> start;
+};
+
 /// An earlier job of the same run.
 struct Ancestor {
   const JobLog* log = nullptr;
   std::int64_t updates_inherited = 0;
 };
 
+/// Whether a restart has made a step, and not just one of those that it would have thrown away.
+bool has_begun_to_train(const Reference& reference, const JobLog& job);
+
 /// Each rank of `job` that steps at all must have made a step.
-ResumePoint find_resume_point(const JobLog& unbroken, std::span<const Ancestor> ancestors,
+ResumePoint find_resume_point(const Reference& reference, std::span<const Ancestor> ancestors,
                               const JobLog& job);
 
 }  // namespace derail::props::job

@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "model/env/error.h"
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
 #include "props/harness/shrink.h"
 #include "props/harness/terminal.h"
+#include "props/tools/run/difference.h"
 #include "props/tools/run/subject.h"
 #include "props/tools/run/suite.h"
 
@@ -18,36 +20,68 @@ namespace {
 constexpr std::uint64_t kRunsToShrinkFaults = 6;
 constexpr std::uint64_t kRunsToShrinkOrder = 32;
 
-/// `scenario` has just given `outcome`.
-Json finding_message(std::uint64_t run, Check check, Scenario scenario, const Outcome& outcome) {
+/// What makes two findings one: their cause and their place.
+using FindingKey = std::pair<std::string, sim::job::Site>;
+
+/// `shown` is one of Outcome::findings.
+FindingKey key_of(const Json& shown) {
+  return {shown["cause"], {shown["function"], shown["file"]}};
+}
+
+const Json* find_shown(const Outcome& outcome, const FindingKey& key) {
+  const auto found = std::ranges::find(outcome.findings, key, key_of);
+  return found == outcome.findings.end() ? nullptr : &*found;
+}
+
+/// The scenario that repeats the run of `outcome`.
+Scenario as_it_ran(Scenario scenario, const Outcome& outcome) {
   scenario.schedule = {Schedule::Kind::recorded, 0, outcome.recording};
-  scenario.workload["cause"] = outcome.violation->invariant;
   for (auto idle = outcome.idle_faults.rbegin(); idle != outcome.idle_faults.rend(); ++idle) {
     scenario.faults.erase(scenario.faults.begin() + static_cast<std::ptrdiff_t>(*idle));
   }
+  return scenario;
+}
+
+/// `scenario` has just given `outcome`, and `shown` is one of its findings.
+Json finding_message(std::uint64_t run, Check check, Scenario scenario, Outcome outcome,
+                     const Json& shown) {
+  const auto [cause, site] = key_of(shown);
+  scenario = as_it_ran(std::move(scenario), outcome);
+  scenario.workload["cause"] = cause;
+  scenario.workload["place"] = text_of(site);
+  outcome.violation = {cause, shown["explanation"]};
+  std::ranges::find(outcome.events, sim::EventKind::violation, &sim::Event::kind)->text =
+      shown["explanation"];
   Json message = {{"check", check},
                   {"finding", to_json(make_finding(run, std::move(scenario), outcome))},
-                  {"events", Json::array()},
-                  {"comparison", Json::array()}};
+                  {"shown", shown},
+                  {"repeats", true},
+                  {"events", Json::array()}};
   for (const sim::Event& event : outcome.events) {
     message["events"].push_back(
         {event.time.count(), event.lane, event.kind, event.text, event.link});
   }
-  for (const ComparedUpdate& row : outcome.comparison) {
-    message["comparison"].push_back({row.label, row.unbroken, row.actual});
-  }
   return message;
+}
+
+/// "about 3 min".
+std::string roughly(std::chrono::duration<double> time) {
+  const auto seconds = std::lround(time.count());
+  return seconds < 100 ? fmt::format("about {} s", seconds)
+                       : fmt::format("about {} min", (seconds + 30) / 60);
 }
 
 JobFinding finding_of(const Json& message) {
   JobFinding found{message["check"].get<Check>(), finding_from_json(message["finding"])};
+  found.site = key_of(message["shown"]).second;
+  found.repeats = message["repeats"];
   for (const Json& event : message["events"]) {
     found.events.push_back({Duration(event[0].get<std::int64_t>()), event[1].get<std::string>(),
                             event[2].get<sim::EventKind>(), event[3].get<std::string>(),
                             event[4].get<std::uint64_t>()});
   }
   using Cells = std::vector<std::string>;
-  for (const Json& row : message["comparison"]) {
+  for (const Json& row : message["shown"]["comparison"]) {
     found.comparison.push_back(
         {row[0].get<std::string>(), row[1].get<Cells>(), row[2].get<Cells>()});
   }
@@ -85,15 +119,16 @@ void shrink_all(const JobSpec& job, std::vector<JobFinding>& findings, WorkPlan 
   run_watched(job, workers, [&](std::uint64_t item, Worker& worker) {
     const JobFinding& found = findings[item];
     Scenario scenario = found.finding.scenario;
+    const auto cause_of = [](const JobFinding& each) { return each.finding.scenario.found; };
+    if (!found.repeats || &*std::ranges::find(findings, scenario.found, cause_of) != &found) return;
     const bool has_order = !scenario.schedule->recording.answers.empty();
     if (!has_order && scenario.faults.size() < 2 && scenario.workload["jobs"] < 3) return;
-    // The shrinker demands a scenario that fails, and a race between threads may not.
-    if (has_order && !execute(job_suite(), scenario).violation) return;
     scenario =
         shrink(job_suite(), scenario, {}, has_order ? kRunsToShrinkOrder : kRunsToShrinkFaults);
     const Outcome outcome = execute(job_suite(), scenario);
-    if (!outcome.violation || outcome.violation->invariant != found.finding.scenario.found) return;
-    Json message = finding_message(found.finding.run, found.check, scenario, outcome);
+    const Json* shown = find_shown(outcome, {found.finding.scenario.found, found.site});
+    if (shown == nullptr) return;
+    Json message = finding_message(found.finding.run, found.check, scenario, outcome, *shown);
     message["item"] = item;
     worker.send(message);
   });
@@ -104,13 +139,17 @@ void shrink_all(const JobSpec& job, std::vector<JobFinding>& findings, WorkPlan 
 JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t runs,
                            WorkPlan workers) {
   JobSearchResult result;
-  std::map<std::string, JobFinding> earliest;
+  std::map<FindingKey, JobFinding> earliest;
+  const auto started = std::chrono::steady_clock::now();
   std::uint64_t done = 0;
   workers.on_message = [&](const Json& message) {
     if (message.contains("finding")) {
       const JobFinding found = finding_of(message);
-      const auto [kept, is_new] = earliest.try_emplace(found.finding.scenario.found, found);
-      if (found.finding.run < kept->second.finding.run) kept->second = found;
+      const auto [kept, is_new] = earliest.try_emplace(key_of(message["shown"]), found);
+      const auto rank = [](const JobFinding& each) {
+        return std::pair(!each.repeats, each.finding.run);
+      };
+      if (rank(found) < rank(kept->second)) kept->second = found;
       return true;
     }
     const auto run = message["run"].get<std::uint64_t>();
@@ -121,26 +160,32 @@ JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t r
     ++tally.kinds[std::string(tried.kind)];
     tally.planned_runs += run < plan.planned().size() ? 1 : 0;
     for (const Json& cause : message["causes"]) tally.causes.insert(cause.get<std::string>());
-    show_progress(fmt::format("{}, {} planned; {} found", counted(++done, "run"),
-                              plan.planned().size(), counted(earliest.size(), "cause")));
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - started;
+    ++done;
+    auto left = spent * (static_cast<double>(runs - done) / static_cast<double>(done));
+    if (workers.time_limit)
+      left = std::clamp<decltype(left)>(*workers.time_limit - spent, {}, left);
+    const bool has_end = !workers.time_limit || runs <= plan.planned().size();
+    show_progress(fmt::format("run {} of {}{}, {} left; {}", done,
+                              has_end ? runs : plan.planned().size(), has_end ? "" : " planned",
+                              roughly(left), counted(earliest.size(), "finding")));
     return true;
   };
   // Each worker has its own, and takes its runs in rising order.
-  std::set<std::string_view> told;
+  std::set<FindingKey> told;
   const auto make_run = [&](std::uint64_t run, Worker& worker) {
-    Case tried = plan.at(run);
+    const Case tried = plan.at(run);
     const Outcome outcome = execute(job_suite(), tried.scenario);
+    std::optional<Outcome> again;
     Json causes = Json::array();
-    for (const auto& [cause, count] : outcome.evaluations) {
-      if (!told.contains(cause)) {
-        tried.scenario.workload["cause"] = cause;
-        const Outcome own =
-            outcome.violation->invariant == cause ? outcome : execute(job_suite(), tried.scenario);
-        if (!own.violation || own.violation->invariant != cause) continue;
-        worker.send(finding_message(run, tried.check, tried.scenario, own));
-        told.insert(cause);
-      }
-      causes.push_back(cause);
+    for (const Json& shown : outcome.findings) {
+      causes.push_back(shown["cause"]);
+      if (told.contains(key_of(shown))) continue;
+      if (!again) again = execute(job_suite(), as_it_ran(tried.scenario, outcome));
+      Json message = finding_message(run, tried.check, tried.scenario, outcome, shown);
+      message["repeats"] = find_shown(*again, key_of(shown)) != nullptr;
+      if (message["repeats"] == true) told.insert(key_of(shown));
+      worker.send(message);
     }
     worker.send({{"run", run}, {"causes", causes}, {"gradients", outcome.gradients}});
   };
@@ -155,9 +200,10 @@ JobSearchResult search_job(const JobSpec& job, const Plan& plan, std::uint64_t r
     run_watched(job, workers,
                 [&](std::uint64_t item, Worker& worker) { make_run(untimed + item, worker); });
   }
-  for (auto& [cause, found] : earliest) result.findings.push_back(std::move(found));
-  std::ranges::stable_sort(result.findings, {},
-                           [](const auto& found) { return found.finding.run; });
+  for (auto& [key, found] : earliest) result.findings.push_back(std::move(found));
+  std::ranges::stable_sort(result.findings, {}, [](const JobFinding& found) {
+    return std::pair(!found.repeats, found.finding.run);
+  });
   shrink_all(job, result.findings, workers);
   return result;
 }

@@ -16,6 +16,9 @@ struct JobFinding {
   Finding finding;
   std::vector<sim::Event> events;
   std::vector<ComparedUpdate> comparison;
+  sim::job::Site site;
+  /// False if the same run, made again, did not show it.
+  bool repeats = true;
 };
 
 struct CheckTally {
@@ -28,7 +31,7 @@ struct CheckTally {
 
 struct JobSearchResult {
   std::map<Check, CheckTally> checks;
-  /// For each cause, the earliest run, shrunk.
+  /// For each cause and place, the earliest run. The first of each cause is shrunk.
   std::vector<JobFinding> findings;
   /// The account of the gradients check; null if that made no run.
   Json gradients;

@@ -7,15 +7,21 @@
 #include "props/tools/run/reference.h"
 #include "props/tools/run/resume_point.h"
 #include "props/tools/run/workload.h"
+#include "sim/job/run_files.h"
 #include "sim/job/servers.h"
 #include "sim/world.h"
 
 namespace derail::props::job {
 
-struct PlayedJob {
-  JobLog log;
-  /// Nothing for a restart that made no step.
-  std::optional<ResumePoint> start;
+struct PlayOptions {
+  /// How often the job is started.
+  int jobs = 1;
+  bool poison = false;
+  bool gradients = false;
+  /// The first has this number, and so that job's seeds.
+  int first_job = 1;
+  /// Whether a restart gets resume arguments without `{latest}` even before a save is known.
+  bool always_resumes = false;
 };
 
 /// The user's job, ready to be run many times, by this process and by those forked from it.
@@ -23,15 +29,17 @@ class Subject {
  public:
   /// Starts the servers and makes the first runs. Throws UsageError for a job that cannot be
   /// tested, such as one that always fails.
-  explicit Subject(JobSpec job);
+  explicit Subject(const JobSpec& job);
 
   /// The one of this process for `job`, made on first use.
   static Subject& of(const JobSpec& job);
+  /// For those that are made from now on. It is no part of a JobSpec, so that no file can grant it.
+  static void allow_network();
 
   const Reference& reference() const { return reference_; }
-  /// Starts the job `jobs` times in one fresh directory. Throws Error.
-  std::vector<PlayedJob> play(sim::World& world, int jobs, bool poison = false,
-                              bool gradients = false) const;
+  const sim::job::JobFolders& folders() const { return folders_; }
+  /// In one fresh private copy. Throws Error.
+  std::vector<PlayedJob> play(sim::World& world, const PlayOptions& options) const;
   /// The second form, once, with its gradients. Throws UsageError unless it finishes.
   JobLog play_other_form() const;
 
@@ -39,21 +47,30 @@ class Subject {
   std::function<bool()> keep_going;
 
  private:
-  std::vector<PlayedJob> play_plainly(int jobs, std::vector<sim::Fault> faults) const;
-  std::vector<std::string> arguments_for(const std::string& directory, const std::string& real_path,
-                                         const std::vector<PlayedJob>& earlier) const;
-  void run_unbroken();
+  std::vector<PlayedJob> play_plainly(const PlayOptions& options,
+                                      std::vector<sim::Fault> faults = {}) const;
+  /// What a user would add to the command, with these files there.
+  std::vector<std::string> resume_arguments(const sim::job::RunFiles& files, bool always) const;
+  std::vector<std::string> arguments_with(const std::vector<std::string>& more) const;
+  /// Returns another unbroken run.
+  JobLog run_unbroken();
   void require_another_order_to_work() const;
-  void find_saves();
+  void learn_restarts(const JobLog& other_unbroken);
 
+  /// With its secrets.
   JobSpec job_;
+  ResumeArguments resume_arguments_;
   sim::job::PythonCommand command_;
-  /// Absolute, or empty.
-  std::string fixed_directory_;
+  TemporaryDirectory scratch_{"run"};
+  TemporaryDirectory temporary_;
+  sim::job::JobFolders folders_;
   sim::job::Servers servers_;
   /// Only for a second form with another number of ranks.
   std::optional<sim::job::Servers> other_servers_;
   Reference reference_;
 };
+
+/// Why a job ended as it did, with the end of its output and the connections that it was refused.
+std::string failure_of(const JobLog& log);
 
 }  // namespace derail::props::job

@@ -15,10 +15,9 @@ std::vector<std::string> read_words(const JsonView& list) {
 
 }  // namespace
 
-bool JobSpec::names_directory() const {
-  return !directory.empty() || std::ranges::any_of(command, [](const std::string& word) {
-    return word.find("{}") != std::string::npos;
-  });
+bool JobSpec::has_braces() const {
+  return std::ranges::any_of(
+      command, [](const std::string& word) { return word.find("{}") != std::string::npos; });
 }
 
 Json to_json(const Workload& workload) {
@@ -30,16 +29,18 @@ Json to_json(const Workload& workload) {
   if (job.on_gpu) json["gpu"] = true;
   if (!job.other_arguments.empty()) json["same_as"] = job.other_arguments;
   if (job.other_ranks != 0) json["same_as_nproc"] = job.other_ranks;
+  if (!job.secrets.empty()) json["secrets"] = job.secrets;
   if (workload.gradients) json["gradients"] = true;
   json["jobs"] = workload.jobs;
   if (workload.poison) json["poison"] = true;
   if (!workload.cause.empty()) json["cause"] = workload.cause;
+  if (!workload.place.empty()) json["place"] = workload.place;
   return json;
 }
 
 Workload read_workload(const JsonView& view) {
   view.allow_only({"command", "nproc", "dir", "resume_args", "job_timeout_ms", "gpu", "jobs",
-                   "poison", "cause", "gradients", "same_as", "same_as_nproc"});
+                   "poison", "cause", "gradients", "same_as", "same_as_nproc", "secrets", "place"});
   JobSpec job{read_words(view["command"]),
               static_cast<int>(view.integer_or("nproc", 1, 1, kMaxRanks)),
               view.string_or("dir", "")};
@@ -51,9 +52,15 @@ Workload read_workload(const JsonView& view) {
   if (const auto words = view.find("same_as")) job.other_arguments = read_words(*words);
   job.other_ranks = static_cast<int>(view.integer_or("same_as_nproc", 0, 1, kMaxRanks));
   if (job.other_ranks == 0 && view.find("same_as")) job.other_ranks = job.ranks;
-  Workload workload{std::move(job), static_cast<int>(view.integer_or("jobs", 1, 1, kMaxJobsInRun)),
-                    view.boolean_or("poison", false), view.string_or("cause", ""),
-                    view.boolean_or("gradients", false)};
+  if (const auto names = view.find("secrets")) {
+    for (const std::string& name : read_words(*names)) job.secrets.insert(name);
+  }
+  Workload workload{std::move(job),
+                    static_cast<int>(view.integer_or("jobs", 1, 1, kMaxJobsInRun)),
+                    view.boolean_or("poison", false),
+                    view.string_or("cause", ""),
+                    view.boolean_or("gradients", false),
+                    view.string_or("place", "")};
   if (workload.gradients && (workload.jobs > 1 || workload.poison)) {
     view["gradients"].fail("it needs a run of one job, without poison");
   }

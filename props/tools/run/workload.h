@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ struct JobSpec {
   /// "{}" in it stands for the directory.
   std::vector<std::string> command;
   int ranks = 1;
-  /// Where a job with a fixed path saves; else empty.
+  /// The folder that paths in stories are from, and that "{}" then stands for; or empty.
   std::string directory;
   /// "{latest}" in them stands for the newest checkpoint.
   std::vector<std::string> resume_arguments;
@@ -25,8 +26,11 @@ struct JobSpec {
   /// A second form of the job: what is added to its arguments, and its ranks, or 0 if it has none.
   std::vector<std::string> other_arguments;
   int other_ranks = 0;
+  /// The variables whose values are to replace ${VARIABLE} in its words.
+  std::set<std::string> secrets;
 
-  bool names_directory() const;
+  /// Whether the command has "{}".
+  bool has_braces() const;
   auto operator<=>(const JobSpec&) const = default;
 };
 
@@ -40,6 +44,8 @@ struct Workload {
   std::string cause;
   /// Whether the run accounts for gradients, and compares the job's second form.
   bool gradients = false;
+  /// Which place of that cause to tell of, as text_of has it.
+  std::string place;
 };
 
 Json to_json(const Workload& workload);

@@ -4,7 +4,7 @@
 
 namespace derail::sim::job {
 
-JobLog run_job(World& /*world*/, const Servers& /*servers*/, const JobDirectory& /*directory*/,
+JobLog run_job(World& /*world*/, const Servers& /*servers*/, RunFiles& /*files*/,
                const Launch& /*launch*/) {
   throw Error("this derail cannot run jobs: it needs libseccomp, on x86-64 or arm64");
 }

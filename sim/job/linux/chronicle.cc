@@ -4,24 +4,39 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "model/text/words.h"
 #include "sim/job/pattern.h"
-#include "sim/process/real_file.h"
+#include "sim/process/paths.h"
 
 namespace derail::sim::job {
+namespace {
 
-Chronicle::Chronicle(World& world, const Servers& servers, const JobDirectory& directory,
-                     const Launch& launch)
+/// Some jobs make a step, only to create their optimizer's state, before they load a checkpoint.
+constexpr std::int64_t kMostUpdatesThrownAway = 3;
+constexpr std::size_t kMostOriginalsKept = 1000;
+
+}  // namespace
+
+Chronicle::Chronicle(World& world, const Servers& servers, RunFiles& files, const Launch& launch)
     : world_(world),
       folders_(servers.code_folders()),
-      directory_(directory),
+      files_(files),
       launch_(launch),
-      started_(world.scheduler().now()),
       log_{.ranks = std::vector<RankLog>(servers.ranks())},
       begun_(servers.ranks()),
       named_threads_(servers.ranks()),
-      writings_(directory) {}
+      writings_(files),
+      last_files_(servers.ranks()),
+      may_have_loaded_(servers.ranks()) {}
+
+JobLog Chronicle::finish() {
+  for (int rank = 0; rank < std::ssize(log_.ranks); ++rank) {
+    if (may_have_loaded_[rank]) throw_steps_away(rank);
+  }
+  return std::move(log_);
+}
 
 std::string Chronicle::lane_of(const Gate& gate) {
   if (gate.is_main) return fmt::format("rank {}", gate.rank);
@@ -36,24 +51,36 @@ std::string Chronicle::activity(std::int64_t updates) const {
   return fmt::format("{} update {}", job_name(), updates);
 }
 
-std::string Chronicle::place(std::string_view stack) const { return place_of(stack, folders_); }
+CodePlace Chronicle::place(std::string_view stack) const { return place_of(stack, folders_); }
 
-std::string Chronicle::place(const Gate& gate, const std::string& stack) const {
+CodePlace Chronicle::place(const Gate& gate, const std::string& stack) const {
   const auto origin = origins_.find(gate.thread);
   return place(origin == origins_.end() ? stack : stack + origin->second);
+}
+
+Site Chronicle::site(int rank, const CodePlace& place) const {
+  const std::string& file = last_files_[rank];
+  return {place.function, file.empty() ? "" : name_pattern(folders().shown(file))};
 }
 
 void Chronicle::record(std::string lane, EventKind kind, const std::string& text,
                        const std::string& place, std::uint64_t link) {
   // Links must differ between the jobs of a run.
   world_.trace().add({world_.scheduler().now(), std::move(lane), kind,
-                      place.empty() ? text : fmt::format("{}   {}", text, place),
+                      files_.in_users_terms(place.empty() ? text : text + "   " + place),
                       link == 0 ? 0 : link << 8 | launch_.number});
 }
 
 void Chronicle::add_step(int rank, const Request& note) {
   RankLog& own = log_.ranks[rank];
-  const bool continues = note.fields.value("continues", false);
+  if (may_have_loaded_[rank]) {
+    const auto earlier = own.steps | std::views::reverse;
+    const auto last = std::ranges::find(earlier, note.number("size"), &OptimizerStep::size);
+    if (last != earlier.end() && last->after != note.text("before")) throw_steps_away(rank);
+    may_have_loaded_[rank] = false;
+  }
+  last_files_[rank].clear();
+  const bool continues = !own.steps.empty() && note.fields.value("continues", false);
   own.steps.push_back({.update = own.updates() + (continues ? 0 : 1),
                        .size = note.number("size"),
                        .before = note.text("before"),
@@ -66,23 +93,42 @@ void Chronicle::add_step(int rank, const Request& note) {
                        .generators = note.text("generators"),
                        .outputs = note.text("outputs"),
                        .buffers = note.text("buffers"),
-                       .place = place(note.text("stack"))});
+                       .place = place(note.text("stack")),
+                       .is_finite = note.fields.at("finite")});
   own.first_weights.try_emplace(note.number("size"), note.fields.at("weights_before"));
   note.fields.at("weights_after").get_to(own.last_weights[note.number("size")]);
   if (continues) return;
-  const auto has_stepped = [](const RankLog& each) { return !each.steps.empty(); };
-  if (own.steps.size() == 1 && launch_.updates_inherited &&
-      std::ranges::all_of(log_.ranks, has_stepped)) {
-    inherited_ = launch_.updates_inherited(log_);
-    record(job_name(), EventKind::milestone,
-           !inherited_        ? "trains from weights that the unbroken run never has"
-           : *inherited_ == 0 ? "trains from the beginning"
-                              : fmt::format("resumes at update {}", *inherited_ + 1),
-           own.steps[0].place);
-  }
+  if (own.steps.size() == 1) tell_start(rank);
   record(fmt::format("rank {}", rank), EventKind::log,
          fmt::format("update {} of this job gives weights {}", own.updates(), note.text("after")),
-         own.steps.back().place);
+         own.steps.back().place.line);
+}
+
+void Chronicle::tell_start(int rank) {
+  const auto has_stepped = [](const RankLog& each) { return !each.steps.empty(); };
+  if (!launch_.updates_inherited || !std::ranges::all_of(log_.ranks, has_stepped) ||
+      std::ranges::count(may_have_loaded_, true) > 0) {
+    return;
+  }
+  inherited_ = launch_.updates_inherited(log_);
+  record(job_name(), EventKind::milestone,
+         !inherited_        ? "trains from weights that the unbroken run never has"
+         : *inherited_ == 0 ? "trains from the beginning"
+                            : fmt::format("resumes at update {}", *inherited_ + 1),
+         log_.ranks[rank].steps[0].place.line);
+}
+
+void Chronicle::throw_steps_away(int rank) {
+  RankLog& own = log_.ranks[rank];
+  if (log_.updates_thrown_away == 0) {
+    record(
+        job_name(), EventKind::milestone,
+        fmt::format("has loaded a checkpoint over its first {}", counted(own.updates(), "update")),
+        "");
+  }
+  log_.updates_thrown_away = std::max(log_.updates_thrown_away, own.updates());
+  begun_[rank] -= own.updates();
+  own = {};
 }
 
 void Chronicle::rank_finished(int rank) { begun_[rank] = std::numeric_limits<std::int64_t>::max(); }
@@ -94,73 +140,94 @@ void Chronicle::add_point(const Gate& gate, const Call& call, const std::string&
                 .during = activity(updates)};
   address.nth = ++calls_made_[address.task + address.call + address.during];
   std::string kind = fmt::format("{} {} {} {}", address.task, call.name, place,
-                                 gate.file ? name_pattern(gate.file->describe()) : "");
+                                 gate.file ? name_pattern(gate.file->describe(folders())) : "");
   // An empty file and a cut one are different things, but one cut is much like another.
   if (call.name == "write" && calls_made_[kind + address.during]++ > 0) kind += " again";
   log_.points.push_back({std::move(address), call.effects, std::move(kind), updates,
                          gate.file && gate.file->changes});
 }
 
-void Chronicle::before_file_call(const FileCall& call) {
-  if (call.name == "unlink") writings_.before_removal(call.path);
-}
-
-void Chronicle::add_file_call(const Gate& gate, std::int64_t result, const std::string& place,
-                              const std::string& error) {
-  const FileCall& call = *gate.file;
-  const std::int64_t updates = log_.ranks[gate.rank].updates();
-  if (call.name == "open" && result >= 0 && updates == 0) note_read(call.path);
-  if (!call.changes || (result < 0 && error.empty())) return;
-  WritingTracker::Change change{updates, begun_[gate.rank], "", place, error, !gate.is_main};
-  if (call.name == "create") change.created = call.path;
-  if (call.name == "rename") change.created = call.new_path;
-  const std::string& made = call.name == "mkdir" ? call.path : change.created;
-  if (!made.empty() && made.find('/') == std::string::npos) log_.entries_made.push_back(made);
-  if (const auto busy = busy_since_.find(gate.thread); busy != busy_since_.end()) {
-    change.after_update = change.update_begun = busy->second;
-    background_writers_.insert(gate.thread);
+void Chronicle::original_read(const std::string& path) {
+  const auto holds = [&](std::string_view folder) { return path.starts_with(folder); };
+  constexpr std::array kSystemFolders = {"/etc/", "/lib", "/usr/", "/run/"};
+  if (log_.ranks[0].updates() > 0 || log_.originals_read.size() >= kMostOriginalsKept ||
+      std::ranges::any_of(folders_.libraries, holds) || path.ends_with(".py") ||
+      path.find(".so") != std::string::npos ||
+      (std::ranges::any_of(kSystemFolders, holds) && !lies_in(path, folders().working))) {
+    return;
   }
-  writings_.add(change);
+  log_.originals_read.try_emplace(name_pattern(path), path);
 }
 
-void Chronicle::note_read(const std::string& path) {
-  const std::optional<RealFile> file = look_through(directory_.real_path(path));
-  if (!file || file->kind != EntryKind::file) return;
-  const Duration modified = std::chrono::nanoseconds(file->modified_ns) - kEpoch;
-  if (modified >= Duration() && modified < started_) log_.files_read[path] = file->size_bytes;
+void Chronicle::add_file_call(const Gate& gate, const MadeCall& made) {
+  const FileCall& call = *gate.file;
+  const CodePlace where = place(gate, made.stack);
+  if (call.reads || call.changes) last_files_[gate.rank] = call.path;
+  if (call.reads && made.result >= 0) note_read(gate.rank, call.path);
+  if (!call.changes) return;
+  for (const std::string& path : {call.path, call.new_path}) {
+    if (!path.empty() && call.name != "fsync") log_.changed.insert(name_pattern(path));
+  }
+  if (made.result < 0 && made.error.empty()) return;
+  const int dating_rank = launch_.counts_by_first_rank ? 0 : gate.rank;
+  WritingTracker::Change change{log_.ranks[dating_rank].updates(), begun_[dating_rank]};
+  if (const auto began_after = background_.began_after(gate.thread)) {
+    change.after_update = change.update_begun = *began_after;
+    background_.changed_file(gate.thread, may_hold_tensors(files_.layer().real(call.path)));
+  }
+  if (!made.error.empty()) change.error = {made.error, site(gate.rank, where), !gate.is_main};
+  if (made.result >= 0) {
+    change.removed = add_to_history(call, made.existed,
+                                    {launch_.number, change.after_update, made.stack, where});
+  }
+  writings_.add(std::move(change));
+}
+
+std::vector<WrittenFile> Chronicle::add_to_history(const FileCall& call, bool existed,
+                                                   const FileHistory::Writer& writer) {
+  FileHistory& history = files_.history();
+  if (call.name == "rename" && !call.new_path.empty()) {
+    history.moved(call.path, call.new_path, files_.view(), writer);
+  } else if (call.name == "rename" || call.name == "unlink" || call.name == "rmdir") {
+    std::vector<WrittenFile> gone = history.removed(call.path);
+    // It was the user's, then.
+    if (gone.empty()) gone.push_back({.path = call.path});
+    return gone;
+  } else if (call.name == "create" || call.name == "mkdir" || (call.name == "append" && !existed)) {
+    history.made(call.path, call.name == "mkdir", writer);
+  } else if (call.name == "write" && existed) {
+    history.wrote(call.path, writer);
+  }
+  return {};
+}
+
+void Chronicle::note_read(int rank, const std::string& path) {
+  const auto file = files_.history().files().find(path);
+  if (file == files_.history().files().end()) return;
+  if (file->second.is_folder || file->second.job == launch_.number) return;
+  const std::int64_t updates = log_.ranks[rank].updates();
+  const bool has_resumed = inherited_.value_or(0) > 0 || log_.updates_thrown_away > 0;
+  if (updates > 0 && (has_resumed || updates > kMostUpdatesThrownAway)) return;
+  log_.files_read.insert(path);
+  for (std::size_t each = 0; updates > 0 && each < log_.ranks.size(); ++each) {
+    may_have_loaded_[each] = !log_.ranks[each].steps.empty();
+  }
 }
 
 std::optional<Writing> Chronicle::settled(const std::vector<const Gate*>& waiting,
                                           pid_t last_let_through) {
-  std::map<pid_t, std::int64_t> busy;
-  bool at_work = false;
-  for (const Gate* gate : waiting) {
-    if (gate->is_main) {
-      // It may hold the interpreter's lock, and a writer that waits for that looks idle.
-      at_work |= gate->file && !background_writers_.empty();
-      continue;
-    }
-    // Work that one background thread hands to another is as old as the first's.
-    auto known = busy_since_.find(gate->thread);
-    if (known == busy_since_.end()) known = busy_since_.find(last_let_through);
-    busy[gate->thread] =
-        known != busy_since_.end() ? known->second : log_.ranks[gate->rank].updates();
-    at_work |= gate->request.call != "sleep" || background_writers_.contains(gate->thread);
-  }
-  busy_since_ = std::move(busy);
-  if (at_work) return std::nullopt;
+  if (background_.is_under_way(waiting, last_let_through, log_.ranks)) return std::nullopt;
   std::optional<Writing> writing = writings_.finish(std::ranges::min(begun_));
   if (!writing) return std::nullopt;
-  background_writers_.clear();
+  background_.writing_ended();
   log_.writings.push_back(*writing);
-  if (const std::string name = launch_.name_save ? launch_.name_save(*writing) : "";
-      !name.empty()) {
+  if (const auto save = launch_.find_save ? launch_.find_save(*writing) : std::nullopt) {
     const std::string when =
         launch_.number == 1 || inherited_
             ? fmt::format("update {}", inherited_.value_or(0) + writing->after_update)
             : counted(writing->after_update, "update") + " of its own";
-    record(job_name(), EventKind::milestone, fmt::format("saves {} after {}", name, when),
-           writing->place);
+    record(job_name(), EventKind::milestone,
+           fmt::format("saves {} after {}", folders().shown(save->path), when), save->place.line);
   }
   return writing;
 }

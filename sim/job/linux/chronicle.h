@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "sim/job/job.h"
+#include "sim/job/linux/background_work.h"
 #include "sim/job/linux/gates.h"
 #include "sim/job/writings.h"
 
@@ -18,10 +18,12 @@ namespace derail::sim::job {
 /// Keeps the JobLog of a running job, and its events in the world's trace. It decides nothing.
 class Chronicle {
  public:
-  Chronicle(World& world, const Servers& servers, const JobDirectory& directory,
-            const Launch& launch);
+  Chronicle(World& world, const Servers& servers, RunFiles& files, const Launch& launch);
 
   JobLog& log() { return log_; }
+  /// Call it once, when the job has ended.
+  JobLog finish();
+  const JobFolders& folders() const { return files_.folders(); }
   /// By rank: the update that it has begun or last made. It is far ahead for one that has ended.
   const std::vector<std::int64_t>& updates_begun() const { return begun_; }
   /// "rank 0", or "rank 0 thread 1".
@@ -29,9 +31,11 @@ class Chronicle {
   std::string job_name() const;
   /// For Fault::during.
   std::string activity(std::int64_t updates) const;
-  std::string place(std::string_view stack) const;
+  CodePlace place(std::string_view stack) const;
   /// A thread whose own stack has none of the user's lines is placed where it was started.
-  std::string place(const Gate& gate, const std::string& stack) const;
+  CodePlace place(const Gate& gate, const std::string& stack) const;
+  /// With the file that the rank last tried to open or change.
+  Site site(int rank, const CodePlace& place) const;
   void thread_started(const Gate& gate) { origins_[gate.thread] = gate.request.text("stack"); }
   void record(std::string lane, EventKind kind, const std::string& text, const std::string& place,
               std::uint64_t link = 0);
@@ -40,23 +44,35 @@ class Chronicle {
   void add_step(int rank, const Request& note);
   void rank_finished(int rank);
   void add_point(const Gate& gate, const Call& call, const std::string& place);
-  void before_file_call(const FileCall& call);
-  /// `error` is set if the call was made to fail.
-  void add_file_call(const Gate& gate, std::int64_t result, const std::string& place,
-                     const std::string& error);
+  void original_read(const std::string& path);
+
+  struct MadeCall {
+    /// Negative for an errno.
+    std::int64_t result = 0;
+    /// Whether its path led to something before.
+    bool existed = false;
+    std::string stack;
+    /// Set if it was made to fail.
+    std::string error;
+  };
+  void add_file_call(const Gate& gate, const MadeCall& made);
 
   /// Call it whenever all threads have stopped. Returns the Writing that has just ended, if one
   /// has.
   std::optional<Writing> settled(const std::vector<const Gate*>& waiting, pid_t last_let_through);
 
  private:
-  void note_read(const std::string& path);
+  void note_read(int rank, const std::string& path);
+  void throw_steps_away(int rank);
+  void tell_start(int rank);
+  /// Returns what it has removed.
+  std::vector<WrittenFile> add_to_history(const FileCall& call, bool existed,
+                                          const FileHistory::Writer& writer);
 
   World& world_;
   const CodeFolders& folders_;
-  const JobDirectory& directory_;
+  RunFiles& files_;
   const Launch& launch_;
-  Duration started_;
   JobLog log_;
   std::vector<std::int64_t> begun_;
   std::optional<std::int64_t> inherited_;
@@ -65,10 +81,12 @@ class Chronicle {
   std::vector<int> named_threads_;
   std::map<std::string, std::int64_t> calls_made_;
   WritingTracker writings_;
-  /// For each background thread that is at work: the rank's updates when that work was handed over.
-  std::map<pid_t, std::int64_t> busy_since_;
-  /// Those that have a part in the open Writing.
-  std::set<pid_t> background_writers_;
+  BackgroundWork background_;
+  /// By rank: the file of its last call.
+  std::vector<std::string> last_files_;
+  /// By rank: it has stepped, and its job has only then read what an earlier one saved. Its next
+  /// step shows whether that was loaded over its weights.
+  std::vector<bool> may_have_loaded_;
 };
 
 }  // namespace derail::sim::job

@@ -3,125 +3,102 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/mman.h>
 
-#include <algorithm>
-#include <cerrno>
-#include <filesystem>
+#include <array>
 #include <span>
 
+#include "sim/job/pattern.h"
 #include "sim/process/linux/filter.h"
 #include "sim/process/linux/tracee.h"
+#include "sim/process/paths.h"
 
 namespace derail::sim::job {
 namespace {
 
-constexpr int kAbsent = -1;
-constexpr std::uint16_t kOtherArchitecture = 0xffff;
-
-/// The positions of a directory's descriptor and of a path. With no path, the descriptor is meant.
-struct Operand {
-  int descriptor = kAbsent;
-  int path = kAbsent;
-};
-constexpr Operand by_name(int position) { return {kAbsent, position}; }
-constexpr Operand by_name_at(int position) { return {position, position + 1}; }
-constexpr Operand by_descriptor(int position) { return {position, kAbsent}; }
-
-struct FileRule {
+/// A call on what a rank has open already, which the isolation need not see.
+struct DescriptorRule {
   const char* system_call;
-  /// One of call_names(), or empty for what is always refused.
+  /// One of call_names(), or "hub".
   std::string_view name;
-  Operand first = {};
-  Operand second = {};
-  /// The position of O_* for an open, and of AT_* for unlinkat.
-  int flags = kAbsent;
-  /// The position of a symlink's text.
-  int link_text = kAbsent;
-  /// Whether a symlink in the last part of the first path is followed.
-  bool follows = true;
+  int descriptor = 0;
 };
 
-const std::vector<FileRule>& file_rules() {
-  static const std::vector<FileRule> rules = [] {
-    std::vector<FileRule> all = {
-        {"pwrite64", "write", by_descriptor(0)},
-        {"pread64", "hub"},
-        {"lseek", "hub"},
-        {"open", "open", by_name(0), {}, 1},
-        {"openat", "open", by_name_at(0), {}, 2},
-        {"creat", "create", by_name(0)},
-        {"truncate", "write", by_name(0)},
-        {"copy_file_range", "write", by_descriptor(2)},
-        {"sync", "fsync"},
-        {"syncfs", "fsync"},
-        {"getdents64", "list", by_descriptor(0)},
-        {"inotify_add_watch", "stat", by_name(1)},
-        {"mkdir", "mkdir", by_name(0), {}, kAbsent, kAbsent, false},
-        {"mkdirat", "mkdir", by_name_at(0), {}, kAbsent, kAbsent, false},
-        {"mknodat", "create", by_name_at(0), {}, kAbsent, kAbsent, false},
-        {"symlink", "create", by_name(1), {}, kAbsent, 0, false},
-        {"symlinkat", "create", by_name_at(1), {}, kAbsent, 0, false},
-        {"link", "create", by_name(1), by_name(0), kAbsent, kAbsent, false},
-        {"linkat", "create", by_name_at(2), by_name_at(0), kAbsent, kAbsent, false},
-        {"unlink", "unlink", by_name(0), {}, kAbsent, kAbsent, false},
-        {"unlinkat", "unlink", by_name_at(0), {}, 2, kAbsent, false},
-        {"rmdir", "rmdir", by_name(0), {}, kAbsent, kAbsent, false},
-        {"rename", "rename", by_name(0), by_name(1), kAbsent, kAbsent, false},
-        {"renameat", "rename", by_name_at(0), by_name_at(2), kAbsent, kAbsent, false},
-        {"renameat2", "rename", by_name_at(0), by_name_at(2), kAbsent, kAbsent, false},
-        {"readlinkat", "stat", by_name_at(0), {}, kAbsent, kAbsent, false},
-        // What these do could not be seen. Programs fall back, as on an older kernel.
-        {"openat2", ""},
-        {"io_uring_setup", ""},
-    };
-    for (const char* call : {"write", "writev", "pwritev", "pwritev2", "sendfile", "ftruncate"}) {
-      all.push_back({call, "write", by_descriptor(0)});
-    }
-    for (const char* call : {"fsync", "fdatasync"})
-      all.push_back({call, "fsync", by_descriptor(0)});
-    for (const char* call : {"stat", "access", "statfs", "chdir", "chmod", "chown", "utime",
-                             "utimes", "getxattr", "setxattr", "listxattr", "removexattr"}) {
-      all.push_back({call, "stat", by_name(0)});
-    }
-    for (const char* call :
-         {"lstat", "readlink", "lchown", "lgetxattr", "lsetxattr", "llistxattr", "lremovexattr"}) {
-      all.push_back({call, "stat", by_name(0), {}, kAbsent, kAbsent, false});
-    }
-    for (const char* call : {"newfstatat", "statx", "faccessat", "faccessat2", "fchmodat",
-                             "fchmodat2", "fchownat", "utimensat"}) {
-      all.push_back({call, "stat", by_name_at(0)});
-    }
-    return all;
-  }();
-  return rules;
-}
+/// The first are in the order of HubCall.
+constexpr auto kDescriptorRules = std::to_array<DescriptorRule>({
+    {"pwrite64", "write"},
+    {"pread64", "hub"},
+    {"lseek", "hub"},
+    {"write", "write"},
+    {"writev", "write"},
+    {"pwritev", "write"},
+    {"pwritev2", "write"},
+    {"sendfile", "write"},
+    {"ftruncate", "write"},
+    {"fallocate", "write"},
+    {"copy_file_range", "write", 2},
+    {"splice", "write", 2},
+    {"fsync", "fsync"},
+    {"fdatasync", "fsync"},
+    {"msync", "fsync", kNoArgument},
+    {"sync", "fsync", kNoArgument},
+    {"syncfs", "fsync", kNoArgument},
+});
 
-/// Absolute; empty if the operand names nothing that could be in the job's directory.
-std::string path_named(const Stop& stop, Operand operand, const CodeFolders& folders) {
-  const Tracee tracee(stop.thread);
-  const std::string given =
-      operand.path == kAbsent ? "" : tracee.string_at(stop.arguments[operand.path]);
-  if (operand.path != kAbsent && given.empty()) return {};
-  if (given.starts_with('/')) {
-    // Imports make most of a rank's calls.
-    const auto is_under = [&](const std::string& folder) { return given.starts_with(folder); };
-    return std::ranges::any_of(folders.libraries, is_under) ? "" : given;
+std::optional<FileCall> descriptor_call(const Stop& stop, const RunFiles& files) {
+  const DescriptorRule& rule = kDescriptorRules.at(stop.rule);
+  std::string real;
+  if (rule.descriptor != kNoArgument) {
+    real = opened_path(stop.thread, stop.arguments[rule.descriptor]);
+  } else if (rule.system_call == std::string_view("msync")) {
+    const auto mapped = Tracee(stop.thread).shared_mappings(stop.arguments[0], stop.arguments[1]);
+    if (!mapped.empty() && (stop.arguments[2] & MS_SYNC) != 0) real = mapped[0];
+  } else {
+    return FileCall{.name = rule.name, .changes = true, .syncs_all = true};
   }
-  const bool from_cwd = operand.descriptor == kAbsent ||
-                        static_cast<int>(stop.arguments[operand.descriptor]) == AT_FDCWD;
-  std::error_code ignored;
-  const std::string base = std::filesystem::read_symlink(
-      from_cwd ? fmt::format("/proc/{}/cwd", stop.thread)
-               : tracee.descriptor_path(stop.arguments[operand.descriptor]),
-      ignored);
-  if (!base.starts_with('/')) return {};
-  return given.empty() ? base : fmt::format("{}/{}", base, given);
+  if (real.empty()) return std::nullopt;
+  const std::string path = files.view().path_of(real);
+  // A folder of the user's is synced for the sake of the job's own entries.
+  const bool is_ours =
+      lies_in(real, files.layer().files()) ||
+      (rule.name == "fsync" && files.view().find(path, false).layer == &files.layer());
+  return is_ours ? std::optional(FileCall{rule.name, path, "", true}) : std::nullopt;
 }
 
-std::string_view name_with_flags(std::string_view name, std::uint64_t flags) {
-  if (name == "unlink") return (flags & AT_REMOVEDIR) != 0 ? "rmdir" : name;
-  if ((flags & (O_TRUNC | O_EXCL)) != 0) return "create";
-  return (flags & O_ACCMODE) == O_WRONLY || (flags & O_CREAT) != 0 ? "append" : name;
+std::string_view name_of(const InspectedCall& access) {
+  switch (access.action) {
+    case Action::open:
+      if ((access.flags & (O_TRUNC | O_EXCL)) != 0) return "create";
+      if ((access.flags & O_ACCMODE) == O_WRONLY || (access.flags & O_CREAT) != 0) return "append";
+      return "open";
+    case Action::list:
+      return "list";
+    case Action::truncate:
+      return "write";
+    case Action::make_folder:
+      return "mkdir";
+    case Action::make_file:
+    case Action::hard_link:
+    case Action::bind:
+      return "create";
+    case Action::unlink:
+      return "unlink";
+    case Action::rmdir:
+      return "rmdir";
+    case Action::rename:
+      return "rename";
+    default:
+      return "stat";
+  }
+}
+
+/// Whether what a look at `found` shows may depend on the order of the ranks.
+bool may_change(const Found& found, bool lists, const JobFolders& folders) {
+  if (lies_in(found.path, folders.named) || (found.file && !found.is_original())) return true;
+  const std::string pattern = name_pattern(found.path);
+  if (!lists) return folders.changed.contains(pattern);
+  const auto below = folders.changed.lower_bound(pattern + '/');
+  return below != folders.changed.end() && below->starts_with(pattern + '/');
 }
 
 }  // namespace
@@ -129,22 +106,23 @@ std::string_view name_with_flags(std::string_view name, std::uint64_t flags) {
 EffectSet FileCall::effects() const {
   using enum Effect;
   if (name == "write" || name == "fsync") return {enospc, eio};
-  if (name == "rename" && (path.empty() || new_path.empty())) return {enospc, eio, eacces, exdev};
+  if (crosses) return {enospc, eio, eacces, exdev};
   if (name == "rename" || name == "create" || name == "mkdir") return {enospc, eio, eacces};
   return {};
 }
 
-std::string FileCall::describe() const {
-  if (name != "rename") return fmt::format("{} {}", name, path);
-  return fmt::format("rename {} to {}", path.empty() ? "a file elsewhere" : path,
-                     new_path.empty() ? "elsewhere" : new_path);
+std::string FileCall::describe(const JobFolders& folders) const {
+  if (syncs_all) return "sync";
+  if (name != "rename") return fmt::format("{} {}", name, folders.shown(path));
+  return fmt::format("rename {} to {}", path.empty() ? "a file elsewhere" : folders.shown(path),
+                     new_path.empty() ? "elsewhere" : folders.shown(new_path));
 }
 
 const std::string& rank_filter() {
   static const std::string text = [] {
-    FilterBuilder builder(kOtherArchitecture);
-    for (std::size_t index = 0; index < file_rules().size(); ++index) {
-      const FileRule& rule = file_rules()[index];
+    FilterBuilder builder(kForeignRule);
+    for (std::size_t index = 0; index < kDescriptorRules.size(); ++index) {
+      const DescriptorRule& rule = kDescriptorRules[index];
       std::vector<scmp_arg_cmp> conditions;
       if (rule.name == "hub") conditions = {{0, SCMP_CMP_EQ, kHubDescriptor, 0}};
       if (rule.system_call == std::string_view("write")) {
@@ -160,40 +138,35 @@ const std::string& rank_filter() {
   return text;
 }
 
-Decoded decode_call(const Stop& stop, const JobDirectory& directory, const CodeFolders& folders) {
-  if (stop.rule >= file_rules().size() || file_rules()[stop.rule].name.empty()) {
-    return {.error = ENOSYS};
+std::optional<HubCall> hub_call_of(const Stop& stop) {
+  if (stop.rule > static_cast<int>(HubCall::read_clock) || stop.arguments[0] != kHubDescriptor) {
+    return std::nullopt;
   }
-  // The first rules are in the order of HubCall.
-  if (stop.rule <= static_cast<int>(HubCall::read_clock) && stop.arguments[0] == kHubDescriptor) {
-    return {.hub = static_cast<HubCall>(stop.rule)};
+  return static_cast<HubCall>(stop.rule);
+}
+
+std::optional<FileCall> file_call_of(const Stop& stop, const std::optional<InspectedCall>& access,
+                                     const RunFiles& files) {
+  if (!access) return descriptor_call(stop, files);
+  const auto lasting = [&](const std::optional<Found>& found) {
+    const bool lasts = found && found->layer == &files.layer();
+    // A device, such as /dev/null, is no file.
+    return lasts && !(found->is(EntryKind::other) && found->is_original()) ? found->path : "";
+  };
+  FileCall call{name_of(*access)};
+  call.path = lasting(access->action == Action::hard_link ? access->second : access->first);
+  if (access->action == Action::rename) {
+    call.new_path = lasting(access->second);
+    const std::string& named = files.folders().named;
+    call.crosses = call.path.empty() || call.new_path.empty() ||
+                   lies_in(call.path, named) != lies_in(call.new_path, named);
   }
-  const FileRule& rule = file_rules()[stop.rule];
-  FileCall call{rule.name};
-  if (rule.name == "fsync" && rule.first.descriptor == kAbsent) {
-    return {.file = FileCall{.name = rule.name, .path = ".", .changes = true, .syncs_all = true}};
-  }
-  if (rule.flags != kAbsent) call.name = name_with_flags(rule.name, stop.arguments[rule.flags]);
-  for (const Operand* operand : {&rule.first, &rule.second}) {
-    if (operand->descriptor == kAbsent && operand->path == kAbsent) continue;
-    const std::string path = path_named(stop, *operand, folders);
-    if (path.empty()) continue;
-    const auto location = directory.locate(path, rule.follows);
-    if (!location && call.name == "rename" && directory.holds_fixed(path)) return {.error = EBUSY};
-    if (!location) continue;
-    (operand == &rule.first ? call.path : call.new_path) = location->relative;
-    if (location->redirected && operand->path != kAbsent) {
-      if (const int error = directory.error_on_the_way(path)) return {.error = error};
-      call.redirects[operand->path] = directory.real_path(location->relative);
-    }
-  }
-  if (call.path.empty() && call.new_path.empty()) return {};
-  if (rule.link_text != kAbsent) {
-    const std::string text = Tracee(stop.thread).string_at(stop.arguments[rule.link_text]);
-    call.redirects[rule.link_text] = directory.link_target(text);
-  }
+  if ((call.path.empty() && call.new_path.empty()) || access->action == Action::connect) return {};
   call.changes = call.name != "stat" && call.name != "list" && call.name != "open";
-  return {.file = std::move(call)};
+  call.reads = access->action == Action::open && call.name != "create" &&
+               (access->flags & O_ACCMODE) != O_WRONLY;
+  if (call.changes || may_change(*access->first, call.name == "list", files.folders())) return call;
+  return std::nullopt;
 }
 
 }  // namespace derail::sim::job

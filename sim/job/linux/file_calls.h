@@ -1,17 +1,16 @@
 #pragma once
 
-// The system calls that stop a rank: those that name a file or change one, and its requests.
+// Which system calls of a rank are gates: its requests, those that change a file of its private
+// copy, and those that look at what it may change.
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "sim/fault_plan.h"
-#include "sim/job/directory.h"
-#include "sim/job/place.h"
-#include "sim/process/linux/tracer.h"
+#include "sim/job/run_files.h"
+#include "sim/process/linux/isolator.h"
 
 namespace derail::sim::job {
 
@@ -22,33 +21,29 @@ inline constexpr std::uint64_t kStacksDescriptor = 999;
 /// What a rank does with kHubDescriptor.
 enum class HubCall : std::uint8_t { request, fetch_reply, read_clock };
 
-/// A call on something in the job's directory.
 struct FileCall {
   /// One of call_names().
   std::string_view name;
-  /// From the directory. A rename has both, and one is empty if it lies outside.
+  /// Absolute. A rename has both, and one is empty if it lies in TMPDIR or a cache.
   std::string path, new_path;
   bool changes = false;
+  bool reads = false;
   bool syncs_all = false;
-  /// Paths to put in place of the call's own, by position.
-  std::map<int, std::string> redirects;
+  /// Whether a rename goes between places that may be on different file systems.
+  bool crosses = false;
 
   /// The errors that it can be made to give.
   EffectSet effects() const;
   /// "rename a.tmp to a".
-  std::string describe() const;
+  std::string describe(const JobFolders& folders) const;
 };
 
-struct Decoded {
-  std::optional<HubCall> hub;
-  std::optional<FileCall> file;
-  /// Fail it with this errno. With none of the three, let it pass.
-  int error = 0;
-};
-
-/// The seccomp filter, in hexadecimal. Throws Error.
+/// The seccomp filter that a rank adds to that of its isolation, in hexadecimal. Throws Error.
 const std::string& rank_filter();
 
-Decoded decode_call(const Stop& stop, const JobDirectory& directory, const CodeFolders& folders);
+std::optional<HubCall> hub_call_of(const Stop& stop);
+/// Nothing if the call is no gate. `access` is what the isolation makes of it.
+std::optional<FileCall> file_call_of(const Stop& stop, const std::optional<InspectedCall>& access,
+                                     const RunFiles& files);
 
 }  // namespace derail::sim::job

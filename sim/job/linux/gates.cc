@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <ranges>
 
 #include "model/env/error.h"
 #include "model/os/process.h"
@@ -32,10 +33,10 @@ std::string read_rest(const Descriptor& file) {
 
 }  // namespace
 
-Gates::Gates(const Servers& servers, const JobDirectory& directory, const Launch& launch,
-             Listener listener)
-    : directory_(directory),
-      folders_(servers.code_folders()),
+Gates::Gates(const Servers& servers, RunFiles& files, const Launch& launch, Listener listener)
+    : files_(files),
+      isolator_(servers.allows_network() ? nullptr
+                                         : std::function([this] { return thread_ids(); })),
       listener_(std::move(listener)),
       threads_({[this](const Stop& stop) { on_call(stop); },
                 [this](pid_t thread, int status) {
@@ -46,15 +47,17 @@ Gates::Gates(const Servers& servers, const JobDirectory& directory, const Launch
                 }}) {
   for (int rank = 0; rank < servers.ranks(); ++rank) {
     const auto file = [&](std::string_view kind) {
-      return directory.private_file(fmt::format("{}-{}-{}", kind, launch.number, rank));
+      return files.private_file(fmt::format("{}-{}-{}", kind, launch.number, rank));
     };
     Descriptor stacks(::open(file("stacks").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
+    if (stacks.get() < 0) fail_in_scratch("make a file", errno);
     // A job that seeds nothing must neither differ between runs nor be right by luck at a restart.
     const Json order = {
         {"arguments", launch.arguments}, {"poison", launch.poison},
         {"gradients", launch.gradients}, {"seed", mix_seeds(launch.number, rank) >> 33},
         {"output", file("output")},      {"stacks", file("stacks")},
-        {"tracer", ::getpid()},          {"filter", rank_filter()}};
+        {"tracer", ::getpid()},          {"filter", rank_filter()},
+        {"temporary", files.temporary()}};
     const NewRank forked = servers.fork_rank(rank, order);
     threads_.adopt(forked.process, rank);
     ranks_.push_back({forked.process, file("output"), std::move(stacks)});
@@ -63,12 +66,26 @@ Gates::Gates(const Servers& servers, const JobDirectory& directory, const Launch
 }
 
 void Gates::on_call(const Stop& stop) {
-  Decoded call = decode_call(stop, directory_, folders_);
-  if (call.file) return hold({.thread = stop.thread, .file = std::move(call.file)});
-  if (call.error != 0) return threads_.answer(stop.thread, -call.error);
-  if (!call.hub) return threads_.pass(stop.thread);
-  if (call.hub == HubCall::request) return on_request(stop);
-  if (call.hub == HubCall::read_clock) {
+  if (const std::optional<HubCall> call = hub_call_of(stop)) return on_hub_call(stop, *call);
+  std::optional<InspectedCall> access = isolator_.inspect(stop, files_.view());
+  if (access && access->refusal && !access->refusal->text.empty()) {
+    const Json fields = {{"text", access->refusal->text}, {"error", access->refusal->error}};
+    return hold({.thread = stop.thread, .request = {"connect", fields}});
+  }
+  if (access && access->action == Action::open && access->first &&
+      access->first->layer == &files_.layer() && access->first->is_original() &&
+      access->first->is(EntryKind::file) && !access->opens_to_change()) {
+    listener_.on_original_read(access->first->path);
+  }
+  if (std::optional<FileCall> call = file_call_of(stop, access, files_)) {
+    return hold({.thread = stop.thread, .file = std::move(call), .stop = stop});
+  }
+  threads_.pass(stop, access ? isolator_.prepare(stop, files_.view(), *access) : Rewrite());
+}
+
+void Gates::on_hub_call(const Stop& stop, HubCall call) {
+  if (call == HubCall::request) return on_request(stop);
+  if (call == HubCall::read_clock) {
     return threads_.answer(stop.thread, (kEpoch + listener_.now()) / std::chrono::microseconds(1));
   }
   std::vector<std::string>& replies = replies_[stop.thread];
@@ -103,6 +120,11 @@ void Gates::hold(Gate gate) {
   gate.arrived = listener_.now();
   arrivals_.push_back(gate.thread);
   gates_[arrivals_.back()] = std::move(gate);
+}
+
+std::vector<pid_t> Gates::thread_ids() const {
+  const auto ids = std::views::keys(threads_.all());
+  return {ids.begin(), ids.end()};
 }
 
 std::vector<const Gate*> Gates::waiting() const {
@@ -141,13 +163,17 @@ void Gates::reply(const Gate& gate, std::string bytes) {
   gates_.erase(thread);
 }
 
-void Gates::make_call(const Gate& gate, std::function<void(std::int64_t)> on_return) {
+void Gates::make_call(const Gate& gate, const std::function<void()>& when_prepared,
+                      std::function<void(std::int64_t)> on_return) {
   const pid_t thread = gate.thread;
-  threads_.pass(thread, gate.file->redirects,
-                [thread, then = std::move(on_return)](std::int64_t result) {
-                  then(result);
-                  ask_for_stack(thread);
-                });
+  // Anew, since others may have changed the files while it waited.
+  const std::optional<InspectedCall> access = isolator_.inspect(gate.stop, files_.view());
+  const Rewrite rewrite = access ? isolator_.prepare(gate.stop, files_.view(), *access) : Rewrite();
+  when_prepared();
+  threads_.pass(gate.stop, rewrite, [thread, then = std::move(on_return)](std::int64_t result) {
+    then(result);
+    ask_for_stack(thread);
+  });
   gates_.erase(thread);
 }
 
@@ -168,7 +194,7 @@ std::string Gates::stack_before_death(const Gate& gate) {
   return take_stack(gate.rank);
 }
 
-std::string Gates::take_stack(int rank) { return read_rest(ranks_[rank].stacks); }
+std::string Gates::take_stack(int rank) { return without_escapes(read_rest(ranks_[rank].stacks)); }
 
 void Gates::kill_rank(int rank) {
   threads_.kill_rank(rank);
@@ -179,7 +205,7 @@ std::string Gates::output_of(int rank) const {
   const Descriptor file(::open(ranks_[rank].output_path.c_str(), O_RDONLY | O_CLOEXEC));
   const bool cut = ::lseek(file.get(), -kOutputShownBytes, SEEK_END) > 0;
   const std::string text = read_rest(file);
-  return directory_.in_users_terms(cut ? text.substr(text.find('\n') + 1) : text);
+  return files_.in_users_terms(cut ? text.substr(text.find('\n') + 1) : text);
 }
 
 }  // namespace derail::sim::job

@@ -20,6 +20,7 @@ namespace derail::sim::job {
 ///   thread                        a rank or a thread starts
 ///   post, wait                    of a collective
 ///   store, sleep
+///   connect                       no request: a call that the network guard refuses
 ///   update                        an optimizer is about to step
 ///   step, fails, refused, edited  notes, which are no gates
 ///   backward, apply, draw         notes for a GradientLog
@@ -41,6 +42,7 @@ struct Gate {
   std::optional<FileCall> file;
   Request request;
   Duration arrived{};
+  Stop stop;
 };
 
 /// Starts the ranks of a job, holds their threads at gates, and lets them through.
@@ -52,11 +54,12 @@ class Gates {
     /// `status` is as a shell gives it.
     std::function<void(int rank, int status)> on_exit;
     std::function<Duration()> now;
+    /// A file of the user's is opened to read. It comes at once, and so in any order.
+    std::function<void(const std::string& path)> on_original_read;
   };
 
   /// Throws Error.
-  Gates(const Servers& servers, const JobDirectory& directory, const Launch& launch,
-        Listener listener);
+  Gates(const Servers& servers, RunFiles& files, const Launch& launch, Listener listener);
 
   Threads& threads() { return threads_; }
   /// By rank, and then in the order in which their threads were made.
@@ -67,7 +70,9 @@ class Gates {
 
   /// These three end the gate. With a file call, the thread writes its stack as it goes on.
   void reply(const Gate& gate, std::string bytes = {});
-  void make_call(const Gate& gate, std::function<void(std::int64_t result)> on_return);
+  /// `when_prepared` comes once the private copies that the call needs are there.
+  void make_call(const Gate& gate, const std::function<void()>& when_prepared,
+                 std::function<void(std::int64_t result)> on_return);
   void fail_call(const Gate& gate, int error);
   /// Has a thread that is asleep write its stack.
   static void ask_for_stack(pid_t thread);
@@ -91,11 +96,13 @@ class Gates {
   };
 
   void on_call(const Stop& stop);
+  void on_hub_call(const Stop& stop, HubCall call);
   void on_request(const Stop& stop);
   void hold(Gate gate);
+  std::vector<pid_t> thread_ids() const;
 
-  const JobDirectory& directory_;
-  const CodeFolders& folders_;
+  RunFiles& files_;
+  Isolator isolator_;
   Listener listener_;
   std::vector<Rank> ranks_;
   std::map<pid_t, Gate> gates_;

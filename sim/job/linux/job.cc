@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "model/env/error.h"
+#include "model/env/files.h"
 #include "model/os/exec.h"
 #include "model/text/words.h"
 #include "sim/job/exchange.h"
@@ -27,6 +28,7 @@ using RealClock = std::chrono::steady_clock;
 constexpr Duration kGateTime = 100us;
 constexpr Duration kUpdateTime = 1s;
 constexpr Duration kRestartTime = 60s;
+constexpr std::size_t kMostRefusalsKept = 8;
 /// A job hangs if it passes this many gates, or sleeps this often, and changes nothing.
 constexpr int kMostIdleGates = 50'000;
 constexpr int kMostIdleSleeps = 700;
@@ -36,6 +38,8 @@ constexpr int kExactIdleSleeps = 100;
 /// and if one waits for something that derail cannot see.
 constexpr auto kSilenceAtGates = 250ms;
 constexpr auto kSilenceElsewhere = 5s;
+constexpr auto kPauseOfSleep =
+    std::chrono::microseconds(kSilenceElsewhere) / (kMostIdleSleeps - kExactIdleSleeps);
 
 int errno_of(Effect effect) {
   switch (effect) {
@@ -59,22 +63,38 @@ void mirror(const FileCall& call, DiskMirror& disk) {
 
 std::string_view users_line(std::string_view place) { return place.substr(0, place.find(' ')); }
 
+/// A job also writes where derail does not watch each call: its output, TMPDIR, shared memory.
+void require_room(const RunFiles& files, const JobLog& log) {
+  if (log.end == JobEnd::finished || log.end == JobEnd::killed) return;
+  for (const std::string& folder : {files.folders().scratch, files.folders().temporary}) {
+    std::error_code error;
+    if (std::filesystem::space(folder, error).available == 0) {
+      fail_in_scratch("keep what the job writes", ENOSPC);
+    }
+  }
+  for (const int error : {ENOSPC, EDQUOT}) {
+    if (log.disturbed || (log.problem + log.output).find(error_text(error)) == std::string::npos) {
+      continue;
+    }
+    fail_in_scratch("keep what the job writes", error);
+  }
+}
+
 class RunningJob {
  public:
-  RunningJob(World& world, const Servers& servers, const JobDirectory& directory,
-             const Launch& launch)
+  RunningJob(World& world, const Servers& servers, RunFiles& files, const Launch& launch)
       : world_(world),
         folders_(servers.code_folders()),
-        directory_(directory),
+        files_(files),
         launch_(launch),
-        chronicle_(world, servers, directory, launch),
+        chronicle_(world, servers, files, launch),
         turns_(world.choices()),
         running_(servers.ranks(), true),
-        gates_(
-            servers, directory, launch,
-            {[this](const Gate& gate) { on_arrival(gate); },
-             [this](int rank, const Request& note) { on_note(rank, note); },
-             [this](int rank, int status) { on_exit(rank, status); }, [this] { return now(); }}) {}
+        gates_(servers, files, launch,
+               {[this](const Gate& gate) { on_arrival(gate); },
+                [this](int rank, const Request& note) { on_note(rank, note); },
+                [this](int rank, int status) { on_exit(rank, status); }, [this] { return now(); },
+                [this](const std::string& path) { chronicle_.original_read(path); }}) {}
 
   JobLog run() && {
     settle();
@@ -91,13 +111,23 @@ class RunningJob {
       let_through(gate);
       take_stock(gate.thread);
     }
-    for (const auto& [ticket, call] : not_waited_for_) log().late_collective = call;
+    for (const auto& [ticket, call] : not_waited_for_) blame(call);
     log().real_seconds = std::chrono::duration<double>(RealClock::now() - started_).count();
     pass_time(kRestartTime);
-    return std::move(log());
+    return chronicle_.finish();
   }
 
  private:
+  struct StartedCollective {
+    /// A line that tells of it.
+    std::string text;
+    Site site;
+  };
+
+  void blame(const StartedCollective& call) {
+    log().late_collective = call.text;
+    log().late_collective_site = call.site;
+  }
   JobLog& log() { return chronicle_.log(); }
   Duration now() const { return world_.scheduler().now(); }
   void pass_time(Duration duration) { world_.scheduler().sleep(duration); }
@@ -108,16 +138,25 @@ class RunningJob {
 
   /// Keeps the first reason. The ranks that are left go on until they wait, as they would until
   /// their launcher notices.
-  void give_up(JobEnd end, std::string problem = {}) {
+  void give_up(JobEnd end, std::string problem = {}, Site site = {}) {
     if (log().end != JobEnd::finished) return;
     // To wait for a rank that SIGTERM has ended is no fault.
     const bool lacks_rank = kill_at_ && std::ranges::count(running_, false) > 0;
     log().end = lacks_rank && end == JobEnd::hung ? JobEnd::killed : end;
-    log().problem = directory_.in_users_terms(std::move(problem));
+    log().problem = files_.in_users_terms(std::move(problem));
+    log().problem_site = std::move(site);
   }
-  void stop(JobEnd end, std::string problem = {}) {
-    give_up(end, std::move(problem));
+  void stop(JobEnd end, std::string problem = {}, Site site = {}) {
+    give_up(end, std::move(problem), std::move(site));
     over_ = true;
+  }
+  void stop_as_hung(const std::string& why) {
+    Site site;
+    for (const Gate* gate : gates_.waiting()) {
+      if (!site.function.empty()) break;
+      if (gate->is_main) site.function = chronicle_.place(gate->request.text("stack")).function;
+    }
+    stop(JobEnd::hung, why + "\n" + stacks(), site);
   }
 
   void settle() {
@@ -155,10 +194,10 @@ class RunningJob {
       stop(JobEnd::killed);
     }
     if (idle_gates_ > kMostIdleGates || idle_sleeps_ > kMostIdleSleeps) {
-      stop(JobEnd::hung, "the ranks poll for something that never comes\n" + stacks());
+      stop_as_hung("the ranks poll for something that never comes");
     }
     if (log().ranks[0].updates() > kMaxUpdates) {
-      stop(JobEnd::too_long, fmt::format("it makes more than {} updates", kMaxUpdates));
+      stop(JobEnd::endless, fmt::format("it makes more than {} updates", kMaxUpdates));
     }
   }
 
@@ -172,15 +211,18 @@ class RunningJob {
       return chronicle_.add_step(rank, note);
     }
     if (note.call == "edited") {
-      return stop(JobEnd::edited,
-                  last_waited_[rank] + "\nand writes to its output before it has waited for it");
+      return stop(
+          JobEnd::edited,
+          last_waited_[rank].text + "\nand writes to its output before it has waited for it",
+          last_waited_[rank].site);
     }
-    const std::string text = directory_.in_users_terms(note.text("text"));
-    const std::string place = chronicle_.place(note.text("stack"));
+    const std::string text = files_.in_users_terms(note.text("text"));
+    const CodePlace place = chronicle_.place(note.text("stack"));
     if (note.call == "backward" || note.call == "apply" || note.call == "draw") {
-      return log().ranks[rank].gradients.add(note.call, note.fields, note.payload, place);
+      return log().ranks[rank].gradients.add(note.call, note.fields, note.payload, place.line);
     }
-    if (note.call == "refused") return stop(JobEnd::refused, fmt::format("{}: {}", place, text));
+    if (note.call == "refused")
+      return stop(JobEnd::refused, fmt::format("{}: {}", place.line, text));
     failures_[rank] = {text, place};
   }
 
@@ -201,10 +243,11 @@ class RunningJob {
     const std::string first_line = shortened(text.substr(0, text.find('\n')), 240);
     const bool is_first = log().end == JobEnd::finished;
     chronicle_.record(lane, is_first ? EventKind::milestone : EventKind::log,
-                      "ends with " + first_line, place);
+                      "ends with " + first_line, place.line);
     if (is_first) log().output = gates_.output_of(rank);
     give_up(kill_at_ ? JobEnd::killed : JobEnd::failed,
-            fmt::format("{} ends with {}   {}", lane, first_line, place));
+            fmt::format("{} ends with {}   {}", lane, first_line, place.line),
+            chronicle_.site(rank, place));
   }
 
   bool is_ready(const Gate& gate) const {
@@ -228,28 +271,32 @@ class RunningJob {
       if (gate->request.call != "sleep") continue;
       next = std::min(next.value_or(Duration::max()), wakes_at(*gate));
     }
+    const bool all_at_gates = std::ranges::count(elsewhere, true) == 0;
     if (next) {
       const Duration least = ++idle_sleeps_ > kExactIdleSleeps ? 1s : 0s;
+      // Virtual time would use up a job's patience at once, while a rank waits in real time.
+      if (!all_at_gates && least > 0s && gates_.threads().await(kPauseOfSleep)) return settle();
       return pass_time(std::max(*next - now(), least));
     }
-    const bool all_at_gates = std::ranges::count(elsewhere, true) == 0;
     const auto deadline = RealClock::now() + (all_at_gates ? kSilenceAtGates : kSilenceElsewhere);
     // A thread that computes makes no event.
     while (RealClock::now() < deadline && !over_) {
       if (gates_.threads().await(10ms) || !gates_.threads().settle(100ms)) return settle();
       if (gates_.has_news()) return;
     }
-    stop(JobEnd::hung, "no rank can go on\n" + stacks());
+    stop_as_hung("no rank can go on");
   }
 
-  std::string describe(const Gate& gate) const { return describe_call(gate, exchange_); }
+  std::string describe(const Gate& gate) const {
+    return describe_call(gate, exchange_, files_.folders());
+  }
   std::string stacks() { return describe_ranks(gates_, chronicle_, exchange_, folders_, running_); }
 
-  static Call call_of(const Gate& gate) {
+  /// `path` is that of its file, as the user knows it.
+  static Call call_of(const Gate& gate, std::string_view path) {
     constexpr EffectSet kEndings = {Effect::kill_all, Effect::sigterm};
     if (const auto& file = gate.file) {
-      return {CallGroup::storage, file->name, file->path.empty() ? file->new_path : file->path,
-              file->effects() | kEndings};
+      return {CallGroup::storage, file->name, path, file->effects() | kEndings};
     }
     const std::string& call = gate.request.call;
     if (call == "update") return {CallGroup::task, "yield", "", kEndings};
@@ -264,12 +311,17 @@ class RunningJob {
       return settle();
     }
     ++idle_gates_;
+    if (gate.request.call == "connect") return refuse_connection(gate);
+    const std::string path =
+        gate.file ? files_.folders().shown(gate.file->path.empty() ? gate.file->new_path
+                                                                   : gate.file->path)
+                  : "";
     pass_time(gate.request.call == "update" && gate.rank == 0 ? kUpdateTime : kGateTime);
     const std::string process = fmt::format("rank {}", gate.rank);
     const std::string lane = chronicle_.lane_of(gate);
     const std::string activity = chronicle_.activity(log().ranks[gate.rank].updates());
     const std::optional<Effect> effect =
-        world_.faults().strike(call_of(gate), {process, lane, activity}, world_.choices());
+        world_.faults().strike(call_of(gate, path), {process, lane, activity}, world_.choices());
     if (effect == Effect::kill || effect == Effect::kill_all || effect == Effect::power_loss) {
       log().lost_power = effect == Effect::power_loss;
       return kill_before(gate, effect != Effect::kill);
@@ -280,10 +332,22 @@ class RunningJob {
     const bool fails = effect && gate.file && gate.file->effects().has(*effect);
     const std::string place =
         gate.file ? make_file_call(gate, fails ? errno_of(*effect) : 0) : serve(gate);
-    chronicle_.add_point(gate, call_of(gate), place);
+    chronicle_.add_point(gate, call_of(gate, path), place);
     if (!signals) return;
     chronicle_.record(chronicle_.job_name(), EventKind::fault,
                       fmt::format("gets SIGTERM, with {} at: {}", lane, description), place);
+  }
+
+  void refuse_connection(const Gate& gate) {
+    gates_.take_stack(gate.rank);
+    gates_.fail_call(gate, static_cast<int>(gate.request.number("error")));
+    settle();
+    const std::string place = chronicle_.place(gate, gates_.take_stack(gate.rank)).line;
+    const std::string text = gate.request.text("text");
+    chronicle_.record(chronicle_.lane_of(gate), EventKind::log, text, place);
+    if (log().refused_connections.size() == kMostRefusalsKept) return;
+    log().refused_connections.insert(
+        fmt::format("{}: {}", place.empty() ? "A program that the job starts" : place, text));
   }
 
   void kill_before(const Gate& gate, bool all) {
@@ -294,7 +358,7 @@ class RunningJob {
     chronicle_.record(all ? chronicle_.job_name() : lane, EventKind::fault,
                       fmt::format("is killed after {}, before {}{}", counted(updates, "update"),
                                   all ? lane + "'s " : "", call),
-                      chronicle_.place(gate, stack));
+                      chronicle_.place(gate, stack).line);
     if (all) return stop(JobEnd::killed);
     give_up(JobEnd::killed);
     running_[gate.rank] = false;
@@ -317,11 +381,15 @@ class RunningJob {
     // It may be read after this function has returned, if the call blocks.
     const auto result = std::make_shared<std::int64_t>(-error);
     gates_.take_stack(gate.rank);
-    chronicle_.before_file_call(call);
+    const bool existed = call.changes && files_.view().find(call.path, false).file;
     if (error != 0) {
       gates_.fail_call(gate, error);
     } else {
-      gates_.make_call(gate, [this, call, result](std::int64_t returned) {
+      const auto when_prepared = [&] {
+        if (launch_.disk == nullptr) return;
+        for (const std::string& path : {call.path, call.new_path}) launch_.disk->copied(path);
+      };
+      gates_.make_call(gate, when_prepared, [this, call, result](std::int64_t returned) {
         *result = returned;
         if (returned < 0 || !call.changes) return;
         stamp(call);
@@ -329,16 +397,20 @@ class RunningJob {
       });
     }
     settle();
-    const std::string place = chronicle_.place(gate, gates_.take_stack(gate.rank));
-    const std::string text = *result >= 0 ? call.describe()
-                                          : fmt::format("{}: {}", call.describe(),
+    if (error == 0 && (*result == -ENOSPC || *result == -EDQUOT)) {
+      fail_in_scratch("keep what the job writes", static_cast<int>(-*result));
+    }
+    const std::string stack = gates_.take_stack(gate.rank);
+    const std::string place = chronicle_.place(gate, stack).line;
+    const std::string text = *result >= 0 ? describe(gate)
+                                          : fmt::format("{}: {}", describe(gate),
                                                         error_text(static_cast<int>(-*result)));
     chronicle_.record(chronicle_.lane_of(gate), error != 0 ? EventKind::fault : EventKind::call,
                       text, place);
     // Crossing file systems is a way of life, and no failure to be reported.
     const bool disturbs = error != 0 && error != EXDEV;
     log().disturbed |= disturbs;
-    chronicle_.add_file_call(gate, *result, place, disturbs ? text : "");
+    chronicle_.add_file_call(gate, {*result, existed, stack, disturbs ? text : ""});
     if (call.changes && *result >= 0) idle_gates_ = idle_sleeps_ = 0;
     return place;
   }
@@ -348,16 +420,16 @@ class RunningJob {
     const bool keeps_time = call.name == "rename" && !call.path.empty();
     for (const std::string& path : {call.path, call.new_path}) {
       if (path.empty()) continue;
-      if (!keeps_time) directory_.set_modified(path, now());
-      if (call.name == "write" || path == ".") continue;
-      directory_.set_modified(std::filesystem::path("./" + path).parent_path(), now());
+      if (!keeps_time) files_.set_modified(path, now());
+      if (call.name != "write") files_.set_modified(parent_path(path), now());
     }
   }
 
   /// Returns its place.
   std::string serve(const Gate& gate) {
     const Request& request = gate.request;
-    const std::string place = chronicle_.place(gate, request.text("stack"));
+    const CodePlace where = chronicle_.place(gate, request.text("stack"));
+    const std::string& place = where.line;
     const std::string lane = chronicle_.lane_of(gate);
     const Ticket ticket = ticket_of(gate);
     std::string reply;
@@ -365,14 +437,16 @@ class RunningJob {
       const std::string operation = request.text("operation");
       const auto mismatch =
           exchange_.post(ticket, {request.text("channel"), request.fields.at("ranks"), operation,
-                                  request.text("signature"), request.payload, place});
+                                  request.text("signature"), request.payload, where});
       chronicle_.record(lane, EventKind::collective, operation, place, exchange_.link_of(ticket));
-      if (mismatch) stop(JobEnd::mismatched, *mismatch);
-      not_waited_for_[ticket] = fmt::format("{} starts {}   {}", lane, operation, place);
+      if (mismatch) stop(JobEnd::mismatched, *mismatch, {where.function});
+      not_waited_for_[ticket] = {fmt::format("{} starts {}   {}", lane, operation, place),
+                                 {where.function}};
     } else if (request.call == "wait") {
-      const std::string& call = last_waited_[gate.rank] = not_waited_for_.at(ticket);
-      const bool waits_elsewhere = users_line(place) != users_line(exchange_.post_of(ticket).place);
-      if (waits_elsewhere && log().late_collective.empty()) log().late_collective = call;
+      const StartedCollective& call = last_waited_[gate.rank] = not_waited_for_.at(ticket);
+      const bool waits_elsewhere =
+          users_line(place) != users_line(exchange_.post_of(ticket).place.line);
+      if (waits_elsewhere && log().late_collective.empty()) blame(call);
       if (request.fields.value("asked_for", false)) not_waited_for_.erase(ticket);
       reply = exchange_.collect(ticket);
     } else if (request.call == "store") {
@@ -387,7 +461,7 @@ class RunningJob {
 
   World& world_;
   const CodeFolders& folders_;
-  const JobDirectory& directory_;
+  RunFiles& files_;
   const Launch& launch_;
   RealClock::time_point started_ = RealClock::now();
   Chronicle chronicle_;
@@ -396,10 +470,10 @@ class RunningJob {
   KeyStore store_;
   std::vector<bool> running_;
   /// By rank: the exception that is ending it, and its place.
-  std::map<int, std::pair<std::string, std::string>> failures_;
-  /// Latest first, with a line that tells of each.
-  std::map<Ticket, std::string, std::greater<>> not_waited_for_;
-  std::map<int, std::string> last_waited_;
+  std::map<int, std::pair<std::string, CodePlace>> failures_;
+  /// Latest first.
+  std::map<Ticket, StartedCollective, std::greater<>> not_waited_for_;
+  std::map<int, StartedCollective> last_waited_;
   std::optional<Duration> kill_at_;
   int idle_gates_ = 0;
   int idle_sleeps_ = 0;
@@ -410,9 +484,10 @@ class RunningJob {
 
 }  // namespace
 
-JobLog run_job(World& world, const Servers& servers, const JobDirectory& directory,
-               const Launch& launch) {
-  JobLog log = RunningJob(world, servers, directory, launch).run();
+JobLog run_job(World& world, const Servers& servers, RunFiles& files, const Launch& launch) {
+  files.begin_job();
+  JobLog log = RunningJob(world, servers, files, launch).run();
+  require_room(files, log);
   if (log.lost_power) {
     world.trace().add({world.scheduler().now(), "storage", EventKind::fault,
                        "loses power: " + launch.disk->lose_power(world.choices())});

@@ -5,9 +5,9 @@
 
 namespace derail::sim::job {
 
-std::string describe_call(const Gate& gate, const Exchange& exchange) {
+std::string describe_call(const Gate& gate, const Exchange& exchange, const JobFolders& folders) {
   const Request& request = gate.request;
-  if (gate.file) return gate.file->describe();
+  if (gate.file) return gate.file->describe(folders);
   if (request.call == "wait") return "wait for " + exchange.post_of(ticket_of(gate)).operation;
   if (request.call == "post") return request.text("operation");
   if (request.call == "update") return "an optimizer's step";
@@ -31,7 +31,7 @@ std::string describe_ranks(Gates& gates, Chronicle& chronicle, const Exchange& e
       const auto missing = is_wait ? exchange.missing(ticket_of(*gate)) : std::vector<int>();
       add(missing.empty()
               ? fmt::format("{} is at: {}", chronicle.lane_of(*gate),
-                            describe_call(*gate, exchange))
+                            describe_call(*gate, exchange, chronicle.folders()))
               : fmt::format("{} waits in {} for rank {}", chronicle.lane_of(*gate),
                             exchange.post_of(ticket_of(*gate)).operation, fmt::join(missing, ", ")),
           gate->file ? "" : gate->request.text("stack"));

@@ -13,7 +13,7 @@ namespace derail::sim::job {
 
 inline Ticket ticket_of(const Gate& gate) { return {gate.rank, gate.request.number("number")}; }
 
-std::string describe_call(const Gate& gate, const Exchange& exchange);
+std::string describe_call(const Gate& gate, const Exchange& exchange, const JobFolders& folders);
 
 /// Each rank's pending call and stack. `running` is by rank.
 std::string describe_ranks(Gates& gates, Chronicle& chronicle, const Exchange& exchange,

@@ -17,8 +17,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// The x86-64 ABI lets a function use this much below its stack pointer.
-constexpr std::uint64_t kRedZoneBytes = 128;
 constexpr std::chrono::microseconds kShortestPause = 100us;
 constexpr std::chrono::microseconds kLongestPause = 2ms;
 
@@ -38,6 +36,7 @@ Threads::Threads(Listener listener) : listener_(std::move(listener)) {
 
 Threads::~Threads() {
   listener_ = {[](const Stop&) {}, [](pid_t, int) {}};
+  watched_.clear();
   for (const auto& [id, thread] : threads_) kill_rank(thread.rank);
   while (!threads_.empty()) await(10ms);
   // A parent that is killed as it forks never tells of its child.
@@ -119,12 +118,10 @@ void Threads::on_stop(pid_t thread, int status) {
   threads_[thread].vforked = status >> 16 == PTRACE_EVENT_VFORK;
   switch (status >> 16) {
     case PTRACE_EVENT_SECCOMP: {
-      const auto rule = static_cast<std::uint16_t>(event_message(thread));
-      const Registers registers(thread);
-      if (!registers.valid() || std::ranges::count(killed_ranks_, threads_[thread].rank) > 0)
-        return;
+      const std::optional<Stop> stop = read_stop(thread);
+      if (!stop || std::ranges::count(killed_ranks_, threads_[thread].rank) > 0) return;
       threads_[thread].held = true;
-      return listener_.on_call({thread, rule, registers.arguments()});
+      return listener_.on_call(*stop);
     }
     case PTRACE_EVENT_FORK:
     case PTRACE_EVENT_VFORK:
@@ -135,15 +132,18 @@ void Threads::on_stop(pid_t thread, int status) {
       // A thread that calls exec takes the id of its process, and no end is reported for either.
       if (const auto former = static_cast<pid_t>(event_message(thread)); former != thread) {
         threads_.erase(former);
+        watched_.erase(former);
       }
+      watched_.erase(thread);
       return resume(thread);
     case 0:
       let_go_ = true;
       if (signal != (SIGTRAP | 0x80)) return resume(thread, signal);
       if (const auto watched = watched_.extract(thread)) {
-        if (Registers registers(thread); registers.valid()) {
-          registers.restore_arguments(watched.mapped().arguments);
-          watched.mapped().on_return(registers.result());
+        const auto& [original, on_return] = watched.mapped();
+        if (original) undo_rewrite(*original);
+        if (const Registers registers(thread); on_return && registers.valid()) {
+          on_return(registers.result());
         }
       }
       return resume(thread);
@@ -162,35 +162,26 @@ void Threads::on_child(pid_t parent) {
   if (early) resume(child);
 }
 
-void Threads::pass(pid_t thread) {
+void Threads::let_go(pid_t thread) {
   let_go_ = true;
   threads_[thread].held = false;
-  resume(thread);
+  ::ptrace(watched_.contains(thread) ? PTRACE_SYSCALL : PTRACE_CONT, thread, nullptr, nullptr);
 }
 
-void Threads::pass(pid_t thread, const std::map<int, std::string>& paths,
+void Threads::pass(const Stop& stop, const Rewrite& rewrite,
                    std::function<void(std::int64_t)> on_return) {
-  Registers registers(thread);
-  Registers::Arguments arguments = registers.arguments();
-  watched_[thread] = {arguments, std::move(on_return)};
-  std::uint64_t free_stack = registers.stack_pointer() - kRedZoneBytes;
-  for (const auto& [position, path] : paths) {
-    arguments[position] = free_stack -= path.size() + 1;
-    if (!Tracee(thread).write(free_stack, {path.c_str(), path.size() + 1})) {
-      // The call must not reach the user's own directory.
-      watched_.erase(thread);
-      return answer(thread, -EFAULT);
-    }
+  if (!apply_rewrite(stop, rewrite)) {
+    if (on_return) on_return(rewrite.answer.value_or(-EFAULT));
+  } else if (rewrite.changes_call() || on_return) {
+    watched_[stop.thread] = {rewrite.changes_call() ? std::optional(stop) : std::nullopt,
+                             std::move(on_return)};
   }
-  if (!paths.empty()) registers.set_arguments(arguments);
-  threads_[thread].held = false;
-  let_go_ = true;
-  ::ptrace(PTRACE_SYSCALL, thread, nullptr, nullptr);
+  let_go(stop.thread);
 }
 
 void Threads::answer(pid_t thread, std::int64_t result) {
   Registers(thread).skip_call(result);
-  pass(thread);
+  let_go(thread);
 }
 
 void Threads::kill_rank(int rank) {

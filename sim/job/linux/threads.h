@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "sim/process/linux/tracer.h"
+#include "sim/process/linux/rewrite.h"
 
 namespace derail::sim::job {
 
@@ -47,23 +47,23 @@ class Threads {
   /// Waits up to `limit` for an event, and says whether one came.
   bool await(std::chrono::microseconds limit);
 
-  /// Lets a held thread make its call.
-  void pass(pid_t thread);
-  /// The same, with these paths in place of the arguments at their positions. `on_return` gets the
-  /// result before the thread goes on.
-  void pass(pid_t thread, const std::map<int, std::string>& paths,
-            std::function<void(std::int64_t)> on_return);
+  /// Lets a held thread make its call, as `rewrite` has it. `on_return` gets the result before the
+  /// thread goes on.
+  void pass(const Stop& stop, const Rewrite& rewrite,
+            std::function<void(std::int64_t)> on_return = nullptr);
   /// Lets it go on as if the call had given `result`.
   void answer(pid_t thread, std::int64_t result);
   void kill_rank(int rank);
 
  private:
   struct Watched {
-    std::array<std::uint64_t, 6> arguments{};
+    /// Set if the call has been changed.
+    std::optional<Stop> original;
     std::function<void(std::int64_t)> on_return;
   };
 
   bool drain();
+  void let_go(pid_t thread);
   void on_stop(pid_t thread, int status);
   void on_child(pid_t parent);
   /// How often the threads that are not held have been switched out; nothing if one is awake.

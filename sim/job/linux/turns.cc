@@ -13,7 +13,7 @@ constexpr int kLongestStreak = 200;
 const Gate& Turns::next(std::vector<const Gate*> ready, const std::vector<std::int64_t>& progress) {
   const Gate* first = nullptr;
   for (const Gate* gate : ready) {
-    if (gate->request.call == "thread") return *gate;
+    if (gate->request.call == "thread" || gate->request.call == "connect") return *gate;
     const bool is_alone = std::ranges::count(ready, gate->rank, &Gate::rank) == 1;
     const bool is_shared = gate->file || gate->request.call == "store";
     if (is_alone && !is_shared && (!first || progress[gate->rank] < progress[first->rank])) {

@@ -1,4 +1,4 @@
-"""What the frameworks need, if the job has imported them, to take their own path for the CPU."""
+"""What the frameworks need, once the job imports them, to take their own path for the CPU."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import functools
 import os
 import sys
 from typing import Any
+
+from .on_import import when_imported
 
 LIGHTNING_CONNECTORS = {
     "pytorch_lightning.trainer.connectors.accelerator_connector": "_AcceleratorConnector",
@@ -16,12 +18,15 @@ LIGHTNING_CONNECTORS = {
 
 
 def keep_deepspeed_in_sight() -> None:
-    if deepspeed := sys.modules.get("deepspeed"):
+    def without_shared_memory(deepspeed: Any) -> None:
         # It would compile for minutes, and then reduce through shared memory, unseen.
         getattr(deepspeed.ops, "__compatible_ops__", {})["deepspeed_shm_comm"] = False
 
+    when_imported("deepspeed", without_shared_memory)
 
-def put_trainer_on_cpu(arguments: Any) -> None:
+
+def put_trainer_on_cpu(module: Any) -> None:
+    arguments = module.TrainingArguments
     complete = arguments.__post_init__
 
     def on_cpu(self: Any) -> None:
@@ -31,7 +36,9 @@ def put_trainer_on_cpu(arguments: Any) -> None:
     arguments.__post_init__ = on_cpu
 
 
-def put_lightning_on_cpu(connector: Any) -> None:
+def put_lightning_on_cpu(name: str, module: Any) -> None:
+    if (connector := getattr(module, name, None)) is None:
+        return
     connect = connector.__init__
 
     @functools.wraps(connect)
@@ -58,8 +65,6 @@ def put_early_fsdp_on_cpu(torch: Any) -> None:
 def put_on_cpu() -> None:
     if not hasattr(sys.modules["torch"].cpu.Stream, "record_event"):
         put_early_fsdp_on_cpu(sys.modules["torch"])
-    if module := sys.modules.get("transformers.training_args"):
-        put_trainer_on_cpu(module.TrainingArguments)
+    when_imported("transformers.training_args", put_trainer_on_cpu)
     for name, connector in LIGHTNING_CONNECTORS.items():
-        if hasattr(sys.modules.get(name), connector):
-            put_lightning_on_cpu(getattr(sys.modules[name], connector))
+        when_imported(name, functools.partial(put_lightning_on_cpu, connector))

@@ -6,15 +6,19 @@ works from any thread or child, and waits in the same queue as a file operation.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 HUB_DESCRIPTOR = 0x7FFFDE7A
 # Where a thread writes its Python stack when derail signals it.
 STACKS_DESCRIPTOR = 999
+# To ask for it ends the tracing by the servers' supervisor. As in sim/process/isolation.h.
+RELEASE_PATH = "/proc/derail-release"
 MOST_FRAMES = 100
 MOST_PAYLOAD_BYTES = 1 << 30
 
@@ -24,6 +28,18 @@ connected = False
 
 class Refused(BaseException):
     """The job needs something that derail cannot give it. No `except Exception` may hide that."""
+
+
+@contextlib.contextmanager
+def own_work() -> Iterator[None]:
+    """Around derail's own code, so that the job is not blamed for a fault in it."""
+    try:
+        yield
+    except Exception as error:
+        raise Refused(
+            f"derail's own Python fails as it watches the job, with {type(error).__name__}: "
+            f"{error}. That is a fault of derail's, and not of the job"
+        ) from error
 
 
 def ask(call: str, payload: bytes = b"", **fields: Any) -> bytes:

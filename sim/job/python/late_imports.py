@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import json
 import os
 import socket
 import sys
 
+from .early_imports import Import, import_early
 from .sources import is_library
 
 
@@ -24,21 +26,35 @@ class Watcher:
             if name not in self.known
             and is_library(str(getattr(module, "__dict__", {}).get("__file__")))
         ]
-        message = {"modules": modules, "environment": dict(os.environ)}
+        # The job's own will be gone.
+        environment = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
+        message = {"modules": modules, "environment": environment}
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(self.server)
             connection.sendall(json.dumps(message).encode() + b"\n")
 
 
-def import_all(modules: list[str], environment: dict[str, str]) -> None:
-    """An import may read a variable that the job had set before it."""
-    changed = {name: os.environ.get(name) for name in environment}
-    changed = {name: old for name, old in changed.items() if old != environment[name]}
-    os.environ.update(environment)
+def import_modules(modules: list[str]) -> None:
     for module in modules:
         # If the job needs it, the job will meet the same error.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+
+
+def imports_of(modules: list[str]) -> list[Import]:
+    """One for each package."""
+    packages: dict[str, list[str]] = {}
+    for module in modules:
+        packages.setdefault(module.partition(".")[0], []).append(module)
+    return [functools.partial(import_modules, each) for each in packages.values()]
+
+
+def import_all(modules: list[str], environment: dict[str, str], scratch: str) -> None:
+    """An import may read a variable that the job had set before it."""
+    changed = {name: os.environ.get(name) for name in environment}
+    changed = {name: old for name, old in changed.items() if old != environment[name]}
+    os.environ.update(environment)
+    import_early(imports_of(modules), scratch)
     for name, old in changed.items():
         if old is None:
             os.environ.pop(name, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import itertools
 import threading
@@ -63,6 +64,17 @@ def some_weights(parameters: list[torch.Tensor]) -> list[float]:
     return list(chosen.nan_to_num().tolist())
 
 
+def count_infinite(parameter: torch.Tensor) -> int:
+    return int(local(parameter).isinf().sum())
+
+
+def are_finite(parameters: list[torch.Tensor], masked: int) -> bool:
+    # A finite sum is the quick proof.
+    doubtful = [part for part in map(local, parameters) if not cmath.isfinite(part.sum().item())]
+    has_nan = any(part.isnan().any() for part in doubtful)
+    return not has_nan and sum(map(count_infinite, doubtful)) <= masked
+
+
 class Observer:
     def __init__(self) -> None:
         self.thread = threading.local()
@@ -72,6 +84,8 @@ class Observer:
         self.backwards = 0
         self.announced = False
         self.sampled: weakref.WeakSet[Any] = weakref.WeakSet()
+        # By optimizer: the weights that were infinite from the start, as those of a mask are.
+        self.masked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         # The step that began last. One that holds another, as ZeRO's does, is left to that one.
         self.open_step: dict[str, Any] | None = None
         self.accountant: Accountant | None = None
@@ -79,24 +93,26 @@ class Observer:
     def forward(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if getattr(self.thread, "inside", False) or not torch.is_grad_enabled():
             return call(module, *args, **kwargs)
-        inputs = [tensor for tensor in tensors_in([args, kwargs]) if not tensor.requires_grad]
-        record = Forward(
-            next(self.orders),
-            digest(inputs),
-            samples_of(inputs),
-            digest(generator_digests().values()),
-            digest(saved_buffers(module)),
-        )
+        with hub.own_work():
+            inputs = [tensor for tensor in tensors_in([args, kwargs]) if not tensor.requires_grad]
+            record = Forward(
+                next(self.orders),
+                digest(inputs),
+                samples_of(inputs),
+                digest(generator_digests().values()),
+                digest(saved_buffers(module)),
+            )
         self.thread.inside = True
         run = functools.partial(call, module, *args, **kwargs)
         try:
             result = self.accountant.forward(run, inputs) if self.accountant else run()
         finally:
             self.thread.inside = False
-        outputs = [tensor for tensor in tensors_in(result) if tensor.grad_fn is not None]
-        record.outputs = digest(outputs)
-        for output in outputs:
-            output.grad_fn.register_prehook(lambda _: self.count(record))
+        with hub.own_work():
+            outputs = [tensor for tensor in tensors_in(result) if tensor.grad_fn is not None]
+            record.outputs = digest(outputs)
+            for output in outputs:
+                output.grad_fn.register_prehook(lambda _: self.count(record))
         return result
 
     def count(self, record: Forward) -> None:
@@ -113,11 +129,17 @@ class Observer:
         if (self.backwards or has_closure) and not self.announced:
             self.announced = True
             hub.ask("update", stack=hub.stack())
+        with hub.own_work():
+            self.open_step = self.describe(optimizer)
+
+    def describe(self, optimizer: Any) -> dict[str, Any]:
         groups = optimizer.param_groups
         parameters = [parameter for group in groups for parameter in group["params"]]
         states = [optimizer.state.get(parameter, {}) for parameter in parameters]
         state = [each[key] for each in states for key in sorted(each)]
-        self.open_step = {
+        if optimizer not in self.masked:
+            self.masked[optimizer] = sum(map(count_infinite, parameters))
+        return {
             "before": digest(parameters),
             "weights_before": [] if optimizer in self.sampled else some_weights(parameters),
             "rates": ", ".join(format(float(group.get("lr") or 0), ".8g") for group in groups),
@@ -141,12 +163,13 @@ class Observer:
         parameters = [parameter for group in groups for parameter in group["params"]]
         # The first forward of each backward is the one that gets the batch.
         leading = list({record.backward: record for record in reversed(window)}.values())[::-1]
+        with hub.own_work():
+            step["after"], step["weights_after"] = digest(parameters), some_weights(parameters)
+            step["finite"] = are_finite(parameters, self.masked.get(optimizer, 0))
         hub.ask(
             "step",
             **step,
             continues=not self.backwards,
-            after=digest(parameters),
-            weights_after=some_weights(parameters),
             size=sum(local(parameter).numel() for parameter in parameters),
             batches=digest(record.data for record in leading),
             samples=[sample for record in leading for sample in record.samples],

@@ -14,6 +14,7 @@ import runpy
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import traceback
 import types
@@ -43,6 +44,8 @@ def prctl(option: int, first: int, second: Any = 0) -> bool:
 
 
 def submit_to_tracer(connection: socket.socket, order: dict[str, Any]) -> None:
+    os.access(hub.RELEASE_PATH, os.F_OK)
+    os.setpgid(0, 0)
     # Only where Yama is on, which lets a process trace nothing but its descendants.
     prctl(PR_SET_PTRACER, order["tracer"])
     connection.sendall(f"{os.getpid()}\n".encode())
@@ -120,7 +123,7 @@ def run_job(arguments: list[str]) -> int:
 
 
 def live(connection: socket.socket, order: dict[str, Any], watcher: Watcher | None) -> NoReturn:
-    os.setpgid(0, 0)
+    os.environ["TMPDIR"], tempfile.tempdir = order["temporary"], None
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     appending = os.O_WRONLY | os.O_CREAT | os.O_APPEND
     redirect(os.devnull, os.O_RDONLY, 0)

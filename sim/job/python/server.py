@@ -10,7 +10,6 @@ import gc
 import io
 import json
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -18,9 +17,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import clock, frameworks, late_imports
+from .early_imports import import_early
 from .sources import Sources, files_of, library_folders
 
-PR_SET_PDEATHSIG = 1
 WARMING_STEPS = 10
 # torch imports these on the first step of an optimizer, a DataLoader or a checkpoint.
 SHARED_BY_RANKS = ["torch._dynamo", "torch.distributed.checkpoint", "numpy.random"]
@@ -41,15 +40,12 @@ def warm_up() -> None:
 def serve(index: int, job: dict[str, Any], sources: Sources, announce: int) -> NoReturn:
     from . import rank
 
-    rank.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(index)))
-    sources.import_libraries()
+    imports = sources.library_imports()
     # The Trainer and Accelerate import it only in mid-run.
     if sources.mention(b"deepspeed"):
-        late_imports.import_all(["deepspeed"], {})
-    frameworks.keep_deepspeed_in_sight()
-    if not job["gpu"]:
-        frameworks.put_on_cpu()
+        imports += late_imports.imports_of(["deepspeed"])
+    import_early(imports, job["scratch"])
     listener = socket.socket(socket.AF_UNIX)
     # The path of a socket may be only 107 bytes long.
     folder = os.open(job["scratch"], os.O_PATH)
@@ -71,7 +67,7 @@ def serve(index: int, job: dict[str, Any], sources: Sources, announce: int) -> N
                 continue
             order = json.loads(line)
             if "modules" in order:
-                late_imports.import_all(**order)
+                late_imports.import_all(**order, scratch=job["scratch"])
                 gc.freeze()
             elif os.fork() == 0:
                 listener.close()
@@ -80,7 +76,7 @@ def serve(index: int, job: dict[str, Any], sources: Sources, announce: int) -> N
 
 
 def main(job: dict[str, Any]) -> None:
-    arguments, scratch = job["arguments"], job["scratch"]
+    arguments = job["arguments"]
     announce = os.dup(1)
     os.dup2(2, 1)
     if arguments[0] == "-m":
@@ -93,9 +89,10 @@ def main(job: dict[str, Any]) -> None:
     clock.install()
     import torch
 
-    from . import cuda_on_cpu, devices, distributed, observer, rank
+    from . import cuda_on_cpu, devices, distributed, observer, rank  # noqa: F401
 
-    late_imports.import_all(SHARED_BY_RANKS, {})
+    for each in late_imports.imports_of(SHARED_BY_RANKS):
+        each()
     if not job["gpu"]:
         warm_up()
     distributed.install()
@@ -108,14 +105,15 @@ def main(job: dict[str, Any]) -> None:
     # It slows every operation, so a job that never names CUDA goes without.
     elif sources.mention(b"cuda", b"nccl", b"torch.accelerator"):
         cuda_on_cpu.install()
+    frameworks.keep_deepspeed_in_sight()
+    if not job["gpu"]:
+        frameworks.put_on_cpu()
     atexit._clear()
     for index in range(job["ranks"]):
         if os.fork() == 0:
             serve(index, job, sources, announce)
     os.close(announce)
 
-    # Should derail be killed, this process outlives it for long enough to clear up.
-    rank.prctl(PR_SET_PDEATHSIG, 0)
+    # All servers end with this process, and this input ends with derail.
     sys.stdin.buffer.read()
-    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)

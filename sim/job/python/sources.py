@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import os
 import site
@@ -11,6 +10,8 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
+
+from .early_imports import Import
 
 MOST_FILES = 500
 
@@ -90,9 +91,10 @@ class Sources:
         texts = [self.arguments, *self.texts.values()]
         return any(word in text.lower() for text in texts for word in words)
 
-    def import_libraries(self) -> None:
-        for statement in self.statements:
-            code = ast.fix_missing_locations(ast.Module([statement], []))
-            # If the job needs it, the job will meet the same error.
-            with contextlib.suppress(Exception):
-                exec(compile(code, "<imports>", "exec"), {"os": os})
+    def library_imports(self) -> list[Import]:
+        modules = [ast.fix_missing_locations(ast.Module([each], [])) for each in self.statements]
+        return [functools.partial(run_statement, module) for module in modules]
+
+
+def run_statement(module: ast.Module) -> None:
+    exec(compile(module, "<imports>", "exec"), {"os": os})

@@ -48,6 +48,7 @@ Registers::Arguments Registers::arguments() const {
   return {values_.rdi, values_.rsi, values_.rdx, values_.r10, values_.r8, values_.r9};
 }
 
+long Registers::number() const { return static_cast<long>(values_.orig_rax); }
 std::int64_t Registers::result() const { return static_cast<std::int64_t>(values_.rax); }
 std::uint64_t Registers::stack_pointer() const { return values_.rsp; }
 
@@ -57,7 +58,8 @@ void Registers::skip_call(std::int64_t result) {
   store();
 }
 
-void Registers::set_arguments(const Arguments& arguments) {
+void Registers::set_call(long number, const Arguments& arguments) {
+  values_.orig_rax = number;
   values_.rdi = arguments[0];
   values_.rsi = arguments[1];
   values_.rdx = arguments[2];
@@ -67,30 +69,34 @@ void Registers::set_arguments(const Arguments& arguments) {
   store();
 }
 
-void Registers::restore_arguments(const Arguments& arguments) { set_arguments(arguments); }
+void Registers::restore_call(long number, const Arguments& arguments) {
+  set_call(number, arguments);
+}
 #else
 Registers::Arguments Registers::arguments() const {
   const auto& x = values_.regs;
   return {x[0], x[1], x[2], x[3], x[4], x[5]};
 }
 
+long Registers::number() const { return static_cast<long>(values_.regs[8]); }
 std::int64_t Registers::result() const { return static_cast<std::int64_t>(values_.regs[0]); }
 std::uint64_t Registers::stack_pointer() const { return values_.sp; }
 
 void Registers::skip_call(std::int64_t result) {
-  int none = -1;
-  iovec number{&none, sizeof none};
-  ::ptrace(PTRACE_SETREGSET, thread_, long{NT_ARM_SYSTEM_CALL}, &number);
-  values_.regs[0] = result;
-  store();
+  Arguments with_result = arguments();
+  with_result[0] = result;
+  set_call(-1, with_result);
 }
 
-void Registers::set_arguments(const Arguments& arguments) {
+void Registers::set_call(long number, const Arguments& arguments) {
+  int call = static_cast<int>(number);
+  iovec from{&call, sizeof call};
+  ::ptrace(PTRACE_SETREGSET, thread_, long{NT_ARM_SYSTEM_CALL}, &from);
   std::ranges::copy(arguments, values_.regs);
   store();
 }
 
-void Registers::restore_arguments(const Arguments& arguments) {
+void Registers::restore_call(long /*number*/, const Arguments& arguments) {
   // The first register now holds the result.
   std::copy(arguments.begin() + 1, arguments.end(), values_.regs + 1);
   store();

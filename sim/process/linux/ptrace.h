@@ -26,13 +26,14 @@ class Registers {
   explicit Registers(pid_t thread);
   bool valid() const { return valid_; }
   Arguments arguments() const;
+  long number() const;
   std::int64_t result() const;
   std::uint64_t stack_pointer() const;
 
   void skip_call(std::int64_t result);
-  void set_arguments(const Arguments& arguments);
-  /// At the end of a call: the compiler counts on a call to leave its arguments alone.
-  void restore_arguments(const Arguments& arguments);
+  void set_call(long number, const Arguments& arguments);
+  /// At the end of a call, whose result stays.
+  void restore_call(long number, const Arguments& arguments);
 
  private:
   void store();

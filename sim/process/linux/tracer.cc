@@ -14,6 +14,7 @@
 #include "model/env/error.h"
 #include "model/os/descriptor.h"
 #include "model/os/process.h"
+#include "sim/process/linux/landlock.h"
 #include "sim/process/linux/ptrace.h"
 
 namespace derail::sim {
@@ -24,17 +25,26 @@ struct StartFailure {
   int error = 0;
 };
 
+bool load_filter(const std::vector<sock_filter>& filter) {
+  const sock_fprog compiled{static_cast<unsigned short>(filter.size()),
+                            const_cast<sock_filter*>(filter.data())};
+  return filter.empty() || ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &compiled) == 0;
+}
+
 /// The child: waits to be traced, since without a tracer the filter would fail its calls.
-[[noreturn]] void become(const Executable& program, const sock_fprog& filter, int output,
-                         int channel) {
+[[noreturn]] void become(const Executable& program, const TraceOptions& options,
+                         const std::optional<WriteFence>& fence, int channel) {
   char go = 0;
   if (::read(channel, &go, 1) != 1) ::_exit(127);
-  ::dup2(output, STDOUT_FILENO);
-  ::dup2(output, STDERR_FILENO);
+  if (options.output) {
+    ::dup2(*options.output, STDOUT_FILENO);
+    ::dup2(*options.output, STDERR_FILENO);
+  }
   ::signal(SIGPIPE, SIG_DFL);
   StartFailure failure;
   failure.in_filter = ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-                      ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0;
+                      (fence && !load_filter(isolation_filter())) || !load_filter(options.filter);
+  if (fence && !failure.in_filter) fence->raise();
   failure.error = failure.in_filter ? errno : program.exec();
   ::send(channel, &failure, sizeof failure, MSG_NOSIGNAL);
   ::_exit(127);
@@ -42,8 +52,16 @@ struct StartFailure {
 
 }  // namespace
 
-int Tracer::run(const Executable& program, const std::string& name, std::vector<sock_filter> filter,
-                int output) {
+Tracer::Tracer(CallWatcher* watcher, const Isolation* isolation)
+    : watcher_(watcher), isolation_(isolation), isolator_(nullptr) {
+  if (isolation == nullptr || isolation->allows_network) return;
+  isolator_ = Isolator([this] {
+    const std::scoped_lock lock(mutex_);
+    return std::vector(alive_.begin(), alive_.end());
+  });
+}
+
+int Tracer::run(const Executable& program, const std::string& name, const TraceOptions& options) {
   const auto cannot_run = [&](int error) {
     return Error(fmt::format("cannot run {}: {}", name, error_text(error)));
   };
@@ -53,10 +71,15 @@ int Tracer::run(const Executable& program, const std::string& name, std::vector<
   }
   const Descriptor channel(ends[0]);
   const Descriptor childs_end(ends[1]);
-  const sock_fprog compiled{static_cast<unsigned short>(filter.size()), filter.data()};
+  std::optional<WriteFence> fence;
+  if (isolation_ != nullptr) {
+    // Built here, since the child must not allocate.
+    isolation_filter();
+    fence.emplace(isolation_->writable);
+  }
   const pid_t first = fork_child(name, [&]() -> int {
     ::close(channel.get());
-    become(program, compiled, output, childs_end.get());
+    become(program, options, fence, childs_end.get());
   });
   try {
     start_tracing(first, name);
@@ -71,6 +94,11 @@ int Tracer::run(const Executable& program, const std::string& name, std::vector<
   }
   ::send(channel.get(), "!", 1, MSG_NOSIGNAL);
 
+  if (options.stands_in) {
+    const Descriptor nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
+    for (const int own : {STDIN_FILENO, STDOUT_FILENO}) ::dup2(nothing.get(), own);
+  }
+
   int first_status = 0;
   for (;;) {
     int status = 0;
@@ -83,11 +111,13 @@ int Tracer::run(const Executable& program, const std::string& name, std::vector<
       on_gone(thread);
       if (thread == first && !first_ended_.exchange(true)) {
         first_status = exit_code_of(status);
+        if (options.stands_in) kill_all();
       }
     }
     admit_waiting();
   }
 
+  if (failure_) std::rethrow_exception(failure_);
   StartFailure failure;
   if (::recv(channel.get(), &failure, sizeof failure, MSG_DONTWAIT) <= 0) return first_status;
   if (!failure.in_filter) throw cannot_run(failure.error);
@@ -117,6 +147,7 @@ void Tracer::on_stop(pid_t thread, int status) {
         on_gone(former);
         end_call(thread, std::nullopt);
       }
+      rewritten_.erase(thread);
       return resume(thread);
     case PTRACE_EVENT_STOP:
       if (signal == SIGTRAP) return resume(thread);
@@ -143,26 +174,53 @@ void Tracer::on_gone(pid_t thread) {
 
 void Tracer::end_call(pid_t thread, std::optional<std::int64_t> result) {
   std::erase(waiting_, thread);
-  if (watched_.erase(thread) > 0) watcher_.leave(thread, result);
+  if (const auto original = rewritten_.extract(thread); original && result) {
+    undo_rewrite(original.mapped());
+  }
+  if (watched_.erase(thread) > 0) watcher_->leave(thread, result);
   if (holder_ == thread) holder_.reset();
+}
+
+std::optional<Stop> Tracer::isolate(const Stop& stop) {
+  FileView& view = isolation_->view_of(stop.thread);
+  std::optional<InspectedCall> access = isolator_.inspect(stop, view);
+  if (!access) return stop;
+  if (access->first && access->first->path == kReleasePath) {
+    apply_rewrite(stop, {.answer = 0});
+    ::ptrace(PTRACE_DETACH, stop.thread, nullptr, nullptr);
+    on_gone(stop.thread);
+    return std::nullopt;
+  }
+  if (access->refusal && !access->refusal->text.empty()) {
+    isolation_->on_refused_connection(stop.thread, access->refusal->text);
+  }
+  const Rewrite rewrite = isolator_.prepare(stop, view, std::move(*access));
+  const std::optional<Stop> changed = apply_rewrite(stop, rewrite);
+  if (!changed) resume(stop.thread);
+  if (changed && rewrite.changes_call()) rewritten_[stop.thread] = stop;
+  return changed;
 }
 
 void Tracer::admit_waiting() {
   while (!holder_ && !waiting_.empty()) {
     const pid_t thread = waiting_.front();
     waiting_.pop_front();
-    const auto rule = static_cast<std::uint16_t>(event_message(thread));
-    Registers registers(thread);
-    if (!registers.valid()) continue;
-    const Decision decision = watcher_.enter({thread, rule, registers.arguments()});
-    if (decision.kind == Decision::fail) registers.skip_call(-decision.error);
-    if (decision.kind == Decision::fail || decision.kind == Decision::let_pass) {
-      resume(thread);
+    std::optional<Stop> stop = read_stop(thread);
+    try {
+      if (stop && isolation_ != nullptr) stop = isolate(*stop);
+    } catch (const Error&) {
+      failure_ = std::current_exception();
+      kill_all();
       continue;
     }
-    watched_.insert(thread);
+    if (!stop) continue;
+    const Decision decision = stop->rule == kIsolationRule ? Decision() : watcher_->enter(*stop);
+    if (decision.kind == Decision::fail) Registers(thread).skip_call(-decision.error);
+    const bool watches = decision.kind != Decision::fail && decision.kind != Decision::let_pass;
+    if (watches) watched_.insert(thread);
     if (decision.kind == Decision::watch) holder_ = thread;
-    ::ptrace(PTRACE_SYSCALL, thread, nullptr, nullptr);
+    ::ptrace(watches || rewritten_.contains(thread) ? PTRACE_SYSCALL : PTRACE_CONT, thread, nullptr,
+             nullptr);
   }
 }
 

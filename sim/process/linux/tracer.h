@@ -5,26 +5,21 @@
 #include <linux/filter.h>
 #include <sys/types.h>
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <deque>
+#include <exception>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <vector>
 
 #include "model/os/exec.h"
+#include "sim/process/isolation.h"
+#include "sim/process/linux/isolator.h"
 
 namespace derail::sim {
-
-/// A thread that is about to make a call.
-struct Stop {
-  pid_t thread = 0;
-  /// What the filter returned with its verdict.
-  std::uint16_t rule = 0;
-  std::array<std::uint64_t, 6> arguments{};
-};
 
 struct Decision {
   enum Kind : std::uint8_t {
@@ -49,14 +44,24 @@ class CallWatcher {
   virtual void leave(pid_t thread, std::optional<std::int64_t> result) = 0;
 };
 
+struct TraceOptions {
+  /// Picks the calls that the watcher sees.
+  std::vector<sock_filter> filter;
+  /// For the program's stdout and stderr, in place of this process's.
+  std::optional<int> output;
+  /// Whether this process stands in for the program: it leaves its stdin and stdout to that, and
+  /// kills all that the program has started when it ends.
+  bool stands_in = false;
+};
+
 class Tracer {
  public:
-  explicit Tracer(CallWatcher& watcher) : watcher_(watcher) {}
+  /// Either may be null. The watcher sees a call as the isolation has rewritten it.
+  Tracer(CallWatcher* watcher, const Isolation* isolation);
 
-  /// Starts `program` with `output` as its stdout and stderr, and returns its status once it and
-  /// all that it started have ended. Call it on a thread that has no other children. Throws Error.
-  int run(const Executable& program, const std::string& name, std::vector<sock_filter> filter,
-          int output);
+  /// Starts `program`, and returns its status once it and all that it started have ended. Call it
+  /// on a thread that has no other children. Throws Error.
+  int run(const Executable& program, const std::string& name, const TraceOptions& options);
 
   /// These two are for other threads.
   bool first_process_ended() const { return first_ended_; }
@@ -66,9 +71,17 @@ class Tracer {
   void on_stop(pid_t thread, int status);
   void on_gone(pid_t thread);
   void admit_waiting();
+  /// Nothing if the thread has gone on.
+  std::optional<Stop> isolate(const Stop& stop);
   void end_call(pid_t thread, std::optional<std::int64_t> result);
 
-  CallWatcher& watcher_;
+  CallWatcher* watcher_;
+  const Isolation* isolation_;
+  Isolator isolator_;
+  /// Why the isolation could not be kept up, so that all was killed.
+  std::exception_ptr failure_;
+  /// The calls under way that have been changed, as they were.
+  std::map<pid_t, Stop> rewritten_;
   std::deque<pid_t> waiting_;
   std::set<pid_t> watched_;
   std::optional<pid_t> holder_;

@@ -14,7 +14,6 @@
 namespace derail::sim {
 namespace {
 
-constexpr std::uint16_t kForeignRule = 0xffff;
 constexpr std::uint64_t kToTheEnd = std::numeric_limits<std::int64_t>::max();
 constexpr std::uint64_t kCwd = AT_FDCWD;
 

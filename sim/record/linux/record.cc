@@ -66,10 +66,11 @@ RecordedRun record(const RecordOptions& options) {
   const Executable program(options.arguments, {"PYTHONUNBUFFERED=1"});
   Output output;
   Recorder recorder(options, [&] { return output.drain(); });
-  Tracer tracer(recorder);
+  Tracer tracer(&recorder, options.isolation ? &*options.isolation : nullptr);
   const Descriptor ended(::eventfd(0, EFD_CLOEXEC));
   std::future<int> status = std::async(std::launch::async, [&] {
-    const int result = tracer.run(program, options.arguments[0], make_filter(), output.write_end());
+    const int result =
+        tracer.run(program, options.arguments[0], {make_filter(), output.write_end()});
     ::eventfd_write(ended.get(), 1);
     return result;
   });

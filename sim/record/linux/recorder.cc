@@ -39,6 +39,7 @@ bool strikes(const InjectedFault& fault, const std::vector<FallibleCall>& calls)
 
 Recorder::Recorder(const RecordOptions& options, std::function<std::uint64_t()> printed)
     : journal_(options.directory, options.scratch),
+      outside_(options.isolation ? &options.isolation->view_of(0) : nullptr),
       fault_(options.fault),
       printed_(std::move(printed)) {}
 

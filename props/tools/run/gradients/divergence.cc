@@ -171,7 +171,7 @@ std::optional<std::string> find_separate_models(const RankLogs& ranks,
   return fmt::format(
       "each rank trains a model of its own   {}\nthey train the same parameters by name, but share "
       "neither weights, gradients nor batches",
-      ranks[0].steps[0].place);
+      ranks[0].steps[0].place.line);
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ std::optional<std::string> find_same_samples(const RankLog& one, const RankLog& 
     const std::set<std::string> epoch = first_epoch(one);
     if (epoch.size() < kLeastSamples || epoch != first_epoch(other)) return std::nullopt;
     return fmt::format("each go through the same {} samples, in orders of their own   {}",
-                       epoch.size(), one.steps[0].place);
+                       epoch.size(), one.steps[0].place.line);
   }
   // Ranks that split one batch among them within the model have different gradients.
   const auto& own = one.gradients.backwards;

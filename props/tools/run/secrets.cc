@@ -1,0 +1,182 @@
+#include "props/tools/run/secrets.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstdlib>
+#include <span>
+
+#include "model/env/error.h"
+#include "model/text/words.h"
+
+namespace derail::props::job {
+namespace {
+
+/// A shorter value would also match all sorts of other text.
+constexpr std::size_t kShortestHiddenSecret = 6;
+constexpr std::string_view kOwnPrefix = "DERAIL_SECRET_";
+
+constexpr auto kSecretWords = std::to_array<std::string_view>(
+    {"SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIAL", "CREDENTIALS"});
+constexpr auto kBeforeSecretKey = std::to_array<std::string_view>(
+    {"API", "ACCESS", "SECRET", "PRIVATE", "AUTH", "ACCOUNT", "LICENSE", "WANDB", "HUB", "HF"});
+/// A tokenizer's, or a model's.
+constexpr auto kBeforePlainToken = std::to_array<std::string_view>(
+    {"PAD",  "PADDING", "EOS",  "BOS",         "UNK",   "SEP",   "CLS",   "MASK",  "START",
+     "END",  "STOP",    "PER",  "SPECIAL",     "IMAGE", "VIDEO", "AUDIO", "CLASS", "CONCAT",
+     "NEXT", "FIRST",   "LAST", "PLACEHOLDER", "MAX",   "NUM",   "EOT",   "EOD",   "INITIALIZER"});
+
+/// In capitals: "--hubToken" and "hub.token" both give HUB and TOKEN.
+std::vector<std::string> words_of_name(std::string_view name) {
+  std::vector<std::string> words;
+  unsigned char last = '-';
+  for (const unsigned char c : name) {
+    const bool begins =
+        std::isalnum(last) == 0 || (std::islower(last) != 0 && std::isupper(c) != 0);
+    last = c;
+    if (std::isalnum(c) == 0) continue;
+    if (begins) words.emplace_back();
+    words.back() += static_cast<char>(std::toupper(c));
+  }
+  return words;
+}
+
+/// In scheme://user:password@host; empty if `text` has none.
+std::string password_in(std::string_view text) {
+  const std::size_t scheme = text.find("://");
+  if (scheme == std::string_view::npos) return {};
+  text.remove_prefix(scheme + 3);
+  text = text.substr(0, text.find('/'));
+  const std::size_t at = text.rfind('@');
+  const std::size_t colon = text.find(':');
+  return at != std::string_view::npos && colon < at
+             ? std::string(text.substr(colon + 1, at - colon - 1))
+             : "";
+}
+
+std::vector<std::pair<std::string, std::string>> environment() {
+  std::vector<std::pair<std::string, std::string>> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = std::min(text.find('='), text.size());
+    variables.emplace_back(text.substr(0, equals), text.substr(std::min(equals + 1, text.size())));
+  }
+  return variables;
+}
+
+std::string placeholder_of(std::string_view variable) { return fmt::format("${{{}}}", variable); }
+
+auto lists_of(JobSpec& job) {
+  return std::array{&job.command, &job.resume_arguments, &job.other_arguments};
+}
+
+/// The variable that holds `value`. It is set now if there is none.
+std::string variable_for(std::string_view option, const std::string& value) {
+  for (const auto& [name, own] : environment()) {
+    if (own == value && (names_a_secret(name) || name.starts_with(kOwnPrefix))) return name;
+  }
+  const std::string plain = fmt::format("{}{}", kOwnPrefix, fmt::join(words_of_name(option), "_"));
+  std::string name = plain;
+  for (int number = 2; std::getenv(name.c_str()) != nullptr; ++number) {
+    name = fmt::format("{}_{}", plain, number);
+  }
+  ::setenv(name.c_str(), value.c_str(), 1);
+  return name;
+}
+
+/// What a flag takes, which is no secret.
+bool is_switch(std::string_view value) {
+  const std::vector<std::string> words = words_of_name(value);
+  return value.empty() || value.starts_with("--") ||
+         (words.size() == 1 && (words[0] == "TRUE" || words[0] == "FALSE" || words[0] == "NONE"));
+}
+
+}  // namespace
+
+bool names_a_secret(std::string_view name) {
+  const std::vector<std::string> words = words_of_name(name);
+  if (words.empty()) return false;
+  const std::string_view before = words.size() > 1 ? words[words.size() - 2] : std::string_view();
+  const auto is_among = [](std::string_view word, std::span<const std::string_view> list) {
+    return std::ranges::count(list, word) > 0;
+  };
+  if (words.back() == "TOKEN") return !is_among(before, kBeforePlainToken);
+  if (words.back() == "KEY") return is_among(before, kBeforeSecretKey);
+  return is_among(words.back(), kSecretWords);
+}
+
+JobSpec without_secrets(JobSpec job) {
+  for (std::vector<std::string>* words : lists_of(job)) {
+    for (std::size_t i = 0; i < words->size(); ++i) {
+      const std::string word = (*words)[i];
+      const std::size_t equals = word.find('=');
+      const std::string option = word.substr(0, equals);
+      if (const std::string password = password_in(word); !password.empty()) {
+        const std::string variable = variable_for("password", password);
+        (*words)[i] = replaced(word, ":" + password + "@", ":" + placeholder_of(variable) + "@");
+        job.secrets.insert(variable);
+        continue;
+      }
+      const bool is_apart = equals == std::string::npos;
+      if (!names_a_secret(option) ||
+          (is_apart && (!word.starts_with('-') || i + 1 == words->size()))) {
+        continue;
+      }
+      const std::string value = is_apart ? (*words)[i + 1] : word.substr(equals + 1);
+      if (is_switch(value)) continue;
+      const std::string variable = variable_for(option, value);
+      (*words)[is_apart ? ++i : i] = (is_apart ? "" : option + "=") + placeholder_of(variable);
+      job.secrets.insert(variable);
+    }
+  }
+  // The shell may have put a variable's value into any word.
+  for (const auto& [value, placeholder] : secrets_to_hide()) {
+    if (!placeholder.starts_with('$')) continue;
+    for (std::vector<std::string>* words : lists_of(job)) {
+      for (std::string& word : *words) {
+        if (word.find(value) == std::string::npos) continue;
+        word = replaced(word, value, placeholder);
+        job.secrets.insert(placeholder.substr(2, placeholder.size() - 3));
+      }
+    }
+  }
+  return job;
+}
+
+JobSpec with_secrets(JobSpec job) {
+  for (const std::string& variable : job.secrets) {
+    const char* value = std::getenv(variable.c_str());
+    if (value == nullptr) {
+      throw UsageError(fmt::format(
+          "the job's command has a secret, which its scenario does not keep. Set the variable {} "
+          "to it.",
+          shortened(variable)));
+    }
+    for (std::vector<std::string>* words : lists_of(job)) {
+      for (std::string& word : *words) word = replaced(word, placeholder_of(variable), value);
+    }
+  }
+  return job;
+}
+
+std::vector<std::pair<std::string, std::string>> secrets_to_hide() {
+  std::vector<std::pair<std::string, std::string>> secrets;
+  for (const auto& [name, value] : environment()) {
+    if (names_a_secret(name) || name.starts_with(kOwnPrefix)) {
+      secrets.emplace_back(value, placeholder_of(name));
+    } else {
+      secrets.emplace_back(password_in(value), "(password)");
+    }
+  }
+  std::erase_if(secrets,
+                [](const auto& each) { return each.first.size() < kShortestHiddenSecret; });
+  std::ranges::stable_sort(secrets, std::greater(),
+                           [](const auto& each) { return each.first.size(); });
+  return secrets;
+}
+
+}  // namespace derail::props::job

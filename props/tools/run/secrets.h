@@ -1,0 +1,28 @@
+#pragma once
+
+// Keeps tokens and passwords out of all that `derail run` prints and writes.
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "props/tools/run/workload.h"
+
+namespace derail::props::job {
+
+/// Whether an option or a variable with this name plainly holds a secret: --hub_token does, and
+/// --pad_token and --max_tokens do not.
+bool names_a_secret(std::string_view name);
+
+/// Puts ${VARIABLE} in place of each secret in the job's words, lists those variables in the job,
+/// and sets them in this process. The value of a variable that is set already keeps that name.
+JobSpec without_secrets(JobSpec job);
+
+/// Puts the values back, from the environment. Throws UsageError, naming a variable that is unset.
+JobSpec with_secrets(JobSpec job);
+
+/// Each secret in the environment, the longest first, with the ${VARIABLE} that stands for it.
+std::vector<std::pair<std::string, std::string>> secrets_to_hide();
+
+}  // namespace derail::props::job

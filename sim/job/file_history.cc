@@ -1,0 +1,70 @@
+#include "sim/job/file_history.h"
+
+#include <functional>
+
+#include "model/env/hash.h"
+#include "sim/job/pattern.h"
+
+namespace derail::sim::job {
+namespace {
+
+/// Empty if there is no stack, as in a program that the job has started.
+std::string origin_of(const std::string& stack, std::string_view below = {}) {
+  return stack.empty() ? "" : to_hex(std::hash<std::string>()(stack)) + name_pattern(below);
+}
+
+}  // namespace
+
+void FileHistory::made(const std::string& path, bool is_folder, const Writer& writer) {
+  ++time_;
+  files_[path] = {path,       is_folder, origin_of(writer.stack), writer.place,
+                  writer.job, time_,     writer.after_update,     time_};
+}
+
+void FileHistory::wrote(const std::string& path, const Writer& writer) {
+  WrittenFile& file =
+      files_.try_emplace(path, WrittenFile{.path = path, .place = writer.place}).first->second;
+  file.job = writer.job;
+  file.after_update = writer.after_update;
+  file.written = ++time_;
+}
+
+void FileHistory::moved(const std::string& from, const std::string& to, const FileView& view,
+                        const Writer& writer) {
+  std::map<std::string, WrittenFile> before;
+  for (WrittenFile& file : removed(from)) before[file.path.substr(from.size())] = std::move(file);
+  removed(to);
+  ++time_;
+  for (std::vector<Found> left = {view.find(to, false)}; !left.empty();) {
+    const Found found = std::move(left.back());
+    left.pop_back();
+    if (!found.file) continue;
+    const std::string below = found.path.substr(to.size());
+    const WrittenFile arrived{.place = writer.place,
+                              .job = writer.job,
+                              .written = time_,
+                              .after_update = writer.after_update};
+    WrittenFile& file = files_[found.path] = before.contains(below) ? before[below] : arrived;
+    file.path = found.path;
+    file.is_folder = found.is(EntryKind::directory);
+    file.origin = origin_of(writer.stack, below);
+    file.named = time_;
+    if (!file.is_folder) continue;
+    for (const ListedName& entry : view.list(found))
+      left.push_back(view.find_in(found, entry.name));
+  }
+}
+
+std::vector<WrittenFile> FileHistory::removed(const std::string& path) {
+  std::vector<WrittenFile> gone;
+  if (path.empty()) return gone;
+  if (auto itself = files_.extract(path)) gone.push_back(std::move(itself.mapped()));
+  const std::string prefix = path + '/';
+  for (auto at = files_.lower_bound(prefix); at != files_.end() && at->first.starts_with(prefix);) {
+    gone.push_back(std::move(at->second));
+    at = files_.erase(at);
+  }
+  return gone;
+}
+
+}  // namespace derail::sim::job

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "sim/job/place.h"
+#include "sim/process/file_view.h"
+
+namespace derail::sim::job {
+
+/// A file or folder that a job has made or written.
+struct WrittenFile {
+  /// Absolute.
+  std::string path;
+  bool is_folder = false;
+  /// The code that gave it its name. That is the same in each run, also if the name is random.
+  std::string origin;
+  /// Where the job made it.
+  CodePlace place;
+  /// The job that last wrote it, and when, in the order of all changes of the run.
+  int job = 0;
+  std::uint64_t written = 0;
+  /// That job's updates when it set about writing it.
+  std::int64_t after_update = 0;
+  /// When it got its name; 0 if it was there before the run.
+  std::uint64_t named = 0;
+
+  // These two are set in a Writing.
+  /// Whether that made it, and did not just write to it.
+  bool is_new = false;
+  /// False for text, pictures and sound.
+  bool may_hold_tensors = false;
+};
+
+/// What the jobs of one run have written and not removed, from their calls.
+class FileHistory {
+ public:
+  /// Who makes a call.
+  struct Writer {
+    int job = 0;
+    std::int64_t after_update = 0;
+    std::string stack;
+    CodePlace place;
+  };
+
+  void made(const std::string& path, bool is_folder, const Writer& writer);
+  void wrote(const std::string& path, const Writer& writer);
+  /// `from` is empty for what has come from a place that is not followed.
+  void moved(const std::string& from, const std::string& to, const FileView& view,
+             const Writer& writer);
+  /// Returns all that goes with it.
+  std::vector<WrittenFile> removed(const std::string& path);
+
+  /// By path. A power loss may have taken some away.
+  const std::map<std::string, WrittenFile>& files() const { return files_; }
+  /// That of the last change.
+  std::uint64_t time() const { return time_; }
+
+ private:
+  std::map<std::string, WrittenFile> files_;
+  std::uint64_t time_ = 0;
+};
+
+}  // namespace derail::sim::job

@@ -1,0 +1,39 @@
+#include "sim/job/run_files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+
+#include "model/env/files.h"
+#include "model/text/words.h"
+#include "sim/process/paths.h"
+
+namespace derail::sim::job {
+
+RunFiles::RunFiles(const JobFolders& folders) : folders_(folders), own_("job", folders.scratch) {}
+
+void RunFiles::begin_job() {
+  job_.reset();
+  job_.reset(new OfOneJob{TemporaryDirectory("", folders_.temporary),
+                          TemporaryDirectory("shm", own_.path())});
+  job_->view.emplace(folders_.zones(layer_, caches_, job_->shared_memory));
+}
+
+std::string RunFiles::in_users_terms(std::string text) const {
+  text = replaced(std::move(text), layer_.files(), "");
+  if (job_) text = replaced(std::move(text), temporary(), "$TMPDIR");
+  return folders_.in_users_terms(std::move(text));
+}
+
+void RunFiles::set_modified(const std::string& path, Duration virtual_time) const {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(virtual_time);
+  const timespec time{(kEpoch + seconds).count(), (virtual_time - seconds).count()};
+  const std::array times{time, time};
+  // A symlink on the way would lead out of the layer.
+  const std::string real = layer_.real(path);
+  if (canonical_path(parent_path(real)) != parent_path(real)) return;
+  ::utimensat(AT_FDCWD, real.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+}
+
+}  // namespace derail::sim::job
