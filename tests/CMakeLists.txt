@@ -109,6 +109,7 @@ derail_test(props/cli PROGRAM LINKS derail_base)
 
 if(DERAIL_HAS_RECORDER)
   derail_test(sim/record LINKS derail_record)
+  derail_test(sim/process LINKS derail_record)
   derail_test(sim/job LINKS derail_record)
   derail_test(props/tools/crash LINKS derail_crash)
   derail_test(props/tools/run LINKS derail_crash)

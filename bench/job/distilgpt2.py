@@ -1,8 +1,9 @@
-"""usage: distilgpt2.py MODEL LOG. DDP with gas 4. Rank 0 adds its loop's cost to LOG."""
+"""usage: distilgpt2.py MODEL SOCKET. DDP with gas 4. Rank 0 sends its loop's cost to SOCKET."""
 
 import contextlib
 import json
 import resource
+import socket
 import sys
 import time
 
@@ -33,6 +34,6 @@ for index in range(1, UPDATES * GAS + 1):
 dist.barrier()
 if dist.get_rank() == 0:
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    with open(sys.argv[2], "a") as log:
-        print(json.dumps([time.perf_counter() - started, peak_mib]), file=log)
+    cost = json.dumps([time.perf_counter() - started, peak_mib])
+    socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(cost.encode(), sys.argv[2])
 dist.destroy_process_group()

@@ -5,10 +5,13 @@ It downloads the model. The job itself measures its loop's time and a rank's pea
 
 import json
 import os
+import select
+import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from socket import AF_UNIX, SOCK_DGRAM
 
 from huggingface_hub import snapshot_download
 
@@ -17,15 +20,19 @@ TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
 model = snapshot_download("distilbert/distilgpt2", allow_patterns=["config.json", "*.safetensors"])
-with tempfile.TemporaryDirectory() as folder:
-    log = Path(folder, "costs")
-    job = [str(JOB), model, str(log)]
+with tempfile.TemporaryDirectory() as folder, socket.socket(AF_UNIX, SOCK_DGRAM) as inbox:
+    # Under derail the job's files are private.
+    inbox.bind(f"{folder}/costs")
+    job = [str(JOB), model, inbox.getsockname()]
     subprocess.run([sys.executable, *TORCHRUN, "--nproc-per-node", "2", *job], check=True)
     derail = [f"{sys.argv[1]}/derail", "run", "--nproc", "2", "--only", "gradients"]
     flags = ["--job-timeout", "10m", "--out", folder]
     subprocess.run([*derail, *flags, "--", sys.executable, *job], check=True)
     # derail runs the job unbroken, at least twice, and then with the check.
-    on_gloo, *_, unchecked, checked = map(json.loads, log.read_text().splitlines())
+    costs = []
+    while select.select([inbox], [], [], 0)[0]:
+        costs.append(json.loads(inbox.recv(1000)))
+    on_gloo, *_, unchecked, checked = costs
 
 for name, (seconds, mib) in {"on Gloo": on_gloo, "under derail": unchecked}.items():
     print(

@@ -1,6 +1,7 @@
-"""usage: collectives.py FOLDER. Makes each kind of call, and leaves what each rank got."""
+"""Makes each kind of call, and sends what each rank got to the Unix socket $INBOX."""
 
-import sys
+import os
+import socket
 
 import torch
 import torch.distributed as dist
@@ -40,6 +41,7 @@ if rank in (0, size - 1):
     dist.all_reduce(got.setdefault("sub-group", own()), group=ends)
     dist.broadcast(got.setdefault("from its last", own()), size - 1, group=ends)
 dist.monitored_barrier()
-with open(f"{sys.argv[1]}/rank-{rank}", "w") as file:
-    print(*got.items(), sep="\n", file=file)
+with socket.socket(socket.AF_UNIX) as inbox:
+    inbox.connect(os.environ["INBOX"])
+    inbox.sendall(f"rank {rank}: {got}".encode())
 dist.destroy_process_group()

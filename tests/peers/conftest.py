@@ -1,10 +1,16 @@
 """What the tests against real frameworks share. Run them with `./dev test peers [short]`."""
 
+import contextlib
 import os
+import socket
+import socketserver
 import subprocess
+import tempfile
+import threading
 from pathlib import Path
 
 import pytest
+from small_jobs import Job
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -45,6 +51,45 @@ def run_derail(derail):
         return done
 
     return run
+
+
+@pytest.fixture
+def job(run_derail, tmp_path):
+    return Job(run_derail, tmp_path)
+
+
+class Inbox(socketserver.UnixStreamServer):
+    """A job's files are private, so it tells a test what it saw through a Unix socket."""
+
+    def __init__(self, path):
+        super().__init__(path, None)
+        self.messages = []
+
+    def finish_request(self, connection, _):
+        """Answers with how many have come."""
+        with connection.makefile(errors="backslashreplace") as stream:
+            self.messages.append(stream.read())
+        with contextlib.suppress(OSError):
+            connection.sendall(b"%d" % len(self.messages))
+
+    def take(self):
+        # This one's answer shows that all before it have been read.
+        with socket.socket(socket.AF_UNIX) as last:
+            last.connect(self.server_address)
+            last.shutdown(socket.SHUT_WR)
+            last.recv(1)
+        messages, self.messages = self.messages[:-1], []
+        return messages
+
+
+@pytest.fixture
+def inbox(monkeypatch):
+    """Takes what is sent to the socket $INBOX."""
+    with tempfile.TemporaryDirectory() as folder, Inbox(f"{folder}/inbox") as server:
+        monkeypatch.setenv("INBOX", server.server_address)
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

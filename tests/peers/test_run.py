@@ -193,33 +193,23 @@ def on_gloo(command, ranks, tmp_path):
     subprocess.run([*launcher, *command[1:]], check=True, cwd=tmp_path, env=environment)
 
 
-def take_files(folder):
-    files = {file.name: file.read_text() for file in folder.iterdir()}
-    for name in files:
-        (folder / name).unlink()
-    return files
-
-
 @pytest.mark.parametrize("job", short_if_among(CORRECT, "ddp"))
-def test_final_weights_equal_those_on_gloo(search, command_of, tmp_path, monkeypatch, job):
-    weights = tmp_path / "weights"
-    weights.mkdir()
-    monkeypatch.setenv("TOY_WEIGHTS", str(weights))
+def test_final_weights_equal_those_on_gloo(search, command_of, tmp_path, inbox, job):
     on_gloo([*command_of(job), "--out", tmp_path / "out"], 2, tmp_path)
-    expected = take_files(weights)
+    expected = set(inbox.take())
     search(command_of(job), "--only", "schedule", "--runs", 1, status=0)
-    assert len(expected) == 2 and all(expected.values()) and take_files(weights) == expected
+    assert len(expected) == 2 and all("0x" in each for each in expected)
+    assert set(inbox.take()) == expected
 
 
 @pytest.mark.short
-def test_each_collective_gives_what_gloo_gives(run_derail, tmp_path):
-    results = tmp_path / "results"
-    results.mkdir()
-    command = [sys.executable, Path(__file__).with_name("collectives.py"), results]
+def test_each_collective_gives_what_gloo_gives(run_derail, tmp_path, inbox):
+    command = [sys.executable, Path(__file__).with_name("collectives.py")]
     on_gloo(command, 3, tmp_path)
-    expected = take_files(results)
-    run_derail("run", "--nproc", 3, "--", *command, cwd=tmp_path)
-    assert len(expected) == 3 and take_files(results) == expected
+    expected = set(inbox.take())
+    done = run_derail("run", "--nproc", 3, "--", *command, status=2, cwd=tmp_path)
+    assert "makes no update" in done.stdout
+    assert len(expected) == 3 and set(inbox.take()) == expected
 
 
 @pytest.mark.short

@@ -1,12 +1,7 @@
-"""What `derail run` refuses, what it says it did not test, and what it leaves behind."""
+"""What `derail run` refuses, and what it says it did not test."""
 
 import json
-import os
-import signal
-import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
@@ -52,10 +47,9 @@ def run(run_derail, tmp_path):
         ("1 / 0", "ZeroDivisionError"),
         ("", "makes no update"),
         ("train(0)", "saves nothing"),
-        ("train(0); torch.save(model, sys.argv[1] + '/a.pt')", "never resumes"),
+        ("train(0); torch.save(model, sys.argv[1] + '/a.pt'); train(1)", "never resumes"),
         ("torch.cuda.CUDAGraph()", "torch.cuda.CUDAGraph cannot run on the CPU"),
         ("torch.distributed.init_process_group('gloo', rank=0, world_size=4)", "--nproc"),
-        ("while True: train(0)", "more than 2000 updates"),
     ],
 )
 def test_no_verdict_says_why(run, script, words):
@@ -94,6 +88,11 @@ def test_no_time_is_too_short_for_the_gradients_check(run):
     assert "gradients held" in run("train(0); train(1)", "--time", "1ms", status=0)
 
 
+def test_too_many_updates_are_not_a_matter_of_time(run):
+    text = run("while True: train(0)", status=2)
+    assert "more than 2000 updates" in text and "--job-timeout" not in text
+
+
 def test_a_job_that_is_too_long_is_told_where_it_is(run):
     text = run("while True: pass", "--job-timeout", "2s", status=2)
     assert "too long" in text and "job.py:10" in text
@@ -112,35 +111,15 @@ def test_a_fixed_directory_stays_as_it_was(run, tmp_path):
     flags = ["--dir", "saves", "--resume-args", "{latest}", "--json"]
     script = "shutil.move('saves/notes', 'saves/old') if os.path.exists('saves/notes') else 0"
     report = json.loads(run(script + RESUMES, *flags, status=0))
-    assert [check["result"] for check in report["checks"]] == ["held", "held", "not-run", "held"]
+    assert [check["result"] for check in report["checks"]] == [
+        "held",
+        "held",
+        "not-applicable",
+        "held",
+    ]
     assert {file.name: file.read_text() for file in (tmp_path / "saves").iterdir()} == {
         "notes": "mine"
     }
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_any_calls_on_a_fixed_directory_work_and_reach_only_its_copy(run_derail, tmp_path, seed):
-    def snapshot():
-        return {
-            file: (
-                file.stat().st_mode,
-                file.stat().st_mtime_ns,
-                file.is_file() and file.read_text(),
-            )
-            for file in [tmp_path / "saves", *(tmp_path / "saves").rglob("*")]
-        }
-
-    for folder in ("saves/a/b", "beside"):
-        (tmp_path / folder).mkdir(parents=True)
-    for file in ("saves/b", "saves/a/a"):
-        (tmp_path / file).write_text("mine")
-    (tmp_path / "alias").symlink_to("saves")
-    before = snapshot()
-    command = [sys.executable, Path(__file__).with_name("file_calls.py"), str(seed)]
-    done = run_derail("run", "--dir", "saves", "--", *command, "traced", status=2, cwd=tmp_path)
-    assert "makes no update" in done.stdout and snapshot() == before
-    subprocess.run([*command, "real"], cwd=tmp_path, check=True)
-    assert (tmp_path / "traced").read_text() == (tmp_path / "real").read_text()
 
 
 def test_a_baseline_excuses_its_causes(run, tmp_path):
@@ -150,48 +129,6 @@ def test_a_baseline_excuses_its_causes(run, tmp_path):
     assert "FAILED resume-data-differs" in run(script, *flags, status=1)
     run(script, *flags, "--write-baseline", "known.json", status=0)
     assert "known resume-data-differs" in run(script, *flags, "--baseline", "known.json", status=0)
-
-
-def processes_in(folder):
-    found = []
-    for link in Path("/proc").glob("[0-9]*/cwd"):
-        try:
-            found += [link.parent.name] * (os.readlink(link) == str(folder))
-        except OSError:
-            continue
-    return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_nothing_is_left_when_derail_is_stopped(derail, tmp_path, ending):
-    work, scratch = tmp_path / "work", tmp_path / "scratch"
-    (work / "saves").mkdir(parents=True)
-    (work / "saves/notes").write_text("mine")
-    scratch.mkdir()
-    (work / "job.py").write_text(
-        TRAINS + "shutil.rmtree('saves')\n"
-        "import subprocess; subprocess.Popen(['sleep', '1000'], start_new_session=True)\n"
-        "open('begun', 'w').close()\n"
-        "while True: pass"
-    )
-    search = subprocess.Popen(
-        [derail, "run", "--dir", "saves", "--", sys.executable, "job.py"],
-        cwd=work,
-        env={**os.environ, "TMPDIR": str(scratch)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    wait_until((work / "begun").exists)
-    search.send_signal(ending)
-    assert search.wait() == (2 if ending == signal.SIGINT else -ending)
-    wait_until(lambda: not processes_in(work) and not list(scratch.glob("derail*")))
-    assert (work / "saves/notes").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -54,12 +54,17 @@ TEST_F(CrashCommand, SaysSoWherePtraceIsNotAllowed) {
 }
 
 TEST_F(CrashCommand, CtrlCIsNoPassAndLeavesNothingBehind) {
-  const std::string begun = scratch_ / "begun";
-  const std::string check = "test -e {}/a || { touch '" + begun + "'; sleep 900; }";
+  const std::string check = "test -e {}/a || { touch {}/begun; sleep 900; }";
+  const auto has_begun = [&] {
+    std::error_code gone;
+    std::filesystem::recursive_directory_iterator entry(scratch_ / "tmp", gone), end;
+    while (!gone && entry != end && entry->path().filename() != "begun") entry.increment(gone);
+    return !gone && entry != end;
+  };
   Program program(
       command({"--check", check, "--timeout", "1h", "--", "mkdir", "-p", scratch_ / "d/a"}),
       {"TMPDIR=" + scratch_ / "tmp"});
-  while (!std::filesystem::exists(begun) && program.err_so_far().empty()) {
+  while (!has_begun() && program.err_so_far().empty()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   ::kill(program.pid(), SIGINT);

@@ -94,14 +94,26 @@ TEST_F(CrashVerdict, ThePlaceOfTheStateMayBeInQuotes) {
   }
 }
 
+/// The check's parent is its supervisor.
+constexpr const char* kInterruptDerail = "kill -INT $(cut -d' ' -f4 /proc/$PPID/stat); ";
+
+TEST_F(CrashVerdict, NeitherACheckNorAFurtherRunChangesTheUsersFiles) {
+  const std::string mine = scratch_.write("best", "mine");
+  const std::string check = "rm -f '" + mine + "'; " + kWholeOrAbsent;
+  EXPECT_EQ(crash_script({"--check", check}, kCareful).status, 0);
+  const std::string script = std::string(kCareful) + "; cp s \"$1/best\"; mkdir -p \"$1/logs\"";
+  EXPECT_EQ(crash_script({"--inject", "EIO", "--check", check}, script).status, 0);
+  EXPECT_EQ(file_bytes(mine), "mine");
+  EXPECT_FALSE(fs::exists(scratch_ / "logs"));
+}
+
 /// The check ends the search itself after 60 states, so that no clock decides the test.
 TEST_F(CrashVerdict, BusyFilesDoNotCrowdOutTheSave) {
   const std::string count = "'" + scratch_ / "count" + "'";
-  const std::string check = "echo >> " + count + "; test $(wc -l < " + count +
-                            ") -lt 60 || kill -INT $PPID; " + kWholeOrAbsent;
+  const std::string check = "echo >> " + count + "; test $(wc -l < " + count + ") -lt 60 || " +
+                            kInterruptDerail + kWholeOrAbsent;
   for (const std::string busy : {"for i in $(seq 20); do echo $i >> a; echo $i >> b; done;",
                                  "for i in $(seq 20); do echo $i > sample-$i; done;"}) {
-    fs::remove(scratch_ / "count");
     const Finished done =
         crash_script({"--json", "--time", "1h", "--check", check}, busy + kUnsynced + "; " + busy);
     EXPECT_THAT(causes_of(done), Contains("file-not-synced")) << busy;
@@ -111,8 +123,8 @@ TEST_F(CrashVerdict, BusyFilesDoNotCrowdOutTheSave) {
 
 TEST_F(CrashVerdict, ASearchThatIsCutShortNamesWhatItNeverTried) {
   const std::string count = "'" + scratch_ / "count" + "'";
-  const std::string check = "echo >> " + count + "; test $(wc -l < " + count +
-                            ") -lt 8 || kill -INT $PPID; " + kWholeOrAbsent;
+  const std::string check = "echo >> " + count + "; test $(wc -l < " + count + ") -lt 8 || " +
+                            kInterruptDerail + kWholeOrAbsent;
   const Finished done =
       crash_script({"--json", "--time", "1h", "--check", check},
                    std::string("for f in a b c d e f; do echo 1 > $f; done;") + kCareful);

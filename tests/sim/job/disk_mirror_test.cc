@@ -21,23 +21,30 @@ using Listing = std::map<std::string, std::string>;
 
 struct MirroredDirectory {
   TemporaryDirectory scratch{"mirror"};
-  JobDirectory directory{scratch.path(), ""};
-  DiskMirror mirror{directory};
+  JobFolders folders{.scratch = scratch.path(), .named = "/out"};
+  RunFiles files{folders};
+  DiskMirror mirror{files};
 
-  void write(const std::string& path, const std::string& text,
+  MirroredDirectory() {
+    files.layer().make_way("/out");
+    mirror.copied("/out");
+  }
+  std::string real(const std::string& name) const { return files.layer().real("/out/" + name); }
+
+  void write(const std::string& name, const std::string& text,
              std::ios::openmode mode = std::ios::trunc) {
-    std::ofstream(directory.real_path(path), mode) << text;
-    mirror.changed(path);
+    std::ofstream(real(name), mode) << text;
+    mirror.changed("/out/" + name);
   }
   void rename(const std::string& from, const std::string& to) {
     std::error_code error;
-    fs::rename(directory.real_path(from), directory.real_path(to), error);
-    if (!error) mirror.renamed(from, to);
+    fs::rename(real(from), real(to), error);
+    if (!error) mirror.renamed("/out/" + from, "/out/" + to);
   }
   Listing listing() const {
     Listing found;
-    for (const auto& entry : fs::recursive_directory_iterator(directory.path())) {
-      found[entry.path().lexically_relative(directory.path())] =
+    for (const auto& entry : fs::recursive_directory_iterator(real(""))) {
+      found[entry.path().lexically_relative(real(""))] =
           entry.is_directory() ? "/" : testing::file_bytes(entry.path());
     }
     return found;
@@ -56,9 +63,9 @@ std::set<std::string> states_of_a_save(bool syncs_file, bool syncs_directory) {
     out.write("state", "old");
     out.mirror.synced_all();
     out.write("draft", "new!");
-    if (syncs_file) out.mirror.synced("draft");
+    if (syncs_file) out.mirror.synced("/out/draft");
     out.rename("draft", "state");
-    if (syncs_directory) out.mirror.synced(".");
+    if (syncs_directory) out.mirror.synced("/out");
     states.insert(out.after_power_loss(seed).at("state"));
   }
   return states;
@@ -76,11 +83,23 @@ TEST(DiskMirror, WhatComesFromElsewhereReplacesTheOldFileWhole) {
     MirroredDirectory out;
     out.write("state", "old");
     out.mirror.synced_all();
-    std::ofstream(out.directory.real_path("state")) << "new!";
-    out.mirror.renamed("", "state");
+    std::ofstream(out.real("state")) << "new!";
+    out.mirror.renamed("", "/out/state");
     states.insert(out.after_power_loss(seed).at("state"));
   }
   EXPECT_THAT(states, ::testing::ElementsAre("new!", "old"));
+}
+
+TEST(DiskMirror, TheCopyOfAFileOfTheUsersIsDurable) {
+  std::set<std::string> states;
+  for (int seed = 0; seed < 50; ++seed) {
+    MirroredDirectory out;
+    std::ofstream(out.real("log")) << "mine";
+    out.mirror.copied("/out/log");
+    out.write("log", "+", std::ios::app);
+    states.insert(out.after_power_loss(seed).at("log").substr(0, 4));
+  }
+  EXPECT_THAT(states, ::testing::ElementsAre("mine"));
 }
 
 TEST(DiskMirror, AfterAnyChangesAndASyncAPowerLossChangesNothing) {
@@ -97,14 +116,13 @@ TEST(DiskMirror, AfterAnyChangesAndASyncAPowerLossChangesNothing) {
       std::error_code ignored;
       switch (random() % 6) {
         case 0:
-          fs::create_directory(out.directory.real_path(path), ignored);
+          fs::create_directory(out.real(path), ignored);
           break;
         case 1:
-          fs::remove(out.directory.real_path(path), ignored);
+          fs::remove(out.real(path), ignored);
           break;
         case 2:
-          fs::create_hard_link(out.directory.real_path(any_path()), out.directory.real_path(path),
-                               ignored);
+          fs::create_hard_link(out.real(any_path()), out.real(path), ignored);
           break;
         case 3:
           out.rename(any_path(), path);
@@ -112,7 +130,7 @@ TEST(DiskMirror, AfterAnyChangesAndASyncAPowerLossChangesNothing) {
         default:
           out.write(path, text, std::array{std::ios::app, std::ios::in, std::ios::trunc}[step % 3]);
       }
-      out.mirror.changed(path);
+      out.mirror.changed("/out/" + path);
     }
     const Listing before = out.listing();
     out.mirror.synced_all();

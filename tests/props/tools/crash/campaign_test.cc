@@ -193,10 +193,12 @@ TEST_F(Crash, SaysHowFarItGotWhenTimeRunsOut) {
 TEST_F(Crash, APersistentCheckStartsOnceAndAgainIfItDies) {
   options_.model = CrashModel::kill;
   options_.check.persistent = true;
-  const std::string start = "echo >> " + scratch_ / "starts" + "; echo noise; while read -r d; do ";
-  options_.check.text = start + R"([ -s "$d/f" ] && echo ok || echo "fail: $d is empty"; done)";
-  EXPECT_EQ(test("echo new > f").list.at(0).verdict.failure, "{} is empty");
-  EXPECT_EQ(testing::file_bytes(scratch_ / "starts"), "\n");
+  const std::string starts = scratch_ / "starts";
+  const std::string start = "echo >> " + starts + "; echo noise; while read -r d; do ";
+  options_.check.text = start +
+                        R"([ -s "$d/f" ] && echo ok || echo "fail: $d is empty in start" )" +
+                        "$(wc -l < " + starts + "); done";
+  EXPECT_EQ(test("echo new > f").list.at(0).verdict.failure, "{} is empty in start 1");
   options_.check.text = start + R"([ -s "$d/f" ] || exit 9; echo ok; done)";
   const Findings findings = test("echo newer > f");
   EXPECT_THAT(findings.list.at(0).verdict.failure, HasSubstr("status 9"));

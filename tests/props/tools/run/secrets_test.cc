@@ -1,0 +1,45 @@
+#include "props/tools/run/secrets.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "model/env/error.h"
+
+namespace derail::props::job {
+namespace {
+
+using ::testing::ElementsAre;
+
+TEST(Secrets, AreToldFromATokenizersTokens) {
+  for (const char* name : {"--token", "--hub_token", "--use-auth-token", "HF_TOKEN", "wandb.apiKey",
+                           "AWS_SECRET_ACCESS_KEY", "--db-password", "+logger.api_key"}) {
+    EXPECT_TRUE(names_a_secret(name)) << name;
+  }
+  for (const char* name : {"--pad_token", "--max_tokens", "--tokenizer_name", "--text_key", "PWD",
+                           "TOKENIZERS_PARALLELISM", "--token-file", "--", ""}) {
+    EXPECT_FALSE(names_a_secret(name)) << name;
+  }
+}
+
+TEST(Secrets, LeaveTheCommandAndComeBackFromTheEnvironment) {
+  ::setenv("TEST_HUB_TOKEN", "from-the-shell", 1);
+  const JobSpec typed{.command = {"python", "a.py", "--my_token", "abc", "--use_auth_token", "--lr",
+                                  "1", "db.password=x y", "--header=Bearer from-the-shell"},
+                      .resume_arguments = {"--my_token=other", "--token", "True"}};
+  const JobSpec kept = without_secrets(typed);
+  EXPECT_THAT(kept.command, ElementsAre("python", "a.py", "--my_token", "${DERAIL_SECRET_MY_TOKEN}",
+                                        "--use_auth_token", "--lr", "1",
+                                        "db.password=${DERAIL_SECRET_DB_PASSWORD}",
+                                        "--header=Bearer ${TEST_HUB_TOKEN}"));
+  EXPECT_THAT(kept.resume_arguments,
+              ElementsAre("--my_token=${DERAIL_SECRET_MY_TOKEN_2}", "--token", "True"));
+  EXPECT_EQ(with_secrets(kept).command, typed.command);
+  EXPECT_EQ(with_secrets(kept).resume_arguments, typed.resume_arguments);
+  for (const std::string& name : kept.secrets) ::unsetenv(name.c_str());
+  EXPECT_THROW(with_secrets(kept), UsageError);
+}
+
+}  // namespace
+}  // namespace derail::props::job
