@@ -1,12 +1,14 @@
-"""usage: peer_run.py BUILD_DIR [speed|memory]. What a 2-rank job costs under `derail run`.
+"""usage: peer_run.py BUILD_DIR [speed|memory|isolation]. What a 2-rank job costs under `derail run`.
 
 CPU time is the whole machine's, since nobody waits for a rank. So the machine must be idle.
 """
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -16,11 +18,16 @@ ROOT = Path(__file__).resolve().parents[2]
 DDP = "fixtures/run/train_ddp.py"
 TIMED_RUNS = {"bench/job/tiny_ddp.py": 100, DDP: 100, "fixtures/run/train_trainer.py": 50}
 MEMORY_RUNS = 1000
+OURS = Path(sys.argv[1], "derail")
+# The last commit whose jobs had no private copy.
+BEFORE_ISOLATION = "811321f"
+ISOLATION_RUNS = {DDP: 40, "fixtures/run/train_trainer.py": 30}
+ISOLATION_ROUNDS = 3
 
 
-def start(job: str, runs: int, *flags: str) -> subprocess.Popen[bytes]:
+def start(job: str, runs: int, *flags: str, derail: Path = OURS) -> subprocess.Popen[bytes]:
     # Each run of this check is one unbroken job.
-    command = [f"{sys.argv[1]}/derail", "run", "--nproc", "2", "--only", "schedule", "--json"]
+    command = [str(derail), "run", "--nproc", "2", "--only", "schedule", "--json"]
     command += ["--runs", str(runs), *flags, "--", sys.executable, str(ROOT / job), "--out", "{}"]
     return subprocess.Popen(command, stdout=subprocess.PIPE)
 
@@ -36,9 +43,9 @@ def busy_seconds() -> float:
     return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
 
 
-def cpu_seconds(job: str, runs: int) -> float:
+def cpu_seconds(job: str, runs: int, derail: Path = OURS) -> float:
     before = busy_seconds()
-    finish(start(job, runs, "--jobs", "1"), runs)
+    finish(start(job, runs, "--jobs", "1", derail=derail), runs)
     return busy_seconds() - before
 
 
@@ -60,6 +67,30 @@ def speed() -> None:
         print(f"{job}: {rate:.2f} runs a CPU second, after {first:.1f} CPU seconds to start")
 
 
+def isolation() -> None:
+    """What the private copy adds to a run and to the start, beside a build that has none."""
+    sys.path.append(str(ROOT / "bench/tools"))
+    checkout = importlib.import_module("against").check_out(BEFORE_ISOLATION)
+    subprocess.run([checkout / "dev", "build", "derail"], stdout=sys.stderr, check=True)
+    builds = (checkout / "build/derail", OURS)
+    for job, runs in ISOLATION_RUNS.items():
+        starts: dict[Path, list[float]] = {build: [] for build in builds}
+        each_run: dict[Path, list[float]] = {build: [] for build in builds}
+        for index in range(ISOLATION_ROUNDS):
+            for build in builds[:: -1 if index % 2 else 1]:
+                starts[build].append(cpu_seconds(job, 1, build))
+                each_run[build].append(
+                    (cpu_seconds(job, runs + 1, build) - starts[build][-1]) / runs
+                )
+        for name, seconds in (("a run", each_run), ("the start", starts)):
+            before, now = (statistics.median(seconds[build]) for build in builds)
+            ratios = sorted(new / old for old, new in zip(*seconds.values()))
+            print(
+                f"{job}, {name}: {now:.3f} CPU seconds, and {before:.3f} with no private copy: "
+                f"{now / before:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            )
+
+
 def memory() -> None:
     search, samples = start(DDP, MEMORY_RUNS), []
     while search.poll() is None:
@@ -70,5 +101,5 @@ def memory() -> None:
     print(f"MiB resident at 15%, 50% and 95% of {MEMORY_RUNS} runs: {', '.join(shown)}")
 
 
-for part in sys.argv[2:] or ["speed", "memory"]:
-    {"speed": speed, "memory": memory}[part]()
+for part in sys.argv[2:] or ["speed", "memory", "isolation"]:
+    {"speed": speed, "memory": memory, "isolation": isolation}[part]()

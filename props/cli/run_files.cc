@@ -68,6 +68,8 @@ Written written_by(const Reference& reference) {
       if (file.job == 0) written.removed.insert(file.path);
     }
   }
+  std::erase_if(written.others,
+                [&](const std::string& path) { return written.saves.contains(path); });
   for (const auto& [pattern, path] : reference.unbroken.originals_read) {
     if (patterns.contains(pattern) && sim::job::may_hold_tensors(path)) written.found.insert(path);
   }
