@@ -102,7 +102,8 @@ EntryKind kind_of(mode_t mode) {
 
 FileStatus status_of(const struct stat& status) {
   return {kind_of(status.st_mode), static_cast<std::uint64_t>(status.st_size),
-          status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+          status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
+          FileId{status.st_dev, status.st_ino}};
 }
 
 /// Negative on failure, which makes every call relative to it fail too.

@@ -48,11 +48,23 @@ struct Entry {
   EntryKind kind = EntryKind::file;
 };
 
+/// The same for every path that leads to one file.
+struct FileId {
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+
+  bool operator==(const FileId&) const = default;
+};
+
 struct FileStatus {
   EntryKind kind = EntryKind::file;
   std::uint64_t size_bytes = 0;
   /// Clocks differ between machines, so never order anything by this.
   std::int64_t modified_ns = 0;
+  /// Only on a file system, and only if it can say.
+  std::optional<FileId> id = {};
+  /// Only on an object store: as in ObjectInfo.
+  std::string etag = {};
 };
 
 class Reader {
@@ -134,6 +146,14 @@ class FileSystem : public Storage {
 struct ObjectInfo {
   std::string key;
   std::uint64_t size_bytes = 0;
+  /// Changes when other bytes are put under the key. Empty if the store does not say.
+  std::string etag = {};
+};
+
+/// An object that is being put in parts, or was. No listing of keys shows its parts.
+struct Upload {
+  std::string key;
+  std::string id;
 };
 
 struct KeyFailure {
@@ -154,6 +174,13 @@ class ObjectStore : public Storage {
   /// One request for up to kMaxKeysPerDelete keys. Returns those that failed; a missing key is no
   /// failure.
   virtual std::vector<KeyFailure> remove_keys(std::span<const std::string> keys) = 0;
+
+  // Only a store that takes objects in parts needs these.
+
+  /// The unfinished uploads whose keys start with `prefix`.
+  virtual std::vector<Upload> list_uploads(const std::string& /*prefix*/) { return {}; }
+  /// Deletes its parts, and makes its writer fail. One that has ended is no failure.
+  virtual void abort_upload(const Upload& /*upload*/) {}
 };
 
 /// Makes a new handle, without I/O. Thread-safe.

@@ -74,7 +74,11 @@ class ObjectHandle final : public ObjectStore {
     const Object* object = find(key);
     request.done(object ? "" : "absent");
     if (!object) return std::nullopt;
-    return FileStatus{EntryKind::file, object->bytes->size(), object->modified_ns};
+    return FileStatus{EntryKind::file,
+                      object->bytes->size(),
+                      object->modified_ns,
+                      {},
+                      std::to_string(object->version)};
   }
 
   std::vector<Entry> list(const std::string& directory) override {
@@ -96,7 +100,7 @@ class ObjectHandle final : public ObjectStore {
   std::vector<ObjectInfo> list_keys(const std::string& prefix) override {
     std::vector<ObjectInfo> keys;
     list_pages(prefix, [&](const std::string& key, const Object& object) {
-      keys.push_back({key, object.bytes->size()});
+      keys.push_back({key, object.bytes->size(), std::to_string(object.version)});
       return key + '\0';
     });
     return keys;

@@ -96,6 +96,8 @@ StorageCode s3_error_code(int status, std::string_view name) {
   if (name == "SlowDown" || name == "ConditionalRequestConflict" || status == 429) {
     return StorageCode::busy;
   }
+  // The bytes changed on their way, and the server refused them.
+  if (name == "BadDigest") return StorageCode::busy;
   if (name == "AccessDenied" || status == 401 || status == 403) return StorageCode::denied;
   if (name == "NoSuchKey" || status == 404) return StorageCode::not_found;
   if (name == "FileAlreadyExists" || status == 412) return StorageCode::already_exists;

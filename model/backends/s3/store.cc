@@ -13,6 +13,7 @@
 #include <aws/s3/model/DeleteObjectsRequest.h>
 #include <aws/s3/model/GetObjectRequest.h>
 #include <aws/s3/model/HeadObjectRequest.h>
+#include <aws/s3/model/ListMultipartUploadsRequest.h>
 #include <aws/s3/model/ListObjectsV2Request.h>
 #include <aws/s3/model/PutObjectRequest.h>
 #include <aws/s3/model/UploadPartRequest.h>
@@ -51,7 +52,7 @@ std::unique_ptr<Client> connect(const S3Settings& settings) {
   // A hidden retry would report only how the last try went, while the first may still land.
   config.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(0);
   config.disableExpectHeader = true;
-  // Many servers reject the SDK's trailing checksums, and every checkpoint file has its own.
+  // Many servers reject the SDK's trailing checksums, so requests carry Content-MD5 instead.
   config.checksumConfig.requestChecksumCalculation =
       Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED;
   config.checksumConfig.responseChecksumValidation =
@@ -116,8 +117,17 @@ class Body : public Aws::IOStream {
   Aws::Utils::Stream::PreallocatedStreamBuf buffer_;
 };
 
+std::string content_md5(std::string_view bytes) {
+  using Hashing = Aws::Utils::HashingUtils;
+  Body body(bytes);
+  return Hashing::Base64Encode(bytes.empty() ? Hashing::CalculateMD5(std::string())
+                                             : Hashing::CalculateMD5(body));
+}
+
 template <typename Request>
 Request& with_body(Request& request, std::string_view bytes) {
+  // A bucket with Object Lock takes no put or part without a checksum.
+  request.SetContentMD5(content_md5(bytes));
   request.SetBody(std::make_shared<Body>(bytes));
   request.SetContentLength(static_cast<long long>(bytes.size()));
   request.SetContentType("application/octet-stream");
@@ -174,7 +184,7 @@ class S3Writer final : public Writer {
 
   ~S3Writer() override {
     if (upload_.empty()) return;
-    // If this fails the parts stay, unseen, until a lifecycle rule of the bucket drops them.
+    // If this fails the parts stay, unseen, until a pass or a lifecycle rule drops them.
     client_.AbortMultipartUpload(of_upload<api::AbortMultipartUploadRequest>());
   }
 
@@ -258,8 +268,11 @@ class S3Store final : public ObjectStore {
   std::optional<FileStatus> stat(const std::string& path) override {
     try {
       const api::HeadObjectResult object = head(client(), "stat", path);
-      return FileStatus{EntryKind::file, static_cast<std::uint64_t>(object.GetContentLength()),
-                        object.GetLastModified().Millis() * 1'000'000};
+      return FileStatus{EntryKind::file,
+                        static_cast<std::uint64_t>(object.GetContentLength()),
+                        object.GetLastModified().Millis() * 1'000'000,
+                        {},
+                        object.GetETag()};
     } catch (const StorageError& error) {
       if (error.code() != StorageCode::not_found) throw;
       return std::nullopt;
@@ -297,7 +310,8 @@ class S3Store final : public ObjectStore {
     std::vector<ObjectInfo> objects;
     for_each_page(prefix, /*children_only=*/false, [&](const api::ListObjectsV2Result& page) {
       for (const auto& object : page.GetContents()) {
-        objects.push_back({root + object.GetKey(), static_cast<std::uint64_t>(object.GetSize())});
+        objects.push_back({root + object.GetKey(), static_cast<std::uint64_t>(object.GetSize()),
+                           object.GetETag()});
       }
     });
     // Servers that keep a tree list it folder by folder.
@@ -356,9 +370,7 @@ class S3Store final : public ObjectStore {
     request.SetBucket(parse_s3_url(root).bucket);
     request.SetDelete(batch);
     // The SDK sends only a newer kind of checksum, and older servers insist on this one.
-    using Hashing = Aws::Utils::HashingUtils;
-    request.SetAdditionalCustomHeaderValue(
-        "content-md5", Hashing::Base64Encode(Hashing::CalculateMD5(request.SerializePayload())));
+    request.SetAdditionalCustomHeaderValue("content-md5", content_md5(request.SerializePayload()));
     const auto reply = checked("delete", keys.front(), connected.DeleteObjects(request));
     std::vector<KeyFailure> failures;
     for (const api::Error& error : reply.GetErrors()) {
@@ -366,6 +378,39 @@ class S3Store final : public ObjectStore {
       if (code != StorageCode::not_found) failures.push_back({root + error.GetKey(), code});
     }
     return failures;
+  }
+
+  std::vector<Upload> list_uploads(const std::string& prefix) override {
+    const std::string root = root_of(prefix);
+    // It takes no such prefix, and list_keys says so.
+    if (is_directory_bucket(parse_s3_url(root).bucket)) return {};
+    Client& connected = client();
+    api::ListMultipartUploadsRequest request;
+    request.SetBucket(parse_s3_url(root).bucket);
+    request.SetPrefix(prefix.substr(std::min(root.size(), prefix.size())));
+    for (std::vector<Upload> uploads;;) {
+      const auto page = repeated("list the uploads of", prefix,
+                                 [&] { return connected.ListMultipartUploads(request); });
+      for (const api::MultipartUpload& upload : page.GetUploads()) {
+        uploads.push_back({root + upload.GetKey(), upload.GetUploadId()});
+      }
+      if (!page.GetIsTruncated()) return uploads;
+      if (page.GetNextKeyMarker() == request.GetKeyMarker() &&
+          page.GetNextUploadIdMarker() == request.GetUploadIdMarker()) {
+        throw StorageError(StorageCode::io, "list the uploads of", prefix,
+                           "the server's listing does not advance");
+      }
+      request.SetKeyMarker(page.GetNextKeyMarker());
+      request.SetUploadIdMarker(page.GetNextUploadIdMarker());
+    }
+  }
+
+  void abort_upload(const Upload& upload) override {
+    auto request = request_for<api::AbortMultipartUploadRequest>(upload.key);
+    request.SetUploadId(upload.id);
+    auto outcome = client().AbortMultipartUpload(request);
+    if (!outcome.IsSuccess() && outcome.GetError().GetExceptionName() == "NoSuchUpload") return;
+    checked("abort the upload of", upload.key, std::move(outcome));
   }
 
  private:

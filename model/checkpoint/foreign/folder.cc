@@ -13,6 +13,10 @@ namespace {
 
 constexpr std::uint64_t kMaxPointerBytes = 4096;
 
+FolderFile folder_file(const FileStatus& status) {
+  return {status.size_bytes, status.modified_ns, status.etag, status.kind == EntryKind::symlink};
+}
+
 void list_below(FileSystem& storage, const std::string& relative, int depth, Folder& folder) {
   if (depth > kMaxFolderDepth) {
     throw Error(
@@ -38,7 +42,7 @@ void list_below(FileSystem& storage, const std::string& relative, int depth, Fol
   const auto statuses = storage.stat_each(folder.path_of(relative), files);
   for (std::size_t index = 0; index < files.size(); ++index) {
     if (const auto& status = statuses[index]) {
-      folder.files[join_path(relative, files[index])] = {status->size_bytes, status->modified_ns};
+      folder.files[join_path(relative, files[index])] = folder_file(*status);
     }
   }
 }
@@ -83,7 +87,8 @@ Folder list_folder(Storage& storage, const std::string& path) {
     for (const ObjectInfo& object : store->list_keys(prefix)) {
       // Some clients mark a directory with a key that ends in its '/'.
       const std::string name = object.key.substr(prefix.size());
-      if (!name.empty() && !name.ends_with('/')) folder.files[name] = {object.size_bytes};
+      if (name.empty() || name.ends_with('/')) continue;
+      folder.files[name] = {.size_bytes = object.size_bytes, .etag = object.etag};
     }
   } else {
     list_below(*storage.file_system(), "", 0, folder);
@@ -94,7 +99,7 @@ Folder list_folder(Storage& storage, const std::string& path) {
 Folder list_single_file(Storage& storage, const std::string& path) {
   Folder folder{path};
   if (const auto status = storage.stat(path)) {
-    folder.files[""] = {status->size_bytes, status->modified_ns};
+    folder.files[""] = folder_file(*status);
   }
   return folder;
 }

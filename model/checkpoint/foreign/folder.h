@@ -19,8 +19,11 @@ inline constexpr int kMaxFolderDepth = 64;
 
 struct FolderFile {
   std::uint64_t size_bytes = 0;
-  /// 0 on an object store, whose listings do not say.
+  /// 0 in the listing of an object store.
   std::int64_t modified_ns = 0;
+  /// On an object store, what tells it from a new save of the same size.
+  std::string etag;
+  bool is_link = false;
 
   bool operator==(const FolderFile&) const = default;
 };

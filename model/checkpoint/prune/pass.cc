@@ -10,6 +10,7 @@
 
 #include "model/checkpoint/prune/scoring.h"
 #include "model/checkpoint/store/eval_file.h"
+#include "model/checkpoint/store/key_store.h"
 #include "model/checkpoint/store/store.h"
 #include "model/env/at_exit.h"
 #include "model/env/probe.h"
@@ -48,12 +49,17 @@ class Pass {
         pinned_(context.locks.begin_pass()) {}
 
   void run() {
+    // First, so that a save which ends in between shows its keys.
+    if (context_.kind == PassKind::managed) find_uploads();
     listing_ = store_->list();
     if (context_.kind == PassKind::managed && surely_idle()) return;
     FullSurvey full = survey_listing(context_.handle, *store_, context_.model_dir, listing_);
     report_.survey = std::move(full.survey);
     report_.verdicts = decide(context_.parts.counted(report_.survey));
 
+    for (const SaveId& save : saves_without_keys()) {
+      full.leftovers.push_back({LeftoverKind::saving, save});
+    }
     Removal removal = plan(full.leftovers);
     if (context_.kind == PassKind::dry_run) {
       for (const CheckpointInfo& expired : removal.expired) report_.removed.push_back(expired.step);
@@ -70,8 +76,34 @@ class Pass {
   }
 
  private:
+  /// A role or a server that cannot list them is no reason to keep expired checkpoints.
+  void find_uploads() {
+    try {
+      uploads_ = list_save_uploads(context_.handle, context_.model_dir);
+    } catch (const StorageError& error) {
+      report_.warnings.push_back(
+          fmt::format("the unfinished uploads of killed jobs stay, unless a lifecycle rule of the "
+                      "bucket aborts "
+                      "them: {}",
+                      error.what()));
+    }
+  }
+
+  /// Those that only their uploads show, or their uploads and a fence.
+  std::vector<SaveId> saves_without_keys() const {
+    std::vector<SaveId> saves;
+    for (const SaveId& save : uploads_ | std::views::keys) {
+      const auto candidate = std::ranges::find(listing_.candidates, save.step, &Candidate::step);
+      if (candidate == listing_.candidates.end() || !sort_keys(*candidate).saves.contains(save)) {
+        saves.push_back(save);
+      }
+    }
+    return saves;
+  }
+
   bool surely_idle() {
     if (!listing_.leftovers.empty() || listing_.hides_leftovers) return false;
+    if (!saves_without_keys().empty()) return false;
     const std::size_t count = listing_.candidates.size();
     const std::int64_t most = context_.policy.keep_checkpoint_max;
     if (most == 0 || std::cmp_less_equal(count, most)) return true;
@@ -168,12 +200,14 @@ class Pass {
     }
     if (auto warning = dead_tear_warning(log_)) {
       probe<"prune: the eval file has a dead tear">();
-      report_.warnings = {std::move(*warning)};
+      if (std::ranges::count(report_.warnings, *warning) == 0) {
+        report_.warnings.push_back(std::move(*warning));
+      }
     }
   }
 
   Removal plan(const std::vector<Leftover>& leftovers) const {
-    Removal removal;
+    Removal removal{.uploads = uploads_};
     const std::vector<CheckpointInfo> complete = report_.survey.complete();
     for (const Verdict& verdict : report_.verdicts) {
       if (!verdict.kept()) removal.expired.push_back(verdict.checkpoint);
@@ -262,6 +296,7 @@ class Pass {
   PruneReport& report_;
   std::unique_ptr<CheckpointStore> store_;
   std::set<Step> pinned_;
+  SaveUploads uploads_;
   Listing listing_;
   EvalLog log_;
 };

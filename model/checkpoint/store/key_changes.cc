@@ -81,6 +81,7 @@ bool KeyStore::has_files(const Manifest& manifest) {
 }
 
 void KeyStore::retire(const Listing& listing, const Removal& removal, std::vector<Step>& retired) {
+  uploads_ = removal.uploads;
   std::vector<SaveId> saves;
   // Steps that have a manifest which the listing lacks.
   std::set<Step> unlisted;
@@ -132,13 +133,16 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
 void KeyStore::erase() {
   std::vector<std::string> keys;
   std::vector<std::string> fences;
+  std::vector<Upload> uploads;
   for (Retired& save : std::exchange(retired_, {})) {
     std::ranges::move(save.keys, std::back_inserter(keys));
     if (save.fence_can_go) fences.push_back(manifest_key(save.id));
+    std::ranges::move(uploads_[save.id], std::back_inserter(uploads));
   }
   remove_keys(handle_, std::move(keys));
   // A put of the manifest that timed out may yet land, and must then find none of the files.
   remove_keys(handle_, std::move(fences));
+  if (!uploads.empty()) abort_uploads(handle_, uploads);
 }
 
 KeyStore::Retired& KeyStore::add_retired(const Listing& listing, const SaveId& save) {

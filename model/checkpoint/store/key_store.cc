@@ -15,7 +15,7 @@ std::unique_ptr<CheckpointStore> open_object_store(RetryingStorage& handle,
 
 SortedKeys sort_keys(const Candidate& candidate) {
   SortedKeys sorted;
-  for (const auto& [key, size_bytes] : candidate.keys) {
+  for (const auto& [key, size_bytes, etag] : candidate.keys) {
     const std::size_t slash = key.find('/');
     if (const auto folder =
             parse_folder_name(std::string_view(key).substr(0, slash), candidate.step);
@@ -78,7 +78,7 @@ std::vector<ObjectInfo> KeyStore::keys_under(const std::string& directory) {
 Listing KeyStore::list() {
   const std::size_t directory_bytes = join_path(model_dir_, "").size();
   std::map<std::string, std::vector<ObjectInfo>> directories;
-  for (const auto& [key, size_bytes] : list_keys(join_path(model_dir_, kCheckpointPrefix))) {
+  for (const auto& [key, size_bytes, etag] : list_keys(join_path(model_dir_, kCheckpointPrefix))) {
     const std::size_t slash = std::min(key.find('/', directory_bytes), key.size());
     auto& keys = directories[key.substr(directory_bytes, slash - directory_bytes)];
     if (slash + 1 < key.size()) keys.push_back({key.substr(slash + 1), size_bytes});

@@ -84,6 +84,7 @@ class KeyStore final : public CheckpointStore {
   RetryingStorage& handle_;
   std::string model_dir_;
   std::vector<Retired> retired_;
+  SaveUploads uploads_;
 };
 
 }  // namespace derail

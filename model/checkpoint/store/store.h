@@ -13,6 +13,7 @@
 #include "model/checkpoint/format/manifest.h"
 #include "model/checkpoint/format/names.h"
 #include "model/checkpoint/store/retrying_storage.h"
+#include "model/checkpoint/store/uploads.h"
 
 namespace derail {
 
@@ -59,6 +60,8 @@ struct History {
 struct Removal {
   std::vector<CheckpointInfo> expired;
   std::vector<Leftover> leftovers;
+  /// Of any saves. Those of a save go when it does.
+  SaveUploads uploads;
 };
 
 /// One model directory. For one task at a time.

@@ -170,6 +170,34 @@ void expect_a_reader_never_to_mix_versions(ObjectStore& store) {
               ThrowsMessage<StorageError>(HasSubstr("replaced while")));
 }
 
+void expect_etags_to_show_new_bytes(ObjectStore& store) {
+  write_file(store, "s3://bucket/tagged/file", "old");
+  const std::array before{list_folder(store, "s3://bucket/tagged"),
+                          list_single_file(store, "s3://bucket/tagged/file")};
+  for (const Folder& folder : before) EXPECT_TRUE(is_unchanged(store, folder));
+  write_file(store, "s3://bucket/tagged/file", "new");
+  for (const Folder& folder : before) EXPECT_FALSE(is_unchanged(store, folder));
+}
+
+void expect_a_pass_to_abort_the_uploads_of_a_killed_job(ObjectStore& store) {
+  const std::string url = "s3://bucket/killed";
+  S3Settings settings = s3_settings_from_environment();
+  settings.part_bytes = 5 << 20;
+  const auto killed = s3_storage(settings)();
+  const std::string ours = url + "/model.ckpt-5/save-1-0123456789abcdef/data";
+  const std::string theirs = url + "/model.ckpt-5/theirs";
+  const std::array writers{killed->create(ours), killed->create(theirs)};
+  for (const auto& writer : writers) write_all(*writer, std::string(settings.part_bytes + 1, 'x'));
+  const std::vector<Upload> before = store.list_uploads(url + "/");
+  EXPECT_EQ(before.size(), 2);
+
+  CheckpointManager manager(standalone_env(url), {.model_dir = url});
+  for (const Step step : {10, 20}) manager.save(step, {});
+  EXPECT_EQ(manager.close().value().error, "");
+  EXPECT_THAT(store.list_uploads(url + "/"), ElementsAre(::testing::Field(&Upload::key, theirs)));
+  for (const Upload& upload : before) EXPECT_NO_THROW(store.abort_upload(upload));
+}
+
 /// -1 stands for one that is not whole.
 std::vector<Step> whole_steps(const std::string& url) {
   std::vector<Step> steps;
@@ -225,6 +253,8 @@ TEST(S3, BehavesAsTheSimulatorDoes) {
   expect_paged_listings_and_full_batches(store);
   expect_multipart_uploads_to_be_atomic();
   expect_a_reader_never_to_mix_versions(store);
+  expect_etags_to_show_new_bytes(store);
+  expect_a_pass_to_abort_the_uploads_of_a_killed_job(store);
   expect_a_manager_to_save_prune_and_restore(store);
   expect_other_layouts_to_be_verified_and_pruned(store);
 }

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "model/backends/s3/settings.h"
+#include "model/backends/s3/store.h"
 #include "model/backends/storage_for.h"
 #include "model/checkpoint/manager.h"
 #include "model/checkpoint/store/store.h"
@@ -102,6 +103,37 @@ TEST(S3Replies, APutIsNeverRepeatedBehindTheCallersBack) {
   EXPECT_THAT(put, fails_with(StorageCode::timed_out));
   EXPECT_THAT(put, fails_with(StorageCode::timed_out));
   EXPECT_EQ(server.requests().size(), 3);
+  EXPECT_EQ(s3_error_code(400, "BadDigest"), StorageCode::busy);
+}
+
+TEST(S3Replies, EveryPutAndPartCarriesItsChecksum) {
+  StandIn server({reply(200, "<Result><UploadId>u</UploadId></Result>")});
+  S3Settings settings = s3_settings_from_environment();
+  settings.part_bytes = 3;
+  const auto storage = s3_storage(settings)();
+  storage->object_store()->put_if_absent("s3://bucket/a", "abc");
+  for (const char* bytes : {"", "abc", "abca"}) write_file(*storage, "s3://bucket/a", bytes);
+  std::vector<std::string> puts = server.requests();
+  std::erase_if(puts, [](const std::string& request) { return !request.starts_with("PUT"); });
+  // From the test suite of RFC 1321.
+  const auto abc = HasSubstr("content-md5: kAFQmDzST7DWlj99KOF/cg==");
+  EXPECT_THAT(puts,
+              ::testing::ElementsAre(abc, HasSubstr("content-md5: 1B2M2Y8AsgTpgAmY7PhCfg=="), abc,
+                                     abc, HasSubstr("content-md5: DMF1ucDxtqgxw5niaXcmYQ==")));
+}
+
+TEST(S3Replies, UploadsAreListedPageByPage) {
+  const auto page = [](std::string_view key, bool is_truncated) {
+    return reply(
+        200, fmt::format("<Result><IsTruncated>{1}</IsTruncated><NextKeyMarker>{0}</NextKeyMarker>"
+                         "<Upload><Key>{0}</Key><UploadId>u</UploadId></Upload></Result>",
+                         key, is_truncated));
+  };
+  StandIn server({page("a", true), page("b", false), page("c", true)});
+  const auto list = [] { return open_bucket()->object_store()->list_uploads("s3://bucket/"); };
+  EXPECT_EQ(list().at(1).key, "s3://bucket/b");
+  EXPECT_THAT(server.requests().at(1), HasSubstr("key-marker=a"));
+  EXPECT_THAT(list, ThrowsMessage<StorageError>(HasSubstr("does not advance")));
 }
 
 TEST(S3Replies, AReadThatBreaksOffIsRepeated) {
