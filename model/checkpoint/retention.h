@@ -25,7 +25,8 @@ struct RetentionPolicy {
   ExporterType exporter_type = ExporterType::latest;
   /// If empty: the only metric there is, else "auc".
   std::string best_exporter_metric;
-  bool metric_larger_is_better = true;
+  /// If unset: true, but a metric that is named like a loss is then an error.
+  std::optional<bool> metric_larger_is_better;
   /// How many count as the best.
   std::int64_t keep_best = 1;
   /// Also keeps this many of the oldest checkpoints after the last evaluated one.
@@ -35,7 +36,10 @@ struct RetentionPolicy {
 
   /// Whether what stays depends on the eval file.
   bool needs_eval_log() const;
-  /// Throws UsageError for a value out of range.
+  /// Which way `metric` points. Throws UsageError if it is named like a loss, and that is not
+  /// given.
+  bool larger_is_better(std::string_view metric) const;
+  /// Throws UsageError for a value out of range, or as larger_is_better does.
   void validate() const;
 };
 
@@ -57,6 +61,9 @@ struct Score {
   double value = 0;
 };
 
+/// Whether the name is that of a loss, an error or a perplexity.
+bool is_named_like_a_loss(std::string_view metric);
+
 /// The metric that decides what is best: `wanted`, or the default if that is empty. Throws
 /// UsageError, naming the metrics found, if there are results and none has it.
 std::string choose_metric(const EvalLog& log, const std::string& wanted);
@@ -70,7 +77,7 @@ std::vector<Score> scores_of(std::span<const CheckpointInfo> complete, const Eva
 std::vector<Score> rank_scores(std::vector<Score> scores, bool larger_is_better);
 
 /// A verdict for each of `complete`, which is oldest first. The newest is always kept. Throws as
-/// choose_metric does. The caller must also heed EvalLog::has_live_tear.
+/// choose_metric and larger_is_better do. The caller must also heed EvalLog::has_live_tear.
 std::vector<Verdict> decide_retention(std::span<const CheckpointInfo> complete,
                                       const RetentionPolicy& policy, const EvalLog& log,
                                       const std::set<Step>& pinned = {});

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "model/backends/storage_for.h"
-#include "model/checkpoint/foreign/results.h"
+#include "model/checkpoint/retention.h"
 #include "model/text/words.h"
 #include "props/cli/ckpt_output.h"
 #include "props/cli/commands.h"

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <set>
@@ -147,19 +146,6 @@ DirectoryResults read_results(Storage& storage, const Inventory& inventory,
   if (auto logged = trainer_results(storage, inventory, metric)) return std::move(*logged);
   results.absence = path + (status ? " is empty" : " is missing");
   return results;
-}
-
-bool is_named_like_a_loss(std::string_view metric) {
-  std::string words = " ";
-  for (const unsigned char letter : metric) {
-    words += std::isalpha(letter) != 0 ? static_cast<char>(std::tolower(letter)) : ' ';
-  }
-  words += ' ';
-  constexpr std::array kSigns{"loss",  "error",  "perplexity", "entropy", " err ",
-                              " ppl ", " wer ",  " cer ",      " mse ",   " rmse ",
-                              " mae ", " mape ", " nll ",      " bpb "};
-  return std::ranges::any_of(
-      kSigns, [&](const char* sign) { return words.find(sign) != std::string::npos; });
 }
 
 }  // namespace derail

@@ -24,7 +24,4 @@ struct DirectoryResults {
 DirectoryResults read_results(Storage& storage, const Inventory& inventory,
                               const std::string& metric);
 
-/// Whether the name is that of a loss, an error or a perplexity.
-bool is_named_like_a_loss(std::string_view metric);
-
 }  // namespace derail

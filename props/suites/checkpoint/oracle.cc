@@ -39,7 +39,8 @@ Standing standing_of(const Oracle& oracle, const Commit& commit, const std::stri
     const Answer voided = is_void(record, commit, oracle.evals);
     if (voided == Answer::yes) continue;
     standing.certain &= voided == Answer::no;
-    standing.score = record.metrics.at(metric) * (oracle.policy.metric_larger_is_better ? 1 : -1);
+    standing.score =
+        record.metrics.at(metric) * (oracle.policy.metric_larger_is_better.value_or(true) ? 1 : -1);
     if (standing.first_listed == 0) standing.first_listed = record.end;
   }
   return standing;

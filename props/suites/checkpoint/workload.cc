@@ -248,7 +248,7 @@ Json to_json(const Workload& workload) {
   put("keep_checkpoint_max", policy.keep_checkpoint_max, 0);
   put("exporter_type", name_in(kExporterTypes, policy.exporter_type), kExporterTypes[0]);
   put("best_exporter_metric", policy.best_exporter_metric, "");
-  put("metric_larger_is_better", policy.metric_larger_is_better, true);
+  put("metric_larger_is_better", policy.metric_larger_is_better.value_or(true), true);
   put("keep_best", policy.keep_best, 1);
   put("keep_awaiting_eval", policy.keep_awaiting_eval, 0);
   put("keep_every_steps", policy.keep_every_steps, 0);

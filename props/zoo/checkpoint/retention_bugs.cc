@@ -32,7 +32,7 @@ std::vector<Score> rank_with_nan(Checkpoints complete, const RetentionPolicy& po
                                  const EvalLog& log) {
   std::vector<Score> scores =
       scores_of(complete, log, choose_metric(log, policy.best_exporter_metric));
-  const double sign = policy.metric_larger_is_better ? 1 : -1;
+  const double sign = policy.metric_larger_is_better.value_or(true) ? 1 : -1;
   for (std::size_t next = 1; next < scores.size(); ++next) {
     for (std::size_t at = next; at > 0 && sign * scores[at].value > sign * scores[at - 1].value;
          --at) {

@@ -298,6 +298,25 @@ TEST_P(Manager, ALiveTearOrAMissingMetricStopsThePassAndSaysWhy) {
   EXPECT_EQ(cluster.steps(), kFour);
 }
 
+TEST_P(Manager, TheBestLossNeedsItsDirection) {
+  Cluster cluster(GetParam());
+  cluster.prepare(kFour);
+  cluster.keep_with_best(1);
+  cluster.write_evals(format_eval_line(0, {{"loss", 1}}) + format_eval_line(10, {{"loss", 2}}));
+  EXPECT_THAT(cluster.prune().error, HasSubstr("Set metric_larger_is_better"));
+  EXPECT_EQ(cluster.steps(), kFour);
+  cluster.run([](const Job& job) { EXPECT_THROW(job.manager.best_checkpoint(), UsageError); });
+
+  RetentionPolicy& policy = cluster.options.retention;
+  policy.best_exporter_metric = "loss";
+  EXPECT_THROW(policy.validate(), UsageError);
+  policy.metric_larger_is_better = true;
+  cluster.run([](const Job& job) { EXPECT_EQ(job.manager.best_checkpoint()->step, 10); });
+  policy.metric_larger_is_better = false;
+  EXPECT_EQ(cluster.prune().error, "");
+  EXPECT_EQ(cluster.steps(), (Steps{0, 30}));
+}
+
 TEST_P(Manager, APassFromOutsideOnlyReportsLeftovers) {
   Cluster cluster(GetParam(), {{.effect = Effect::kill, .task = "rank 0", .path = "dataloader"}});
   cluster.prepare({10, 20});

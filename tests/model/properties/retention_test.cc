@@ -91,7 +91,7 @@ TEST(RetentionProperty, TheBestAreThoseThatFewestBeat) {
     for (const auto& [step, value] : directory.results) {
       if (std::ranges::count(directory.complete, step, &CheckpointInfo::step) == 0) continue;
       auto& standing = standings.try_emplace(step, 0, --line).first->second;
-      standing.first = directory.policy.metric_larger_is_better ? value : -value;
+      standing.first = directory.policy.metric_larger_is_better.value_or(true) ? value : -value;
     }
     std::erase_if(standings, [](const auto& entry) { return std::isnan(entry.second.first); });
     std::set<Step> expected;

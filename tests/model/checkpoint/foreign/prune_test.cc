@@ -4,7 +4,6 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
-#include "model/checkpoint/foreign/results.h"
 #include "model/checkpoint/manager.h"
 #include "tests/model/checkpoint/foreign/fixture_copy.h"
 
