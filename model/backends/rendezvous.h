@@ -15,8 +15,8 @@ struct Rendezvous {
   int rank = 0;
   int world_size = 1;
   int local_rank = 0;
-  /// Where rank 0 listens. If this is localhost, 127.x.x.x or ::1, nothing listens on any other
-  /// address.
+  /// Rank 0 listens only on the address that this leads to. If it is localhost, 127.x.x.x or ::1,
+  /// no rank listens on any other.
   std::string master_addr = "127.0.0.1";
   std::uint16_t master_port = 29500;
   /// The launcher listens there in place of rank 0, as torchrun does.

@@ -11,11 +11,15 @@ volatile std::sig_atomic_t interrupt_seen = 0;
 
 void catch_interrupts() {
   struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupt_seen = 1; };
+  action.sa_handler = [](int signal) {
+    if (interrupt_seen == 0) interrupt_seen = signal;
+  };
   ::sigaction(SIGINT, &action, nullptr);
   ::sigaction(SIGTERM, &action, nullptr);
 }
 
 bool interrupted() { return interrupt_seen != 0; }
+
+int interrupting_signal() { return interrupt_seen; }
 
 }  // namespace derail

@@ -82,7 +82,8 @@ int print(const Result& result, bool as_json) {
     std::perror("derail: cannot write to stdout");
     return static_cast<int>(Status::could_not_run);
   }
-  return static_cast<int>(result.status);
+  return result.stopped_by_signal != 0 ? 128 + result.stopped_by_signal
+                                       : static_cast<int>(result.status);
 }
 
 int print_error(const std::string& message, bool as_json) {

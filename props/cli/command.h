@@ -24,6 +24,8 @@ struct Result {
   Status status = Status::held;
   std::string text;
   Json json = Json::object();
+  /// If not 0, this signal left the work unfinished, and the exit status is 128 plus its number.
+  int stopped_by_signal = 0;
 };
 
 /// Declares a command. It is a narrow face on CLI11, whose header is too slow to compile in every

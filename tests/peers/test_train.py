@@ -106,6 +106,22 @@ def test_two_machines_give_the_weights_of_nproc(train, two_machines, processes, 
     assert json.loads(outputs[0][0])["weights_digest"] == expected["weights_digest"]
 
 
+@pytest.mark.short
+def test_rank_0_listens_on_one_address_and_all_tell_of_sigterm(
+    train, two_machines, processes, tmp_path
+):
+    ranks = start_on(two_machines, processes, train(tmp_path, 10**6, "--save-every", 5))
+    wait_for_a_checkpoint(tmp_path)
+    sockets = subprocess.check_output([*two_machines[0], "ss", "-Hltn"], text=True)
+    addresses = [line.split()[3] for line in sockets.splitlines()]
+    assert "10.0.0.1:29500" in addresses
+    assert all(address.startswith("10.0.0.1:") for address in addresses)
+
+    ranks[1].send_signal(signal.SIGTERM)
+    outputs = [rank.communicate(timeout=120) for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [128 + signal.SIGTERM] * 2, outputs
+
+
 @pytest.mark.parametrize("fate", ["cable cut", "killed"])
 def test_a_lost_machine_is_named(fate, train, two_machines, processes, tmp_path):
     command = train(tmp_path, 10**6, "--save-every", 5, "--keep", 1, "--peer-timeout", "10s")

@@ -182,7 +182,8 @@ std::unique_ptr<PairwiseCollectives> connect_hosts(const Rendezvous& rendezvous)
   } catch (const std::exception& error) {
     throw PeerError(fmt::format(
         "rank {} of {} could not meet the others at {} port {}: {}. Check that every rank was "
-        "started, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE.",
+        "started, with the same MASTER_PORT and WORLD_SIZE. Rank 0 listens only where its "
+        "MASTER_ADDR leads, which must be an address of its own that the others reach.",
         rendezvous.rank, rendezvous.world_size, rendezvous.master_addr, rendezvous.master_port,
         cause_of(error)));
   }

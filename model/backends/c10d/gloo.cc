@@ -22,7 +22,7 @@ c10::intrusive_ptr<c10d::Store> open_store(const Rendezvous& rendezvous) {
   // Left to itself, the store listens on every address.
   if (options.isServer && rendezvous.listener) {
     options.masterListenFd = ::fcntl(rendezvous.listener->get(), F_DUPFD_CLOEXEC, 0);
-  } else if (options.isServer && is_loopback(rendezvous.master_addr)) {
+  } else if (options.isServer) {
     options.masterListenFd = listen_on(rendezvous.master_addr, rendezvous.master_port).release();
   }
   const auto store = c10::make_intrusive<c10d::TCPStore>(rendezvous.master_addr, options);

@@ -100,6 +100,14 @@ props::TrainResult train_with_plain_errors(const Env& env, Collectives& collecti
       env.peers.rank(), options.engine.train_micro_batch_size_per_gpu));
 }
 
+/// A signal to one rank stops them all, and each must say so to its launcher.
+int signal_on_any_rank(Peers& peers) {
+  for (const std::string& text : peers.exchange("signal", fmt::to_string(interrupting_signal()))) {
+    if (const int number = std::stoi(text)) return number;
+  }
+  return 0;
+}
+
 Json run_rank(const TrainFlags& flags, props::TrainOptions options, Rendezvous rendezvous) {
   // As torchrun does. The number of threads can change the bits of a matrix product.
   if (std::getenv("OMP_NUM_THREADS") == nullptr) at::set_num_threads(1);
@@ -119,6 +127,7 @@ Json run_rank(const TrainFlags& flags, props::TrainOptions options, Rendezvous r
     return !interrupted();
   };
   const props::TrainResult result = train_with_plain_errors(env, *collectives, options);
+  const bool is_unfinished = result.step < options.steps;
   return {{"step", result.step},
           {"weights_digest", to_hex(result.weights_digest)},
           {"first_step", result.first_step},
@@ -126,7 +135,8 @@ Json run_rank(const TrainFlags& flags, props::TrainOptions options, Rendezvous r
           {"updates", result.counters.global_steps},
           {"skipped_updates", result.counters.skipped_steps},
           {"world_size", rendezvous.world_size},
-          {"interrupted", result.step < options.steps}};
+          {"interrupted", is_unfinished},
+          {"signal", is_unfinished ? Json(signal_on_any_rank(env.peers)) : Json()}};
 }
 
 std::string describe(const Json& result, const std::string& model_dir) {
@@ -187,9 +197,12 @@ Result run_train_command(const TrainFlags& flags) {
     props::silence_gloo();
     result = run_rank(flags, training, launched);
   }
+  const int signal = result["signal"].is_null() ? 0 : result["signal"].get<int>();
   // A launcher joins the output of its ranks, so only one may speak.
-  if (launched.rank != 0) return {.json = nullptr};
-  return {.text = describe(result, training.checkpoints.model_dir), .json = result};
+  if (launched.rank != 0) return {.json = nullptr, .stopped_by_signal = signal};
+  return {.text = describe(result, training.checkpoints.model_dir),
+          .json = result,
+          .stopped_by_signal = signal};
 }
 
 }  // namespace derail::cli

@@ -115,7 +115,7 @@ void supervise(std::list<LocalRank>& ranks) {
     auto polled = pipes.begin();
     for (LocalRank& rank : ranks) {
       if ((polled++)->revents != 0) rank.read();
-      if (tell_to_stop) rank.signal(SIGTERM);
+      if (tell_to_stop) rank.signal(interrupting_signal());
       if (rank.outcome() != kReturned) deadline = std::min(deadline, deadline_in(kGrace));
       if (std::chrono::steady_clock::now() > deadline) rank.give_up();
     }

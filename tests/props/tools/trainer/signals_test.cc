@@ -94,11 +94,22 @@ TEST_F(Signals, SigtermSavesAndExits) {
   await_new(kCommitted, program);
   ::kill(program.pid(), SIGTERM);
   const Finished done = program.wait();
-  ASSERT_EQ(done.status, 0) << done.err;
+  ASSERT_EQ(done.status, 128 + SIGTERM) << done.err;
   const Json result = Json::parse(done.out);
   EXPECT_EQ(result["interrupted"], true);
   EXPECT_EQ(run("run", flags(1))["weights_digest"], result["weights_digest"]);
   expect_nothing_lost();
+}
+
+TEST_F(Signals, TheStatusNamesTheSignalWhicheverProcessGetsIt) {
+  for (const bool to_a_rank : {false, true}) {
+    const auto program = start();
+    await_new(kCommitted, *program);
+    ::kill(to_a_rank ? ranks_of(*program).at(1) : program->pid(), SIGINT);
+    const Finished done = program->wait();
+    EXPECT_EQ(done.status, 128 + SIGINT) << done.err;
+    EXPECT_EQ(Json::parse(done.out)["signal"], SIGINT);
+  }
 }
 
 TEST_F(Signals, AKilledRankIsNamed) {
