@@ -60,11 +60,13 @@ struct Source {
 SafetensorsHeader consolidate_weights(Storage& storage, const Item& item, Writer& out) {
   SafetensorsHeader header;
   std::vector<Source> sources;
+  Folder weights{item.folder.path};
   const std::string problem = [&] {
     const std::set<std::string> names = weight_files(storage, item);
     return problem_of([&] {
       for (const std::string& name : names) {
         const std::string path = item.folder.path_of(name);
+        weights.files[name] = item.folder.files.at(name);
         SafetensorsHeader part = read_safetensors_header(*storage.open(path), path);
         header.metadata.merge(part.metadata);
         for (const StoredTensor& tensor : part.tensors) sources.push_back({path, tensor});
@@ -86,6 +88,9 @@ SafetensorsHeader consolidate_weights(Storage& storage, const Item& item, Writer
       }
       write_all(out, buffer);
     }
+  }
+  if (!is_unchanged(storage, weights)) {
+    throw CheckpointGone(item.info.path + ": its weights changed while they were read");
   }
   return header;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "model/checkpoint/foreign/consolidate.h"
+#include "model/checkpoint/foreign/overwrite.h"
 #include "model/checkpoint/format/shard_index.h"
 #include "model/checkpoint/format/summary.h"
 #include "model/checkpoint/store/restore.h"
@@ -159,6 +160,11 @@ Export export_checkpoint(const Env& env, const std::string& directory, std::opti
                          Storage& destination, const std::string& path) {
   const Inventory inventory = take_inventory(env, directory);
   const Item& item = choose_item(inventory, step);
+  if (const auto own = file_at_risk(*env.open_storage(), inventory, destination, path)) {
+    throw UsageError(fmt::format("{}: {}a file of the checkpoints in {}. Export to another name.",
+                                 path, *own == path ? "it is " : fmt::format("it is {}, ", *own),
+                                 inventory.directory));
+  }
   Export result{item.info.path, item.info.step};
   replace_file(destination, path, env.tasks.unique_id(), [&](Writer& out) {
     result.header = item.layout == Origin::derail

@@ -23,7 +23,8 @@ struct Export {
 
 /// Exports the latest checkpoint in `directory`, or that of `step`, whichever tool wrote it. The
 /// file at `path` in `destination` is replaced whole and durably, or not at all. Throws
-/// CheckpointDamaged rather than take an older checkpoint.
+/// CheckpointDamaged rather than take an older checkpoint, and UsageError rather than replace a
+/// file that belongs to any checkpoint in `directory`.
 Export export_checkpoint(const Env& env, const std::string& directory, std::optional<Step> step,
                          Storage& destination, const std::string& path);
 

@@ -11,9 +11,6 @@
 namespace derail {
 namespace {
 
-/// As Linux allows in one path.
-constexpr int kMaxLinksFollowed = 40;
-
 class LinkSearch {
  public:
   LinkSearch(FileSystem& system, const std::string& directory, const std::set<std::string>& doomed)

@@ -8,6 +8,9 @@
 
 namespace derail {
 
+/// As Linux allows in one path.
+inline constexpr int kMaxLinksFollowed = 40;
+
 /// Those of `doomed`, which are names in `directory`, that a symlink needs: one anywhere in the
 /// rest of `directory`, or in another that is needed. Each comes with the path of such a link from
 /// `directory`. Links from outside it cannot be seen.

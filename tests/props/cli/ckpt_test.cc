@@ -116,6 +116,28 @@ TEST_F(Ckpt, ExportReplacesItsFileWholeOrNotAtAll) {
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch_.path()), {}), 2);
 }
 
+TEST_F(Ckpt, ExportReplacesNoFileOfItsDirectoryUnderAnyName) {
+  use_fixture("huggingface");
+  save_four();
+  const std::string weights = directory_ + "/checkpoint-10/model.safetensors";
+  fs::create_directory_symlink(directory_ + "/checkpoint-10", scratch_ / "alias");
+  fs::create_symlink(weights, scratch_ / "link");
+  const std::string linked = directory_ + "/checkpoint-2/model.safetensors";
+  fs::rename(linked, scratch_ / "blob");
+  fs::create_symlink("../../blob", linked);
+  for (const std::string& out :
+       {weights, fs::relative(weights).string(), scratch_ / "alias/optimizer.pt", scratch_ / "link",
+        scratch_ / "blob", directory_ + "/checkpoint-2/../checkpoint-1/model.safetensors",
+        stored(20, "data"), directory_ + "/train_eval_result_v2.txt"}) {
+    EXPECT_THAT(ckpt({"export", "--step", "2", "--out", out}, 2).err, HasSubstr("another name"))
+        << out;
+  }
+  ckpt({"verify"}, 0);
+  for (int time = 0; time < 2; ++time) {
+    ckpt({"export", "--step", "2", "--out", directory_ + "/model.safetensors"}, 0);
+  }
+}
+
 TEST_F(Ckpt, ExportOfPickledWeightsNamesTheToolsConverter) {
   use_fixture("deepspeed");
   EXPECT_THAT(ckpt({"export", "--out", scratch_ / "out"}, 2).err, HasSubstr("zero_to_fp32.py"));
