@@ -27,6 +27,7 @@ WRITERS = [
     "lightning",
     "deepspeed",
     "deepspeed-tags",
+    "deepspeed-legacy",
     "deepspeed-pipeline",
 ]
 
@@ -69,6 +70,30 @@ def test_sharded_safetensors_are_joined(run_derail, tmp_path):
 
     run_derail("ckpt", "export", tmp_path, "--out", tmp_path / "joined.safetensors")
     torch.testing.assert_close(load_file(tmp_path / "joined.safetensors"), weights, rtol=0, atol=0)
+
+
+@pytest.mark.short
+@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_nan_is_found_in_what_torch_saves(run_derail, tmp_path, zipped, protocol):
+    import torch
+
+    floats = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.complex64]
+    # Each step after the second has NaN in another dtype.
+    for step, diverged in enumerate([None, None, *floats], 1):
+        state = {str(dtype): torch.ones(3, dtype=dtype) for dtype in floats}
+        if diverged:
+            state[str(diverged)][2] = torch.nan
+        state |= {"mask": torch.full((2,), -torch.inf), "bits": torch.full((5,), -1)}
+        state |= {"view": state["bits"][1:], "none": torch.empty(0), "flag": torch.tensor(True)}
+        folder = tmp_path / f"checkpoint-{step}"
+        folder.mkdir()
+        options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+        torch.save(state, folder / "pytorch_model.bin", **options)
+        (folder / "trainer_state.json").write_text("{}")
+
+    run_derail("ckpt", "prune", tmp_path, "--keep", 1)
+    assert sorted(path.name[-1] for path in tmp_path.iterdir()) == list("234567")
 
 
 @pytest.mark.parametrize("writer", WRITERS)

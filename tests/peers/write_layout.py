@@ -196,15 +196,16 @@ def write_lightning() -> None:
     trainer.fit(Model(), torch.utils.data.DataLoader([torch.ones(2)] * 4))
 
 
-def deepspeed_engine(model: Any, stage: int) -> Any:
+def deepspeed_engine(model: Any, stage: int, zipped: bool = True) -> Any:
     import deepspeed
     import torch
 
     config = {"train_micro_batch_size_per_gpu": 1, "zero_allow_untested_optimizer": True}
+    more = {} if zipped else {"checkpoint": {"checkpoint_serialization": False}}
     return deepspeed.initialize(
         model=model,
         optimizer=torch.optim.SGD(model.parameters(), lr=0.1),
-        config=config | {"zero_optimization": {"stage": stage, "reduce_bucket_size": 64}},
+        config=config | more | {"zero_optimization": {"stage": stage, "reduce_bucket_size": 64}},
     )[0]
 
 
@@ -226,7 +227,7 @@ def write_deepspeed(kind: str = "stages") -> None:
             for _ in range(step):
                 engine.train_batch(iter([(x, x)]))
         else:
-            engine = deepspeed_engine(linear(), stage if kind == "stages" else 2)
+            engine = deepspeed_engine(linear(), 2 if kind == "tags" else stage, kind != "legacy")
             for _ in range(step):
                 engine.backward(engine(x).sum())
                 engine.step()
@@ -292,6 +293,7 @@ WRITERS: dict[str, Callable[[], None]] = {
     "lightning": write_lightning,
     "deepspeed": write_deepspeed,
     "deepspeed-tags": lambda: write_deepspeed("tags"),
+    "deepspeed-legacy": lambda: write_deepspeed("legacy"),
     "deepspeed-pipeline": lambda: write_deepspeed("pipeline"),
     "megatron": write_megatron,
     "megatron-dist": lambda: write_megatron(distributed=True),

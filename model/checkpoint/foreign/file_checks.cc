@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <map>
 
+#include "model/checkpoint/foreign/nans.h"
 #include "model/checkpoint/foreign/pickle.h"
 #include "model/checkpoint/foreign/python_json.h"
+#include "model/checkpoint/foreign/torch_file.h"
 #include "model/checkpoint/foreign/zip.h"
 #include "model/checkpoint/format/safetensors.h"
 #include "model/env/files.h"
@@ -49,7 +51,8 @@ class FileChecker {
       scan_pickle(read_file(storage_, path_, kMaxPickleBytes), path_, [](auto, const auto&) {});
     } else if (base_.ends_with(".safetensors")) {
       checks_.methods.insert("safetensors headers and sizes");
-      read_safetensors_header(*storage_.open(path_), path_);
+      const auto reader = storage_.open(path_);
+      check_values(*reader, read_safetensors_header(*reader, path_).tensors);
     } else if (matches_any(kStateFiles, base_)) {
       return check_torch_file();
     } else if (matches_any(".metadata __*.metadata", base_)) {
@@ -87,6 +90,10 @@ class FileChecker {
     if (reader->size() == 0 && base_.ends_with(".distcp")) return true;
     const std::string magic = first_bytes(*reader, 4);
     const bool is_bare_pickle = magic.starts_with('\x80');
+    if (is_bare_pickle && is_legacy_torch_file(*reader)) {
+      checks_.methods.insert("legacy torch.save sizes");
+      check_values(*reader, read_legacy_torch_file(*reader, path_).storages);
+    }
     if (is_bare_pickle || magic == "\x28\xb5\x2f\xfd") return false;  // The latter is zstd.
     const bool starts_as_zip = std::string_view("PK\3\4").starts_with(magic);
     if (!starts_as_zip && !matches_any(kTorchFiles, base_)) return false;
@@ -95,9 +102,35 @@ class FileChecker {
     checks_.methods.insert("zip structure and CRC-32");
     bool covered = true;
     for (const ZipMember& member : members) {
-      covered &= check_zip_member(*reader, member, path_) || member.stored_bytes == 0;
+      covered &= check_member(*reader, member) || member.stored_bytes == 0;
     }
     return covered;
+  }
+
+  /// Its checksum and its values, in one reading. Returns whether it has a checksum.
+  bool check_member(Reader& reader, const ZipMember& member) {
+    if (depth_ != CheckDepth::values) return check_zip_member(reader, member, path_);
+    if (is_torch_pickle(member)) {
+      storages_.clear();
+      if (member.stored_bytes <= kMaxPickleBytes) {
+        const std::string pickle = read_zip_member(reader, member, path_);
+        // One that cannot be scanned may still be sound.
+        problem_of([&] { storages_ = storages_in(pickle, path_); });
+      }
+    }
+    const auto storage = storages_.find(base_name(member.name));
+    if (storage == storages_.end()) return check_zip_member(reader, member, path_);
+    const StoredTensor tensor = tensor_of(storage->first, storage->second);
+    NanSearch search(tensor, path_);
+    const bool covered =
+        check_zip_member(reader, member, path_, [&](std::string_view bytes) { search.add(bytes); });
+    search.finish();
+    return covered;
+  }
+
+  void check_values(Reader& reader, const std::vector<StoredTensor>& tensors) const {
+    if (depth_ != CheckDepth::values) return;
+    for (const StoredTensor& tensor : tensors) require_no_nan(reader, tensor, path_);
   }
 
   void check_dcp_metadata() {
@@ -142,6 +175,8 @@ class FileChecker {
   std::string base_;
   CheckDepth depth_;
   FileChecks& checks_;
+  /// Of the archive that is being read.
+  std::map<std::string, PickledStorage> storages_;
 };
 
 }  // namespace

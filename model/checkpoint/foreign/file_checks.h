@@ -19,6 +19,7 @@ inline constexpr std::string_view kStateFiles =
 enum class CheckDepth : std::uint8_t {
   structure,  ///< Headers, indexes and sizes, which show a file that is empty or cut.
   data,       ///< Also every checksum.
+  values,     ///< Also that no tensor which can be read has NaN.
 };
 
 struct FileChecks {

@@ -32,6 +32,10 @@ inline constexpr std::string_view kDeepSpeedLatestFile = "latest";
 /// Megatron's and verl's.
 inline constexpr std::string_view kIterationFile = "latest_checkpointed_iteration.txt";
 inline constexpr const char* kTrainerStateFile = "trainer_state.json";
+/// The Trainer has this in a checkpoint while it saves on SIGTERM.
+inline constexpr const char* kUnfinishedFile = "checkpoint-is-incomplete.txt";
+/// With NVMe offload, DeepSpeed copies the optimizer's state here, after its other files.
+inline constexpr std::string_view kOffloadFolder = "offloaded_tensors/";
 inline constexpr const char* kOrbaxCommitFile = "commit_success.txt";
 inline constexpr const char* kOrbaxMetadataFile = "_CHECKPOINT_METADATA";
 inline constexpr std::string_view kOrbaxTemporary = ".orbax-checkpoint-tmp";

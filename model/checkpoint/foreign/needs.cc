@@ -6,8 +6,8 @@
 #include <set>
 
 #include "model/checkpoint/foreign/file_checks.h"
-#include "model/checkpoint/foreign/pickle.h"
 #include "model/checkpoint/foreign/python_json.h"
+#include "model/checkpoint/foreign/torch_file.h"
 #include "model/env/files.h"
 #include "model/text/words.h"
 
@@ -24,6 +24,9 @@ class NeedsChecker {
       : storage_(storage), folder_(folder), judgement_(judgement), contents_(judgement.contents) {}
 
   void check(Origin layout) {
+    if (folder_.has_file(kUnfinishedFile)) {
+      throw Error(folder_.path_of(kUnfinishedFile) + " says that its save has not finished");
+    }
     check_layout(layout);
     check_parts_of_other_tools(layout);
     const FileChecks files = check_files(storage_, folder_, CheckDepth::structure);
@@ -182,9 +185,16 @@ class NeedsChecker {
     bool has_zero_state = false;
     bool has_module = true;
     Step data_ranks = 1;
+    bool is_in_optimizer_offload = false;
+    bool has_nvme_offload = false;
     scan_torch_file(storage_, folder_.path_of(first), [&](auto key, const PickledValue& value) {
       if (key == "param_shapes") has_zero_state = !value.is_none;
       if (key == "module") has_module = !value.is_none;
+      // From its copy of the config.
+      if (key == "offload_optimizer" || key == "offload_param") {
+        is_in_optimizer_offload = key == "offload_optimizer";
+      }
+      has_nvme_offload |= is_in_optimizer_offload && key == "device" && value.text == "nvme";
       if (!value.integer || *value.integer < 0) return;
       if (key == "dp_world_size") data_ranks = *value.integer;
       if (key == "mp_world_size") model_ranks = std::max(model_ranks, *value.integer);
@@ -203,6 +213,21 @@ class NeedsChecker {
         require(fmt::format("{}{}_optim_states.pt", directory, stem));
       }
       if (is_stage_3 && !has_zero_state) break;
+    }
+    if (has_nvme_offload && is_stage_3 && has_zero_state) {
+      check_offloaded_tensors(directory + std::string(kOffloadFolder), model_ranks * data_ranks);
+    }
+  }
+
+  /// Nothing lists them, so only siblings show that a rank has not copied all of its own.
+  void check_offloaded_tensors(const std::string& directory, Step ranks) const {
+    // Early versions have no folder for each rank.
+    const bool is_flat = folder_.has_below(directory) && !folder_.has_below(directory + "rank");
+    for (Step rank = 0; !is_flat && rank < ranks; ++rank) {
+      const std::string own = fmt::format("{}rank{:02}/", directory, rank);
+      if (folder_.has_below(own)) continue;
+      throw Error(folder_.path_of(own) +
+                  " has no files, though the optimizer is offloaded to NVMe");
     }
   }
 

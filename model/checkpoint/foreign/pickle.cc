@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <unordered_map>
-
-#include "model/checkpoint/foreign/zip.h"
+#include <vector>
 
 namespace derail {
 namespace {
@@ -15,15 +14,21 @@ class PickleScanner {
  public:
   PickleScanner(std::string_view bytes, const std::string& path) : rest_(bytes), path_(path) {}
 
-  void scan(const PickleVisitor& visit) {
+  /// Calls `visit` with each opcode that builds something, and its value. Returns what follows.
+  template <typename Visit>
+  std::string_view scan_first(const Visit& visit) {
     if (!rest_.starts_with('\x80')) refuse();
     for (char opcode = take(1)[0]; opcode != '.'; opcode = take(1)[0]) {
       if (is_bookkeeping(opcode)) continue;
-      const PickledValue value = value_of(opcode);
-      if (last_text_) visit(*last_text_, value);
-      last_text_ = value.text;
+      last_ = value_of(opcode);
+      visit(opcode, last_);
     }
-    if (!rest_.empty()) refuse();
+    return rest_;
+  }
+
+  template <typename Visit>
+  void scan_all(const Visit& visit) {
+    if (!scan_first(visit).empty()) refuse();
   }
 
  private:
@@ -44,16 +49,19 @@ class PickleScanner {
     return value;
   }
 
-  void skip_line() { take(std::min(rest_.find('\n'), rest_.size()) + 1); }
+  std::string_view take_line() {
+    const std::string_view line = take(std::min(rest_.find('\n'), rest_.size()) + 1);
+    return line.substr(0, line.size() - 1);
+  }
 
   void remember(std::uint64_t index) {
-    if (last_text_) texts_[index] = *last_text_;
+    if (last_.text || last_.class_name) names_[index] = last_;
     ++remembered_;
   }
 
   PickledValue recall(std::uint64_t index) const {
-    const auto found = texts_.find(index);
-    return found == texts_.end() ? PickledValue{} : PickledValue{.text = found->second};
+    const auto found = names_.find(index);
+    return found == names_.end() ? PickledValue{} : found->second;
   }
 
   /// Consumes an opcode that can stand between a key and its value.
@@ -86,6 +94,11 @@ class PickleScanner {
         return {.text = take(number(1))};
       case 'X':
         return {.text = take(number(4))};
+      case 'c':
+        take_line();
+        return {.class_name = take_line()};
+      case '\x93':
+        return {.class_name = last_.text};
       case 'h':
         return recall(number(1));
       case 'j':
@@ -108,38 +121,50 @@ class PickleScanner {
       take(number(8));
     } else if (opcode == 'G') {
       take(8);
-    } else if (opcode == 'c') {
-      skip_line();
-      skip_line();
-    } else if (!is_one_of(
-                   "(012QRabd}el]ost)u\x81\x85\x86\x87\x88\x89\x8f\x90\x91\x92\x93\x97\x98")) {
+    } else if (!is_one_of("(012QRabd}el]ost)u\x81\x85\x86\x87\x88\x89\x8f\x90\x91\x92\x97\x98")) {
       refuse();
     }
   }
 
   std::string_view rest_;
   const std::string& path_;
-  std::optional<std::string_view> last_text_;
-  std::unordered_map<std::uint64_t, std::string_view> texts_;
+  PickledValue last_;
+  std::unordered_map<std::uint64_t, PickledValue> names_;
   std::uint64_t remembered_ = 0;
 };
 
 }  // namespace
 
 void scan_pickle(std::string_view bytes, const std::string& path, const PickleVisitor& visit) {
-  PickleScanner(bytes, path).scan(visit);
+  std::optional<std::string_view> key;
+  PickleScanner(bytes, path).scan_all([&](char /*opcode*/, const PickledValue& value) {
+    if (key) visit(*key, value);
+    key = value.text;
+  });
 }
 
-void scan_torch_file(Storage& storage, const std::string& path, const PickleVisitor& visit) {
-  const auto reader = storage.open(path);
-  const std::vector<ZipMember> members = read_zip_members(*reader, path);
-  const auto data = std::ranges::find_if(
-      members, [](const ZipMember& member) { return member.name.ends_with("data.pkl"); });
-  if (data == members.end()) throw Error(path + ": it has no data.pkl, as torch.save writes");
-  if (data->stored_bytes > kMaxPickleBytes) {
-    throw Error(path + ": its data.pkl is larger than the limit of 1 GiB");
+std::optional<std::size_t> pickle_size(std::string_view bytes) {
+  try {
+    return bytes.size() - PickleScanner(bytes, "").scan_first([](char, const auto&) {}).size();
+  } catch (const Error&) {
+    return std::nullopt;
   }
-  scan_pickle(read_zip_member(*reader, *data, path), path, visit);
+}
+
+std::map<std::string, PickledStorage> storages_in(std::string_view bytes, const std::string& path) {
+  std::map<std::string, PickledStorage> storages;
+  // A reference is the persistent id ("storage", class, key, device, elements, ...).
+  std::vector<PickledValue> fields;
+  PickleScanner(bytes, path).scan_all([&](char opcode, const PickledValue& value) {
+    if (value.class_name) fields.clear();
+    if (fields.size() < 4) fields.push_back(value);
+    if (opcode != 'Q' || fields.size() < 4) return;
+    const auto& [type, key, elements] =
+        std::tie(fields[0].class_name, fields[1].text, fields[3].integer);
+    if (!type || !type->ends_with("Storage") || !key || !elements || *elements < 0) return;
+    storages.try_emplace(std::string(*key), std::string(*type), *elements);
+  });
+  return storages;
 }
 
 }  // namespace derail

@@ -7,6 +7,7 @@
 #include <ranges>
 #include <set>
 
+#include "model/checkpoint/foreign/kinds.h"
 #include "model/checkpoint/foreign/links.h"
 #include "model/checkpoint/foreign/results.h"
 #include "model/checkpoint/foreign/verify.h"
@@ -51,6 +52,8 @@ std::vector<CheckpointInfo> infos_of(const Series& series) {
   return infos;
 }
 
+bool takes_a_place(KeepReason reason) { return reason != KeepReason::periodic; }
+
 /// The Trainer goes by the directory's time. A file that is written over leaves that as it was.
 struct Written {
   std::int64_t directory_ns = 0;
@@ -83,6 +86,7 @@ class Planner {
     std::vector<Series> all = group_into_series(plan_.inventory, trust_);
     read_log(all);
     for (Series& series : all) {
+      if (trust_ != Trust::names) drop_lacking(series);
       do {
         decide(series);
       } while (trust_ == Trust::contents && plan_.error.empty() && drop_damaged(series));
@@ -158,11 +162,12 @@ class Planner {
       Decision& decision = plan_.decisions[series[index]->name] = {};
       for (const KeepReason reason : verdicts[index].reasons) {
         decision.kept_because.emplace_back(to_string(reason));
-        decision.is_relied_on |= reason != KeepReason::periodic;
+        decision.is_relied_on |= takes_a_place(reason);
       }
       if (scores.contains(infos[index].step)) decision.score = scores[infos[index].step];
     }
     if (trust_ == Trust::names) return;
+    for (const UnevenKind& kind : uneven_kinds(series)) keep_holders(series, kind);
     for (const Item* item : series | std::views::reverse) {
       if (!item->contents.has_optimizer) continue;
       if (plan_.expires(*item)) keep(item->name, "the last with optimizer state");
@@ -171,12 +176,48 @@ class Planner {
     }
   }
 
+  /// Takes out those that lack a kind of file which their siblings have.
+  static void drop_lacking(Series& series) {
+    for (const UnevenKind& kind : uneven_kinds(series)) {
+      for (const std::size_t index : kind.lackers) {
+        Item& item = *series[index];
+        if (!item.is_complete()) continue;
+        item.condition = Condition::incomplete;
+        item.problem =
+            fmt::format("{} has no file like {}{}, though {} has one", item.info.path,
+                        shortened(kind.example, 200), kind.has_bytes ? " that is not empty" : "",
+                        series[kind.holders.back()]->name);
+      }
+    }
+    std::erase_if(series, [](const Item* item) { return !item->is_complete(); });
+  }
+
+  /// The many that lack it may all be unfinished, so none of them takes the place of a holder.
+  void keep_holders(const Series& series, const UnevenKind& kind) {
+    Series holders;
+    for (const std::size_t index : kind.holders) holders.push_back(series[index]);
+    const std::vector<Verdict> verdicts =
+        decide_retention(infos_of(holders), policy_, results_.log);
+    const bool best_is_unknown =
+        wants_best() && std::ranges::none_of(verdicts, [](const Verdict& verdict) {
+          return std::ranges::count(verdict.reasons, KeepReason::best) > 0;
+        });
+    for (std::size_t index = 0; index < holders.size(); ++index) {
+      const std::vector<KeepReason>& reasons = verdicts[index].reasons;
+      const Item& item = *holders[index];
+      plan_.decisions.at(item.name).is_relied_on |= std::ranges::any_of(reasons, takes_a_place);
+      if (plan_.expires(item) && (!reasons.empty() || best_is_unknown)) {
+        keep(item.name, fmt::format("others have no file like {}", shortened(kind.example)));
+      }
+    }
+  }
+
   /// Reads those that others would go for. Returns true as soon as it has taken one out.
   bool drop_damaged(Series& series) {
     if (!any_expires(series)) return false;
     for (Item* item : series | std::views::reverse) {
       if (!plan_.decisions.at(item->name).is_relied_on || !read_.insert(item).second) continue;
-      const Verified verified = verify_item(env_, *item);
+      const Verified verified = verify_item(env_, *item, CheckDepth::values);
       if (verified.soundness == Soundness::whole) continue;
       if (verified.soundness != Soundness::damaged) {
         doubt(fmt::format("{} could not be read, so nothing is removed: {}", item->info.path,

@@ -14,7 +14,7 @@ namespace derail {
 
 /// What shows that a checkpoint may take the place of an older one.
 enum class Trust : std::uint8_t {
-  /// It is complete, and its data match every checksum that it has.
+  /// It is complete, its data match every checksum that it has, and no tensor is seen to have NaN.
   contents,
   /// It is complete. No tensor is read.
   structure,

@@ -10,6 +10,7 @@
 #include "model/checkpoint/foreign/file_checks.h"
 #include "model/env/files.h"
 #include "model/env/probe.h"
+#include "model/text/words.h"
 
 namespace derail {
 namespace {
@@ -108,6 +109,7 @@ class SiblingComparison {
     for (const Group& group : kGroups) {
       if (group.layout == layout_ && group.expect != Expect::nothing) compare(group);
     }
+    compare_offloaded_tensors();
     for (std::size_t index = 2; index < series_.size(); ++index) compare_unknown_files(index);
     return std::move(lacks_);
   }
@@ -160,6 +162,40 @@ class SiblingComparison {
     return !series_[index].has_all_ranks.value_or(is_smaller_world);
   }
 
+  /// They are bare bytes. But DeepSpeed resumes from them only with the same ranks, so all saves of
+  /// a run have the same names and sizes.
+  void compare_offloaded_tensors() {
+    struct Largest {
+      std::uint64_t size_bytes = 0;
+      std::size_t holder = 0;
+    };
+    std::map<std::string, Largest> largest;
+    // By path from the tag's folder, which may lie inside another tool's checkpoint.
+    std::vector<std::map<std::string, std::uint64_t>> sizes(series_.size());
+    for (std::size_t index = 0; index < series_.size(); ++index) {
+      for (const auto& [name, file] : folder(index).files) {
+        const std::size_t start = name.find(kOffloadFolder);
+        if (start == std::string::npos || !name.ends_with(".swp")) continue;
+        sizes[index][name.substr(start)] = file.size_bytes;
+        Largest& most = largest[name.substr(start)];
+        if (file.size_bytes >= most.size_bytes) most = {file.size_bytes, index};
+      }
+    }
+    for (std::size_t index = 0; index < series_.size(); ++index) {
+      for (const auto& [name, most] : largest) {
+        const auto own = sizes[index].find(name);
+        if (own == sizes[index].end()) {
+          report(index, name, most.holder, true);
+        } else if (own->second < most.size_bytes && lacks_[index].problem.empty()) {
+          lacks_[index] = {fmt::format("{} has {}, though that of {} has {}",
+                                       folder(index).path_of(name), counted(own->second, "byte"),
+                                       base_name(folder(most.holder).path), most.size_bytes),
+                           true};
+        }
+      }
+    }
+  }
+
   /// A script's own state, such as "ema.pt". People also put files in a checkpoint afterwards, so
   /// this takes more evidence: the two before have it, and so has the next, if there is one.
   void compare_unknown_files(std::size_t index) {
@@ -192,6 +228,14 @@ class SiblingComparison {
 
 std::vector<Lack> compare_siblings(Origin layout, std::span<const Sibling> series) {
   return SiblingComparison(layout, series).run();
+}
+
+bool has_rule_for(Origin layout, const std::string& name) {
+  return is_listed_elsewhere(name) || std::ranges::any_of(kGroups, [&](const Group& group) {
+           // A lone star says only that no other file proves damage.
+           return group.layout == layout && group.patterns != "*" &&
+                  matches_any(group.patterns, name);
+         });
 }
 
 }  // namespace derail

@@ -1,7 +1,7 @@
 #pragma once
 
 // Most tools keep no list of a checkpoint's files, so only the other checkpoints of the run show
-// that one is missing. A pure function of names.
+// that one is missing. A pure function of names and sizes.
 
 #include <optional>
 #include <span>
@@ -27,5 +27,8 @@ struct Lack {
 
 /// What each of `series`, which is oldest first, lacks.
 std::vector<Lack> compare_siblings(Origin layout, std::span<const Sibling> series);
+
+/// Whether compare_siblings, or the checkpoint itself, knows when a save has a file of this name.
+bool has_rule_for(Origin layout, const std::string& name);
 
 }  // namespace derail

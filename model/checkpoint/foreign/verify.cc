@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "model/checkpoint/foreign/nans.h"
+#include "model/checkpoint/format/shard_index.h"
 #include "model/checkpoint/store/restore.h"
 #include "model/env/files.h"
 #include "model/text/words.h"
@@ -11,15 +13,44 @@
 namespace derail {
 namespace {
 
-FileChecks check_item(const Env& env, const Item& item) {
-  if (item.layout == Origin::derail) {
-    return {{"a checksum of every byte"},
-            verify_checkpoint(*open_again(RetryingStorage(env), item.info))};
+/// An open window may hold NaN, for an update that will be skipped. A NaN in the moments is in the
+/// weights too.
+bool is_gradient_or_moment(const StoredTensor& tensor) {
+  const std::string_view kind = std::string_view(tensor.name).substr(0, tensor.name.find('/'));
+  return kind == name_of(StateKind::gradient) || kind == name_of(StateKind::first_moment) ||
+         kind == name_of(StateKind::second_moment);
+}
+
+void check_our_values(Storage& storage, const std::string& path) {
+  const auto reader = storage.open(path);
+  SafetensorsHeader header;
+  // The manager takes any bytes under any name.
+  problem_of([&] { header = read_safetensors_header(*reader, path); });
+  for (const StoredTensor& tensor : header.tensors) {
+    if (!is_gradient_or_moment(tensor)) require_no_nan(*reader, tensor, path);
   }
+}
+
+FileChecks check_ours(const Env& env, const Item& item, CheckDepth depth) {
+  const auto reader = open_again(RetryingStorage(env), item.info);
+  FileChecks checks{{"a checksum of every byte"}, verify_checkpoint(*reader)};
+  if (depth != CheckDepth::values) return checks;
+  const auto storage = env.open_storage();
+  for (const CheckpointFile& file : reader->files()) {
+    if (!checks.problems.empty() || !file.name.ends_with(".safetensors")) continue;
+    std::string problem =
+        problem_of([&] { check_our_values(*storage, reader->path_of(file.name)); });
+    if (!problem.empty()) checks.problems.push_back(std::move(problem));
+  }
+  return checks;
+}
+
+FileChecks check_item(const Env& env, const Item& item, CheckDepth depth) {
+  if (item.layout == Origin::derail) return check_ours(env, item, depth);
   const auto storage = env.open_storage();
   FileChecks checks;
   if (item.condition != Condition::incomplete) {
-    checks = check_files(*storage, item.folder, CheckDepth::data);
+    checks = check_files(*storage, item.folder, depth);
   }
   if (!item.problem.empty() && std::ranges::count(checks.problems, item.problem) == 0) {
     checks.problems.insert(checks.problems.begin(), item.problem);
@@ -91,7 +122,7 @@ const Item* taken_by_its_tool(const Inventory& inventory, Origin layout) {
 
 }  // namespace
 
-Verified verify_item(const Env& env, const Item& item) {
+Verified verify_item(const Env& env, const Item& item, CheckDepth depth) {
   const auto failed = [&](Soundness soundness, std::string problem) {
     return Verified{item, soundness, {.problems = {std::move(problem)}}};
   };
@@ -100,7 +131,7 @@ Verified verify_item(const Env& env, const Item& item) {
     return failed(Soundness::damaged, item.problem);
   }
   try {
-    FileChecks checks = check_item(env, item);
+    FileChecks checks = check_item(env, item, depth);
     return {item, checks.problems.empty() ? Soundness::whole : Soundness::damaged,
             std::move(checks)};
   } catch (const CheckpointGone&) {

@@ -28,8 +28,8 @@ struct Verified {
   FileChecks checks;
 };
 
-/// Adds the checksums to what the inventory has found.
-Verified verify_item(const Env& env, const Item& item);
+/// Adds the checksums, and perhaps the values, to what the inventory has found.
+Verified verify_item(const Env& env, const Item& item, CheckDepth depth = CheckDepth::data);
 
 struct Verification {
   std::vector<Verified> checkpoints;

@@ -121,15 +121,18 @@ std::vector<ZipMember> read_zip_members(Reader& reader, const std::string& path)
   return members;
 }
 
-bool check_zip_member(Reader& reader, const ZipMember& member, const std::string& path) {
-  if (member.compressed || member.crc == 0) return false;
+bool check_zip_member(Reader& reader, const ZipMember& member, const std::string& path,
+                      const std::function<void(std::string_view)>& visit) {
+  if (member.compressed || (member.crc == 0 && !visit)) return false;
   const std::uint64_t start = data_offset(reader, member, path);
   uLong crc = 0;
   for (std::uint64_t done = 0; done < member.stored_bytes; done += kChunkBytes) {
     const std::uint64_t count = std::min(kChunkBytes, member.stored_bytes - done);
     const std::string bytes = read_range(reader, start + done, count, path);
     crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+    if (visit) visit(bytes);
   }
+  if (member.crc == 0) return false;
   if (crc != member.crc) {
     throw Error(
         fmt::format("{}: the bytes of {} do not match their CRC-32", path, shortened(member.name)));

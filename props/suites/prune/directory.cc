@@ -81,6 +81,7 @@ class Planter {
       if (const auto bytes = damaged_bytes(file, save.damage))
         plant_file(path_in(name, file.name), *bytes);
     }
+    if (save.marked) plant_file(path_in(name, kTrainersMark), "in progress...");
   }
 
   /// Planted files have the time 0, and these get that of the writer's clock.

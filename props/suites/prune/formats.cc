@@ -16,6 +16,15 @@ std::string pickled_text(const std::string& text) {
   return 'X' + little_endian(text.size(), 4) + text;
 }
 
+/// With one more item, which refers to the storage "0".
+std::string pickled_with_tensor(const PickleItems& items) {
+  std::string bytes = pickled(items);
+  const std::string item =
+      fmt::format("{}({}ctorch\nFloatStorage\n{}{}K\4tQ", pickled_text("w"),
+                  pickled_text("storage"), pickled_text("0"), pickled_text("cpu"));
+  return bytes.insert(bytes.rfind("u."), item);
+}
+
 /// With no compression, and every field that a reader does not need at zero.
 std::string zipped(const std::vector<std::pair<std::string, std::string>>& members) {
   std::string body;
@@ -52,14 +61,21 @@ std::string pickled(const PickleItems& items) {
   return bytes + "u.";
 }
 
-std::string torch_file(const PickleItems& items) {
-  return zipped({{"a/data.pkl", pickled(items)}, {"a/data/0", std::string(kTensorBytes)}});
+std::string torch_file(const PickleItems& items, std::string_view tensor) {
+  return zipped({{"a/data.pkl", pickled_with_tensor(items)}, {"a/data/0", std::string(tensor)}});
 }
 
-std::string safetensors_file() {
-  const std::string header = fmt::format(
-      R"({{"w":{{"dtype":"U8","shape":[{0}],"data_offsets":[0,{0}]}}}})", kTensorBytes.size());
-  return fmt::format("{}{}{}", little_endian(header.size(), 8), header, kTensorBytes);
+std::string legacy_torch_file(const PickleItems& items, std::string_view tensor) {
+  const std::string magic = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
+  const std::string version = "\x80\x02M\xe9\x03.";
+  const std::string keys = "\x80\x02]" + pickled_text("0") + "a.";
+  return fmt::format("{}{}{}{}{}{}{}", magic, version, pickled({{"protocol_version", 1001}}),
+                     pickled_with_tensor(items), keys, little_endian(4, 8), tensor);
+}
+
+std::string safetensors_file(std::string_view tensor) {
+  const std::string header = R"({"w":{"dtype":"F32","shape":[4],"data_offsets":[0,16]}})";
+  return fmt::format("{}{}{}", little_endian(header.size(), 8), header, tensor);
 }
 
 std::string ocdbt_manifest() { return "\x0c\xdb\x3a\x2a" + little_endian(16, 8) + "tree"; }

@@ -19,6 +19,7 @@ Damage draw_damage(Draw& draw, const Workload& workload, const Save& save) {
   const std::vector<SavedFile> files = files_of(workload, save);
   Damage damage{static_cast<Harm>(draw.weighted({4, 2, 3, 2})), draw.one_of(files).name,
                 draw.chance(0.3) ? 50 : draw.between(1, 99)};
+  if (workload.own_state && draw.chance(0.5)) damage = {Harm::missing, files.back().name};
   // One cause, such as a full disk, often strikes the same file twice.
   if (!workload.saves.empty() && draw.chance(0.3)) {
     const std::optional<Damage>& before = workload.saves.back().damage;
@@ -37,7 +38,9 @@ void draw_saves(Draw& draw, Workload& workload) {
     Save save{.step = step, .by_writer = index >= at_first};
     if (draw.chance(0.85)) save.loss = draw.between(0, 9);
     save.weights_only = can_save_weights_only(workload.tool) && draw.chance(0.25);
+    save.diverged = workload.tool != Tool::orbax && draw.allows("divergence") && draw.chance(0.1);
     if (!save.by_writer) {
+      save.marked = is_trainer(workload.tool) && draw.allows("damage") && draw.chance(0.1);
       save.rewritten = draw.allows("rerun") && draw.chance(0.1);
       if (draw.chance(damage_rate)) save.damage = draw_damage(draw, workload, save);
     }
@@ -79,6 +82,7 @@ Workload draw_workload(Draw& draw) {
   if (!is_trainer(workload.tool) && workload.eval_style == EvalStyle::trainer_log) {
     workload.eval_style = EvalStyle::plain;
   }
+  workload.own_state = !can_save_weights_only(workload.tool) && draw.chance(0.3);
   draw_saves(draw, workload);
   for (int kind = 0; kind <= static_cast<int>(LookAlike::temporary); ++kind) {
     if (!draw.allows("look-alikes") || !draw.chance(0.12)) continue;

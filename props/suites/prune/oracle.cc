@@ -23,7 +23,21 @@ Oracle::Oracle(const Workload& workload, const Originals& originals, const Listi
     for (const SavedFile& file : originals.at(save->step)) {
       worst = std::max(worst, health_of(*save, file));
     }
+    if (save->diverged && !workload.skip_data) worst = std::max(worst, Health::corrupt);
+    if (has_file(*save, kTrainersMark)) worst = Health::broken;
   }
+  for (const Save* save : present_) {
+    if (health(save->step) == Health::partial && lacks_alone(*save))
+      health_[save->step] = Health::broken;
+  }
+}
+
+bool Oracle::lacks_alone(const Save& save) const {
+  const auto is_witness = [&](const Save* other) {
+    return other == &save || health(other->step) == Health::whole;
+  };
+  return present_.size() > 1 && std::ranges::all_of(present_, is_witness) &&
+         !once_unseen_.contains(save.step);
 }
 
 bool Oracle::has_file(const Save& save, const std::string& name) const {
@@ -38,6 +52,7 @@ Health Oracle::health_of(const Save& save, const SavedFile& file) const {
   if (!is_missing && found->second.size() == file.bytes.size()) {
     return file.has_checksum() && !workload_.skip_data ? Health::corrupt : Health::unseen;
   }
+  if (is_missing && file.blind_spot == BlindSpot::own) return Health::partial;
   const auto place = std::ranges::find(present_, &save);
   const auto lacks_it = [&](const Save* other) { return !has_file(*other, file.name); };
   const bool is_marker = file.blind_spot == BlindSpot::marker;
@@ -132,8 +147,9 @@ std::optional<std::string> Oracle::other_need_for(const Save& save) const {
   if (std::ssize(newer) < workload_.keep)
     return fmt::format("was among the newest {}", workload_.keep);
   if (!save.rewritten) return std::nullopt;
-  // One whose damage is unseen may count as the highest, or may not.
-  for (const Save* highest : newer | std::views::reverse) {
+  // One that is partial, or whose damage is unseen, may count as the highest, or may not.
+  for (const Save* highest : present_ | std::views::reverse) {
+    if (health(highest->step) > Health::partial) continue;
     if (highest->rewritten || highest->by_writer) return std::nullopt;
     if (health(highest->step) == Health::whole) break;
   }

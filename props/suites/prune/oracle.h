@@ -21,7 +21,10 @@ enum class Health : std::uint8_t {
   whole,
   /// It differs from what was saved only where no reader could tell, so it may count as whole.
   unseen,
-  /// Only a checksum shows its damage, so it may go as surplus, but takes no place.
+  /// It lacks the script's own file, as another does too. It may go as surplus, or stay as recent,
+  /// but takes the place of none that is whole.
+  partial,
+  /// Only a checksum or its values show its damage, so it may go as surplus, but takes no place.
   corrupt,
   broken,
   absent,
@@ -39,8 +42,8 @@ using Originals = std::map<Step, std::vector<SavedFile>>;
 /// The verdicts on one state of the directory.
 class Oracle {
  public:
-  /// `once_unseen` are the steps whose damage could not be seen at some time during this prune. It
-  /// may show later, when a neighbour goes or is finished, but the prune has listed by then.
+  /// `once_unseen` are the steps whose damage was unseen or partial at some time during this prune.
+  /// It may show later, when a neighbour goes or is finished, but the prune has listed by then.
   Oracle(const Workload& workload, const Originals& originals, const Listing& listing,
          const std::set<Step>& once_unseen);
 
@@ -54,6 +57,7 @@ class Oracle {
 
  private:
   Health health_of(const Save& save, const SavedFile& file) const;
+  bool lacks_alone(const Save& save) const;
   bool has_file(const Save& save, const std::string& name) const;
   bool counts(const Save& save) const { return health(save.step) <= Health::unseen; }
   std::string eval_text() const;

@@ -69,7 +69,8 @@ class Play {
   void note_unseen() {
     const Oracle oracle = judge(listing_);
     for (const Save& save : workload_.saves) {
-      if (oracle.health(save.step) == Health::unseen) once_unseen_.insert(save.step);
+      const Health health = oracle.health(save.step);
+      if (health == Health::unseen || health == Health::partial) once_unseen_.insert(save.step);
     }
   }
 

@@ -15,6 +15,7 @@ class FileList {
 
   std::vector<SavedFile> make() && {
     add_all();
+    if (workload_.own_state) add("ema.pt", torch_bytes(), BlindSpot::own);
     return std::move(files_);
   }
 
@@ -32,24 +33,31 @@ class FileList {
         return add_dcp("", save_.weights_only ? "w" : "optimizer.w");
       case Tool::deepspeed:
       case Tool::deepspeed_tags:
+      case Tool::deepspeed_legacy:
         add("mp_rank_00_model_states.pt", deepspeed_state(true));
         return add_for_each_rank("zero_pp_rank_{}_mp_rank_00_optim_states.pt");
+      case Tool::deepspeed_nvme:
+        add_for_each_rank("zero_pp_rank_{}_mp_rank_00_model_states.pt", deepspeed_state(true));
+        add_for_each_rank("zero_pp_rank_{}_mp_rank_00_optim_states.pt");
+        add_for_each_rank("offloaded_tensors/rank0{}/0.tensor.swp", std::string(kTensorBytes));
+        return add_for_each_rank("offloaded_tensors/rank0{}/0_exp_avg.tensor.swp",
+                                 std::string(kTensorBytes));
       case Tool::deepspeed_pipeline:
         add_for_each_rank("layer_0{}-model_states.pt");
         return add_for_each_rank("mp_rank_0{}_model_states.pt", deepspeed_state(false));
       case Tool::orbax:
         return add_orbax();
       case Tool::accelerate:
-        add("model.safetensors", safetensors_file());
+        add("model.safetensors", safetensors_file(tensor()));
         add("optimizer.bin");
         add("scheduler.bin");
         add_for_each_rank("random_states_{}.pkl");
         if (workload_.ranks > 1) files_.back().blind_spot = BlindSpot::last_rank;
         return;
       case Tool::lightning:
-        return add("", torch_file({{"global_step", save_.step},
-                                   {"pytorch-lightning_version", "2"},
-                                   {save_.weights_only ? "state_dict" : "optimizer_states", 1}}));
+        return add("", torch_bytes({{"global_step", save_.step},
+                                    {"pytorch-lightning_version", "2"},
+                                    {save_.weights_only ? "state_dict" : "optimizer_states", 1}}));
       case Tool::megatron:
         add_for_each_rank("mp_rank_0{}/distrib_optim.pt");
         return add_for_each_rank("mp_rank_0{}/model_optim_rng.pt");
@@ -66,11 +74,20 @@ class FileList {
     }
   }
 
-  void add(std::string name, std::string bytes = torch_file(), BlindSpot spot = BlindSpot::none) {
+  std::string_view tensor() const { return save_.diverged ? kDivergedBytes : kTensorBytes; }
+
+  std::string torch_bytes(const PickleItems& items = {}) const {
+    return workload_.tool == Tool::deepspeed_legacy ? legacy_torch_file(items, tensor())
+                                                    : torch_file(items, tensor());
+  }
+
+  void add(std::string name) { add(std::move(name), torch_bytes()); }
+  void add(std::string name, std::string bytes, BlindSpot spot = BlindSpot::none) {
     files_.push_back({std::move(name), std::move(bytes), spot});
   }
 
-  void add_for_each_rank(const std::string& pattern, const std::string& bytes = torch_file()) {
+  void add_for_each_rank(const std::string& pattern) { add_for_each_rank(pattern, torch_bytes()); }
+  void add_for_each_rank(const std::string& pattern, const std::string& bytes) {
     for (std::int64_t rank = 0; rank < workload_.ranks; ++rank) {
       add(fmt::format(fmt::runtime(pattern), rank), bytes);
     }
@@ -78,7 +95,7 @@ class FileList {
 
   /// torch.distributed.checkpoint. Each rank's file has two tensors, so half of it is a whole zip.
   void add_dcp(const std::string& directory, const std::string& key) {
-    const std::string bytes = torch_file() + torch_file();
+    const std::string bytes = torch_file() + torch_bytes();
     const std::int64_t half = std::ssize(bytes) / 2;
     PickleItems index{{key, 0}};
     for (std::int64_t rank = 0; rank < workload_.ranks; ++rank) {
@@ -93,17 +110,18 @@ class FileList {
 
   void add_trainer() {
     if (workload_.tool == Tool::huggingface) {
-      add("model.safetensors", safetensors_file());
+      add("model.safetensors", safetensors_file(tensor()));
     } else {
-      add("model-1.safetensors", safetensors_file());
-      add("model-2.safetensors", safetensors_file());
+      add("model-1.safetensors", safetensors_file(tensor()));
+      add("model-2.safetensors", safetensors_file(tensor()));
       add("model.safetensors.index.json",
           R"({"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}})");
     }
     add("training_args.bin", torch_file({{"num_processes", workload_.ranks}}));
-    add("optimizer.pt");
-    add("scheduler.pt");
-    add_for_each_rank(workload_.ranks == 1 ? "rng_state.pth" : "rng_state_{}.pth");
+    // Only the weights show that this one has diverged.
+    add("optimizer.pt", torch_file());
+    add("scheduler.pt", torch_file());
+    add_for_each_rank(workload_.ranks == 1 ? "rng_state.pth" : "rng_state_{}.pth", torch_file());
     add("trainer_state.json", trainer_state());
   }
 
@@ -132,7 +150,10 @@ class FileList {
     items.insert(items.end(), {{"global_steps", save_.step},
                                {"dp_world_size", is_zero ? workload_.ranks : 1},
                                {"mp_world_size", 1}});
-    return torch_file(items);
+    if (workload_.tool == Tool::deepspeed_nvme) {
+      items.insert(items.end(), {{"offload_optimizer", {}}, {"device", "nvme"}});
+    }
+    return torch_bytes(items);
   }
 
   void add_orbax() {
@@ -162,13 +183,10 @@ bool can_save_weights_only(Tool tool) {
 }
 
 std::string checkpoint_name_of(Tool tool, Step step) {
-  constexpr std::array kPatterns{"checkpoint-{}", "checkpoint-{}",
-                                 "model.ckpt-{}", "step-{}",
-                                 "global_step{}", "epoch_{}",
-                                 "global_step{}", "{}",
-                                 "checkpoint_{}", "epoch=0-step={}.ckpt",
-                                 "iter_{:07}",    "iter_{:07}",
-                                 "global_step_{}"};
+  constexpr std::array kPatterns{
+      "checkpoint-{}", "checkpoint-{}",        "model.ckpt-{}", "step-{}",       "global_step{}",
+      "epoch_{}",      "global_step{}",        "global_step{}", "global_step{}", "{}",
+      "checkpoint_{}", "epoch=0-step={}.ckpt", "iter_{:07}",    "iter_{:07}",    "global_step_{}"};
   return fmt::format(fmt::runtime(kPatterns.at(static_cast<std::size_t>(tool))), step);
 }
 

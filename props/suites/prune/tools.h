@@ -22,6 +22,9 @@ enum class BlindSpot : std::uint8_t {
   marker,
   /// Only a compressed index gives its name and size.
   opaque,
+  /// The script's own. Its loss shows, but a prune may take the checkpoint for a sound one of
+  /// another sort unless all the others have it.
+  own,
 };
 
 struct SavedFile {
@@ -38,6 +41,8 @@ struct PointerFile {
   std::string name;
   std::string text;
 };
+
+inline constexpr const char* kTrainersMark = "checkpoint-is-incomplete.txt";
 
 bool is_trainer(Tool tool);
 bool can_save_weights_only(Tool tool);

@@ -17,8 +17,10 @@ constexpr std::size_t kMostItems = 32;
 /// Look-alikes have higher numbers.
 constexpr Step kMostSteps = 999;
 
-const Names kTools = {"huggingface",    "huggingface_sharded", "tzrec", "torchtitan", "deepspeed",
-                      "deepspeed_tags", "deepspeed_pipeline",  "orbax", "accelerate", "lightning",
+const Names kTools = {"huggingface",    "huggingface_sharded", "tzrec",
+                      "torchtitan",     "deepspeed",           "deepspeed_tags",
+                      "deepspeed_nvme", "deepspeed_legacy",    "deepspeed_pipeline",
+                      "orbax",          "accelerate",          "lightning",
                       "megatron",       "megatron_dist",       "verl"};
 const Names kHarms = {"missing", "empty", "cut", "flipped"};
 const Names kLookAlikes = {"runs",  "deep_runs", "seeds",    "backups",
@@ -37,6 +39,8 @@ Json to_json(const Save& save) {
   Json json = {{"step", save.step}};
   if (save.loss) json["loss"] = *save.loss;
   if (save.weights_only) json["weights_only"] = true;
+  if (save.diverged) json["diverged"] = true;
+  if (save.marked) json["marked"] = true;
   if (save.rewritten) json["rewritten"] = true;
   if (save.by_writer) json["by_writer"] = true;
   if (const auto& damage = save.damage) {
@@ -60,14 +64,23 @@ Damage read_damage(const JsonView& view, const std::vector<SavedFile>& files) {
 }
 
 Save read_save(const JsonView& view, const Workload& workload) {
-  view.allow_only({"step", "loss", "weights_only", "rewritten", "by_writer", "damage"});
+  view.allow_only(
+      {"step", "loss", "weights_only", "diverged", "marked", "rewritten", "by_writer", "damage"});
   Save save{.step = view["step"].integer(1, kMostSteps),
             .weights_only = view.boolean_or("weights_only", false),
+            .diverged = view.boolean_or("diverged", false),
+            .marked = view.boolean_or("marked", false),
             .rewritten = view.boolean_or("rewritten", false),
             .by_writer = view.boolean_or("by_writer", false)};
   if (const auto loss = view.find("loss")) save.loss = loss->integer(0, 99);
   if (save.weights_only && !can_save_weights_only(workload.tool)) {
     view["weights_only"].fail("only torchtitan and lightning save the weights alone");
+  }
+  if (save.diverged && workload.tool == Tool::orbax) {
+    view["diverged"].fail("Orbax's tensors cannot be read");
+  }
+  if (save.marked && (!is_trainer(workload.tool) || save.by_writer)) {
+    view["marked"].fail("only a save of the huggingface tools that is there at first has the mark");
   }
   if (const auto damage = view.find("damage")) {
     save.damage = read_damage(*damage, files_of(workload, save));
@@ -110,6 +123,7 @@ Json to_json(const Workload& workload) {
   if (workload.ranks > 1) json["ranks"] = workload.ranks;
   if (workload.best) json["best"] = true;
   if (workload.skip_data) json["skip_data"] = true;
+  if (workload.own_state) json["own_state"] = true;
   if (workload.eval_style != EvalStyle::plain) {
     json["eval_style"] = name_in(kEvalStyles, workload.eval_style);
   }
@@ -126,14 +140,18 @@ Json to_json(const Workload& workload) {
 }
 
 Workload read_workload(const JsonView& view) {
-  view.allow_only({"tool", "keep", "ranks", "best", "skip_data", "eval_style", "head_start",
-                   "saves", "links", "look_alikes"});
+  view.allow_only({"tool", "keep", "ranks", "best", "skip_data", "own_state", "eval_style",
+                   "head_start", "saves", "links", "look_alikes"});
   Workload workload{.tool = static_cast<Tool>(view["tool"].one_of(kTools)),
                     .ranks = view.integer_or("ranks", 1, 1, 8),
                     .keep = view.integer_or("keep", 1, 1, kMostItems),
                     .best = view.boolean_or("best", false),
                     .skip_data = view.boolean_or("skip_data", false),
+                    .own_state = view.boolean_or("own_state", false),
                     .head_start = view.integer_or("head_start", 0, 0, 1000)};
+  if (workload.own_state && can_save_weights_only(workload.tool)) {
+    view["own_state"].fail("torchtitan and lightning take a script's state into their own files");
+  }
   if (const auto style = view.find("eval_style")) {
     workload.eval_style = static_cast<EvalStyle>(style->one_of(kEvalStyles));
     if (workload.eval_style == EvalStyle::trainer_log && !is_trainer(workload.tool)) {

@@ -20,6 +20,8 @@ enum class Tool : std::uint8_t {
   torchtitan,
   deepspeed,
   deepspeed_tags,
+  deepspeed_nvme,
+  deepspeed_legacy,
   deepspeed_pipeline,
   orbax,
   accelerate,
@@ -44,6 +46,10 @@ struct Save {
   /// Its eval result, if it has one. Smaller is better.
   std::optional<std::int64_t> loss;
   bool weights_only = false;
+  /// Its tensors are NaN.
+  bool diverged = false;
+  /// It has the Trainer's mark of a save in progress.
+  bool marked = false;
   /// A rerun wrote it, long after the others.
   bool rewritten = false;
   /// It is not there at first: the writer saves it beside the prune.
@@ -86,6 +92,8 @@ struct Workload {
   std::int64_t keep = 1;
   bool best = false;
   bool skip_data = false;
+  /// The script adds a file of its own to each checkpoint, once the tool has saved it.
+  bool own_state = false;
   EvalStyle eval_style = EvalStyle::plain;
   /// How many turns the writer may have before the prune begins.
   std::int64_t head_start = 0;

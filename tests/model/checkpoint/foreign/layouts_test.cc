@@ -49,6 +49,8 @@ INSTANTIATE_TEST_SUITE_P(
              "zero_pp_rank_0_mp_rank_00_model_states.pt"},
         Tool{"deepspeed-tags", "epoch_{}", "zero_pp_rank_1_mp_rank_00_optim_states.pt",
              "zero_pp_rank_0_mp_rank_00_optim_states.pt"},
+        Tool{"deepspeed-legacy", "global_step{}", "zero_pp_rank_1_mp_rank_00_optim_states.pt",
+             "zero_pp_rank_0_mp_rank_00_model_states.pt"},
         Tool{"orbax", "{}", "commit_success.txt", "default/manifest.ocdbt"},
         Tool{"accelerate", "checkpoint_{}", "random_states_1.pkl", "optimizer.bin"},
         Tool{"megatron", "iter_{:07}", "mp_rank_01/distrib_optim.pt",

@@ -139,6 +139,33 @@ TEST(PruneSuite, CatchesAPrunerThatRemovesRunFolders) {
               HasSubstr("is no checkpoint of the run"));
 }
 
+TEST(PruneSuite, HoldsWhereTheNewestIsHalfCopiedOrHasDiverged) {
+  const std::string swap = "offloaded_tensors/rank01/0_exp_avg.tensor.swp";
+  const auto damage = [](std::string_view harm, std::string_view file) {
+    return fmt::format(R"("damage": {{"harm": "{}", "file": "{}"}})", harm, file);
+  };
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"("tool": "deepspeed_nvme")", damage("missing", swap)},
+      {R"("tool": "deepspeed_nvme")", damage("cut", swap)},
+      {R"("tool": "deepspeed_legacy")", damage("cut", "zero_pp_rank_1_mp_rank_00_optim_states.pt")},
+      {R"("tool": "huggingface")", R"("marked": true)"},
+      {R"("tool": "verl", "own_state": true)", damage("missing", "ema.pt")},
+      {R"("tool": "huggingface")", R"("diverged": true)"},
+      {R"("tool": "deepspeed_legacy")", R"("diverged": true)"},
+      {R"("tool": "tzrec")", R"("diverged": true)"}};
+  for (const auto& [tool, flaw] : cases) {
+    for (const char* saves :
+         {R"({{"step": 1}}, {{"step": 2, {0}}})",
+          R"({{"step": 1}}, {{"step": 2}}, {{"step": 3, {0}}})",
+          R"({{"step": 1}}, {{"step": 2, {0}}}, {{"step": 3, {0}}}, {{"step": 4, {0}}})"}) {
+      const Scenario scenario = scenario_of(fmt::format(
+          R"({{{}, "ranks": 2, "saves": [{}]}})", tool, fmt::format(fmt::runtime(saves), flaw)));
+      const Outcome outcome = execute(prune_suite(), scenario);
+      EXPECT_FALSE(outcome.violation) << format_scenario(scenario);
+    }
+  }
+}
+
 TEST(PruneSuite, CatchesAPrunerThatDoesNothing) {
   EXPECT_THAT(first_violation("surplus-goes", [](auto&&...) {}), HasSubstr("but it stayed"));
 }
