@@ -89,12 +89,11 @@ class FileChecker {
     // A rank with nothing to save leaves an empty file, which the metadata does not list.
     if (reader->size() == 0 && base_.ends_with(".distcp")) return true;
     const std::string magic = first_bytes(*reader, 4);
-    const bool is_bare_pickle = magic.starts_with('\x80');
-    if (is_bare_pickle && is_legacy_torch_file(*reader)) {
-      checks_.methods.insert("legacy torch.save sizes");
-      check_values(*reader, read_legacy_torch_file(*reader, path_).storages);
+    if (magic == "\x28\xb5\x2f\xfd") return false;  // zstd.
+    if (magic.starts_with('\x80')) {
+      check_pickled_file(*reader);
+      return false;
     }
-    if (is_bare_pickle || magic == "\x28\xb5\x2f\xfd") return false;  // The latter is zstd.
     const bool starts_as_zip = std::string_view("PK\3\4").starts_with(magic);
     if (!starts_as_zip && !matches_any(kTorchFiles, base_)) return false;
     const std::vector<ZipMember> members = read_zip_members(*reader, path_);
@@ -105,6 +104,18 @@ class FileChecker {
       covered &= check_member(*reader, member) || member.stored_bytes == 0;
     }
     return covered;
+  }
+
+  void check_pickled_file(Reader& reader) {
+    if (is_legacy_torch_file(reader)) {
+      checks_.methods.insert("legacy torch.save sizes");
+      check_values(reader, read_legacy_torch_file(reader, path_).storages);
+    } else if (base_.ends_with(".pkl") || matches_any(kTorchFiles, base_)) {
+      // It may have raw arrays between its opcodes, as joblib writes, but it ends with STOP.
+      char last = 0;
+      read_fully(reader, reader.size() - 1, {&last, 1});
+      if (last != '.') throw Error(path_ + ": it is not a whole pickle");
+    }
   }
 
   /// Its checksum and its values, in one reading. Returns whether it has a checksum.

@@ -79,6 +79,12 @@ bool Oracle::is_linked_to(const Save& save) const {
   });
 }
 
+bool Oracle::may_seem_written_later(const Save& save) const {
+  return save.rewritten && std::ranges::any_of(present_, [&](const Save* other) {
+           return other->step > save.step && health(other->step) == Health::partial;
+         });
+}
+
 std::string Oracle::eval_text() const {
   const auto found = listing_.find(std::string(kEvalFile));
   return found == listing_.end() ? "" : found->second;

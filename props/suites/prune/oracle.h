@@ -52,6 +52,8 @@ class Oracle {
   /// Why the checkpoint may not be removed, if it may not. Never for one that is broken.
   std::optional<Need> need_for(const Save& save) const;
   bool is_linked_to(const Save& save) const;
+  /// Whether a rerun wrote it, and the step that its time is held against may be a partial one.
+  bool may_seem_written_later(const Save& save) const;
   /// Whether a prune has no cause to stop: the best, if it is wanted, is known beyond doubt.
   bool is_settled() const;
 

@@ -54,6 +54,8 @@ class Play {
     if (run_.excuse(Excuse::damage_cannot_be_seen, oracle.has(Health::unseen))) return;
     for (const auto& [name, save] : saves_) {
       if (oracle.health(save->step) != Health::whole) continue;
+      if (run_.excuse(Excuse::damage_cannot_be_seen, oracle.may_seem_written_later(*save)))
+        continue;
       // If the link is in one that should have gone, that one fails this.
       run_.check(kSurplusGoes, oracle.need_for(*save) || oracle.is_linked_to(*save), [&] {
         return fmt::format("{} is whole and nothing needs it, but it stayed", name);

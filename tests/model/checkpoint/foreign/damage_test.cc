@@ -102,6 +102,16 @@ TEST(Damage, AFlippedBitTakesNoPlaceUnlessTheDataAreSkipped) {
   EXPECT_THAT(plan.inventory.items[2].problem, HasSubstr("CRC-32"));
 }
 
+TEST(Damage, ABarePickleMustEndAsOneDoes) {
+  const Copy copy("deepspeed-legacy");
+  const std::string name = "global_step10/zero_pp_rank_1_mp_rank_00_optim_states.pt";
+  // A power loss has left too little to show which format it was.
+  copy.write(name, file_bytes(copy / name).substr(0, 6) + std::string(100, '\0'));
+  EXPECT_THAT(complete_steps(copy.inventory()), ElementsAre(1, 2));
+  copy.write(name, "\x80\x02}.");
+  EXPECT_THAT(complete_steps(copy.inventory()), ElementsAre(1, 2, 10));
+}
+
 TEST(Damage, ADamagedBestMakesRoomForTheNextBest) {
   const Copy copy("tzrec");
   copy.write("train_eval_result_v2.txt", R"({"global_step": 1, "auc": 0.8}
