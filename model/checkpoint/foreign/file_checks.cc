@@ -63,6 +63,10 @@ class FileChecker {
     } else if (is_json()) {
       checks_.methods.insert("JSON syntax");
       scan_python_json(storage_, path_);
+    } else if (base_.ends_with(".tensor.swp") && depth_ == CheckDepth::values) {
+      // DeepSpeed's offloaded weights and moments. Pairs of sound halves are no NaN either.
+      const auto reader = storage_.open(path_);
+      require_no_nan(*reader, {.name = base_, .dtype = "F32", .size_bytes = reader->size()}, path_);
     } else if (base_ == "manifest.ocdbt") {
       check_ocdbt_manifest();
     }

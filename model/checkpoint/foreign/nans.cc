@@ -62,7 +62,8 @@ void NanSearch::add(std::string_view bytes) {
 void NanSearch::finish() const {
   if (found_ == 0) return;
   const std::uint64_t elements = tensor_.size_bytes / (element_bits_ / 8);
-  if (path_.ends_with("_optim_states.pt") && found_ <= elements / kElementsPerPadding) return;
+  const bool is_padded = path_.ends_with("_optim_states.pt") || path_.ends_with(".tensor.swp");
+  if (is_padded && found_ <= elements / kElementsPerPadding) return;
   throw Error(fmt::format("{}: tensor \"{}\" has NaN{} in {} of {}, so training may have diverged",
                           path_, shortened(tensor_.name), allows_infinity_ ? "" : " or infinity",
                           found_, counted(elements, "element")));

@@ -39,7 +39,7 @@ class FileList {
       case Tool::deepspeed_nvme:
         add_for_each_rank("zero_pp_rank_{}_mp_rank_00_model_states.pt", deepspeed_state(true));
         add_for_each_rank("zero_pp_rank_{}_mp_rank_00_optim_states.pt");
-        add_for_each_rank("offloaded_tensors/rank0{}/0.tensor.swp", std::string(kTensorBytes));
+        add_for_each_rank("offloaded_tensors/rank0{}/0.tensor.swp", std::string(tensor()));
         return add_for_each_rank("offloaded_tensors/rank0{}/0_exp_avg.tensor.swp",
                                  std::string(kTensorBytes));
       case Tool::deepspeed_pipeline:
@@ -77,6 +77,8 @@ class FileList {
   std::string_view tensor() const { return save_.diverged ? kDivergedBytes : kTensorBytes; }
 
   std::string torch_bytes(const PickleItems& items = {}) const {
+    // Its weights are in the offloaded files alone.
+    if (workload_.tool == Tool::deepspeed_nvme) return torch_file(items);
     return workload_.tool == Tool::deepspeed_legacy ? legacy_torch_file(items, tensor())
                                                     : torch_file(items, tensor());
   }

@@ -152,6 +152,7 @@ TEST(PruneSuite, HoldsWhereTheNewestIsHalfCopiedOrHasDiverged) {
       {R"("tool": "verl", "own_state": true)", damage("missing", "ema.pt")},
       {R"("tool": "huggingface")", R"("diverged": true)"},
       {R"("tool": "deepspeed_legacy")", R"("diverged": true)"},
+      {R"("tool": "deepspeed_nvme")", R"("diverged": true)"},
       {R"("tool": "tzrec")", R"("diverged": true)"}};
   for (const auto& [tool, flaw] : cases) {
     for (const char* saves :
