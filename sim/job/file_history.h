@@ -27,11 +27,12 @@ struct WrittenFile {
   /// When it got its name; 0 if it was there before the run.
   std::uint64_t named = 0;
 
-  // These two are set in a Writing.
+  // These are set in a Writing.
   /// Whether that made it, and did not just write to it.
   bool is_new = false;
   /// False for text, pictures and sound.
   bool may_hold_tensors = false;
+  bool is_symlink = false;
 };
 
 /// What the jobs of one run have written and not removed, from their calls.

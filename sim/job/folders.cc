@@ -6,7 +6,8 @@
 namespace derail::sim::job {
 
 Zones JobFolders::zones(Layer& rest, Layer& caches, Layer& shared_memory) const {
-  Zones zones{&rest, &caches, {{scratch, nullptr}, {temporary, nullptr}, {fresh(), &rest}}};
+  Zones zones{
+      &rest, &caches, {{scratch, nullptr}, {temporary, nullptr}, {fresh(), &rest}}, temporary};
   zones.folders[canonical_path("/dev/shm")] = &shared_memory;
   // They may lie in a cache, or in /dev/shm.
   for (const std::string& own : {working, named}) zones.folders.try_emplace(own, &rest);

@@ -108,6 +108,9 @@ struct JobLog {
   std::map<std::string, std::string> originals_read;
   /// The name_pattern of each path that it changed, or tried to.
   std::set<std::string> changed;
+  /// A file that may hold tensors, and that it left in TMPDIR, /dev/shm or a cache after its first
+  /// update; as the user knows it.
+  std::string saved_elsewhere;
   /// Those that it made before it loaded a checkpoint over them. `ranks` does not have them.
   std::int64_t updates_thrown_away = 0;
   /// Each is a sentence, with its place.

@@ -37,6 +37,8 @@ std::optional<Writing> WritingTracker::finish(std::int64_t update_begun) {
     if (std::max(file.written, file.named) <= since_) continue;
     WrittenFile& left = open_->files.emplace_back(file);
     left.is_new = file.named > since_;
+    const std::optional<RealFile> real = look_at(files_.layer().real(path));
+    left.is_symlink = real && real->kind == EntryKind::symlink;
     left.may_hold_tensors = may_hold_tensors(files_.layer().real(path));
     if (!left.may_hold_tensors || !left.is_new || file.written <= since_) continue;
     tensors_after = std::min(tensors_after.value_or(file.after_update), file.after_update);

@@ -1,7 +1,10 @@
 #include "sim/process/caches.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 
+#include "model/os/temporary_directory.h"
 #include "sim/process/paths.h"
 
 namespace derail::sim {
@@ -41,6 +44,13 @@ std::vector<std::string> cache_folders() {
     if (const std::string given = variable_or(name, ""); !given.empty()) folders.push_back(given);
   }
   for (std::string& folder : folders) folder = canonical_path(folder);
+  // A variable may name a folder that is used for much else.
+  const std::array broad = {canonical_path("."), canonical_path(home), canonical_path("/tmp"),
+                            TemporaryDirectory::usual_parent()};
+  std::erase_if(folders, [&](const std::string& folder) {
+    return std::ranges::any_of(broad,
+                               [&](const std::string& each) { return lies_in(each, folder); });
+  });
   return folders;
 }
 

@@ -40,12 +40,15 @@ bool leads_to_no_path(const Found& link, const std::string& target) {
   return target.starts_with('/') ? !look_at(target) : target.find(':') != std::string::npos;
 }
 
-void add_names(const std::string& folder, std::map<std::string, ListedName>& names) {
+/// In the kernel's order.
+std::vector<ListedName> listing_of(const std::string& folder) {
+  std::vector<ListedName> names;
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), ::closedir);
   while (const dirent* entry = stream ? ::readdir(stream.get()) : nullptr) {
     const std::string name = entry->d_name;
-    if (name != "." && name != "..") names[name] = {name, entry->d_ino, entry->d_type};
+    if (name != "." && name != "..") names.push_back({name, entry->d_ino, entry->d_type});
   }
+  return names;
 }
 
 }  // namespace
@@ -183,22 +186,27 @@ std::string FileView::path_of(const std::string& real) const {
 }
 
 std::vector<ListedName> FileView::list(const Found& folder) const {
-  std::map<std::string, ListedName> originals;
   std::map<std::string, ListedName> copies;
-  if (folder.has_original) add_names(folder.path, originals);
-  for (const Layer* layer : layers_) add_names(layer->real(folder.path), copies);
-  std::erase_if(originals, [&](const auto& entry) {
-    const std::string path = join_path(folder.path, entry.first);
-    const Layer* layer = layer_for(folder, path);
-    return layer != nullptr && layer->hides(path);
-  });
-  for (const auto& [name, listed] : copies) {
-    const Found found = find_in(folder, name);
-    if (found.file && found.real != found.path) originals[name] = listed;
+  for (const Layer* layer : layers_) {
+    for (const ListedName& listed : listing_of(layer->real(folder.path))) {
+      const Found found = find_in(folder, listed.name);
+      if (found.file && found.layer == layer && found.real != found.path)
+        copies[listed.name] = listed;
+    }
   }
+  // The originals keep their order, which a job that does not sort its data files relies on.
   std::vector<ListedName> names;
-  names.reserve(originals.size());
-  for (auto& [name, listed] : originals) names.push_back(std::move(listed));
+  for (ListedName& listed :
+       folder.has_original ? listing_of(folder.path) : std::vector<ListedName>()) {
+    const std::string path = join_path(folder.path, listed.name);
+    const Layer* layer = layer_for(folder, path);
+    if (auto copy = copies.extract(listed.name)) {
+      names.push_back(std::move(copy.mapped()));
+    } else if (layer == nullptr || !layer->hides(path)) {
+      names.push_back(std::move(listed));
+    }
+  }
+  for (auto& [name, listed] : copies) names.push_back(std::move(listed));
   return names;
 }
 
@@ -209,6 +217,14 @@ bool FileView::is_merged(const Found& folder, const std::string& opened) const {
            const std::string copy = layer->real(folder.path);
            return copy != opened && look_at(copy);
          });
+}
+
+std::string FileView::short_path(const Found& found) const {
+  const std::string folder = parent_path(found.real);
+  const std::string link =
+      fmt::format("{}/{:x}", zones_.shortcuts, std::hash<std::string>()(folder));
+  if (::symlink(folder.c_str(), link.c_str()) != 0 && errno != EEXIST) return found.real;
+  return join_path(link, base_name(found.real));
 }
 
 void FileView::follow(const Found& copy) {

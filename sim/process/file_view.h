@@ -21,6 +21,8 @@ struct Zones {
   Layer* caches = nullptr;
   /// The deepest folder that holds a path decides. With no layer, changes are made in place.
   std::map<std::string, Layer*> folders;
+  /// A folder with a short path that is changed in place, for FileView::short_path.
+  std::string shortcuts;
 };
 
 /// Where a path leads for the program.
@@ -72,6 +74,9 @@ class FileView {
   std::vector<ListedName> list(const Found& folder) const;
   /// Whether list() can differ from the kernel's listing of `opened`.
   bool is_merged(const Found& folder, const std::string& opened) const;
+
+  /// Another way to `found.real`, since the path of a socket may be only 107 bytes long.
+  std::string short_path(const Found& found) const;
 
   /// Has path_of follow `copy`, wherever it is moved, for what the program holds of its original.
   void follow(const Found& copy);

@@ -11,8 +11,8 @@ namespace derail::sim {
 
 Isolation isolation_in(const std::string& scratch, bool allows_network) {
   const auto layer = std::make_shared<Layer>(canonical_path(scratch) + "/private");
-  const auto view =
-      std::make_shared<FileView>(Zones{layer.get(), nullptr, {{canonical_path(scratch), nullptr}}});
+  const auto view = std::make_shared<FileView>(
+      Zones{layer.get(), nullptr, {{canonical_path(scratch), nullptr}}, scratch});
   return {
       [layer, view](pid_t /*thread*/) -> FileView& { return *view; },
       {scratch},

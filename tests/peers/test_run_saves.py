@@ -90,6 +90,31 @@ def test_resume_arguments_wait_for_a_checkpoint(job):
     job.search("--resume-args", "out/last.pt", "--only", "preempt", status=0)
 
 
+@pytest.mark.parametrize("arguments", ["out/last.pt", "{latest:last*.pt}"])
+def test_a_job_may_resume_through_a_symlink_that_it_moves_last(job, arguments):
+    job.write(
+        "def point(path): os.symlink(path[4:], path + '.new'); os.replace(path + '.new', 'out/last.pt')\n"
+        "train('out', 6, keep=9, resume=sys.argv[1:], then=point)",
+        {'draft or f"{out}/part"': "path"},
+    )
+    job.search("--resume-args", arguments, "--only", "preempt", status=0)
+
+
+def test_a_cache_of_data_that_a_restart_loads_is_no_lost_progress(job):
+    job.write(
+        "if os.path.exists('val.pt'): torch.load('val.pt')\n"
+        "train('out', 2, scale=lambda step: torch.save(torch.ones(9), 'val.pt') or 1)"
+    )
+    assert "never resumes" in job.text(status=2)
+
+
+def test_a_save_that_derail_does_not_follow_gets_no_pass(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "disk"))
+    job.write("train('disk/out', resume=[])")
+    assert "a cache is not followed" in job.text(status=2)
+    assert "never resumes" in job.text("--dir", "disk/out", status=2)
+
+
 def test_a_job_that_saves_and_never_resumes_gets_no_pass(job):
     job.write("train('out', resume=[])")
     text = job.text(status=2)

@@ -50,6 +50,8 @@ struct Restart {
   bool resumes = false;
   /// Whether it failed, made no update, or went on from weights that no job had.
   bool goes_wrong = false;
+  /// Whether it went on from the weights of another update.
+  bool is_behind = false;
   /// Of its first step, beside the unbroken run's.
   bool has_optimizer = false;
   int other_parts_alike = 0;
@@ -73,14 +75,22 @@ class SaveFinder {
     const bool may_save = !writings_.empty() && has_tensors(*writings_[0]);
     if (arguments_.has_latest()) find_latest_kinds();
     const std::optional<Restart> first = find_forms();
-    if (saves_.forms.empty() && may_save) without_resume(*first);
-    if (saves_.forms.empty() && !may_save) {
-      const bool at_end = std::ranges::any_of(reference_.unbroken.writings, [](const auto& each) {
-        return each.after_update > 0 && has_tensors(each);
-      });
-      reference_.no_restarts = {true, at_end ? "the job saves only after its last update"
-                                             : "the job saves nothing while it trains"};
+    if (!saves_.forms.empty()) return;
+    if (may_save) return without_resume(*first);
+    if (const std::string& path = reference_.unbroken.saved_elsewhere; !path.empty()) {
+      reference_.no_restarts = {
+          false,
+          fmt::format("the job writes {}, and a save in TMPDIR, /dev/shm or a cache is not "
+                      "followed. If that is its checkpoint, let it save in another folder. If "
+                      "it has none, give --skip resume,preempt",
+                      path)};
+      return;
     }
+    const bool at_end = std::ranges::any_of(reference_.unbroken.writings, [](const auto& each) {
+      return each.after_update > 0 && has_tensors(each);
+    });
+    reference_.no_restarts = {true, at_end ? "the job saves only after its last update"
+                                           : "the job saves nothing while it trains"};
   }
 
  private:
@@ -122,6 +132,7 @@ class SaveFinder {
         [&](const auto& file) { return restart.log.files_read.contains(file.path); });
     if (restart.loaded.empty() || restart.goes_wrong) return restart;
     restart.resumes = reference_.stands_still() || start->updates == writing.after_update;
+    restart.is_behind = !restart.resumes && start->updates > 0;
     const std::size_t rank = reference_.first_training_rank();
     const auto& steps = reference_.unbroken.ranks[rank].steps;
     if (!restart.resumes || start->steps.empty() || start->steps[rank] == steps.size() ||
@@ -155,7 +166,7 @@ class SaveFinder {
     for (const Writing* writing : writings_) {
       for (const WrittenFile& file : writing->files) {
         const bool counts = has_tensors(*writings_[0]) ? file.may_hold_tensors : !file.is_folder;
-        if (!file.is_new || !counts) continue;
+        if (!file.is_new || !(counts || file.is_symlink)) continue;
         add(file, writing);
         for (const WrittenFile& folder : folders) {
           if (sim::lies_in(file.path, folder.path)) add(folder, writing);
@@ -225,7 +236,9 @@ class SaveFinder {
       if (!first) first = restart;
       if (restart.resumes || (restart.goes_wrong && restart.loads_tensors())) {
         accept(restart.loaded, restart);
-      } else if (restart.loads_tensors() && !in_vain) {
+      } else if (restart.loads_tensors() && (restart.is_behind || !arguments_.empty()) &&
+                 !in_vain) {
+        // Without either, what it has loaded may be no more than a cache of its data.
         in_vain = restart;
       }
     }

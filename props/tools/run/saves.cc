@@ -59,6 +59,14 @@ bool Saves::is_part(const WrittenFile& file) const {
   });
 }
 
+bool Saves::are_among(const std::vector<WrittenFile>& files) const {
+  const auto is_there = [&](const FileKind& kind) {
+    return std::ranges::any_of(files, [&](const WrittenFile& file) { return kind.has(file); });
+  };
+  return std::ranges::any_of(forms,
+                             [&](const auto& form) { return std::ranges::all_of(form, is_there); });
+}
+
 std::string Saves::latest_of(const std::vector<WrittenFile>& files, const std::string& glob) const {
   std::pair<std::uint64_t, std::string> latest;
   for (const WrittenFile& candidate : files) {

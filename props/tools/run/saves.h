@@ -41,6 +41,8 @@ struct Saves {
   std::optional<WrittenFile> made_by(const Writing& writing) const;
   /// Whether `file` is a part of a save that a restart needs.
   bool is_part(const WrittenFile& file) const;
+  /// Whether `files` have every part of some form, whole or not.
+  bool are_among(const std::vector<WrittenFile>& files) const;
   /// The path that was written last, whole or not, among `files` that are of `latest_kinds` and
   /// match `glob`. Empty if there is none.
   std::string latest_of(const std::vector<WrittenFile>& files, const std::string& glob) const;

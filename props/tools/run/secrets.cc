@@ -8,6 +8,7 @@
 #include <array>
 #include <cctype>
 #include <cstdlib>
+#include <optional>
 #include <span>
 
 #include "model/env/error.h"
@@ -18,12 +19,15 @@ namespace {
 
 /// A shorter value would also match all sorts of other text.
 constexpr std::size_t kShortestHiddenSecret = 6;
+constexpr std::string_view kNameCharacters =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
 constexpr std::string_view kOwnPrefix = "DERAIL_SECRET_";
 
 constexpr auto kSecretWords = std::to_array<std::string_view>(
     {"SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIAL", "CREDENTIALS"});
-constexpr auto kBeforeSecretKey = std::to_array<std::string_view>(
-    {"API", "ACCESS", "SECRET", "PRIVATE", "AUTH", "ACCOUNT", "LICENSE", "WANDB", "HUB", "HF"});
+constexpr auto kBeforeSecretKey =
+    std::to_array<std::string_view>({"API", "ACCESS", "SECRET", "PRIVATE", "AUTH", "ACCOUNT",
+                                     "LICENSE", "WANDB", "OPENAI", "COMET", "AWS", "HUB", "HF"});
 /// A tokenizer's, or a model's.
 constexpr auto kBeforePlainToken = std::to_array<std::string_view>(
     {"PAD",  "PADDING", "EOS",  "BOS",         "UNK",   "SEP",   "CLS",   "MASK",  "START",
@@ -88,10 +92,29 @@ std::string variable_for(std::string_view option, const std::string& value) {
   return name;
 }
 
+struct NamedValue {
+  std::string name;
+  std::size_t start = 0;
+  std::size_t end = 0;
+};
+
+/// Around the '=' or ':' at `at`, as in name=value and {"name": "value"}.
+std::optional<NamedValue> value_after(std::string_view word, std::size_t at) {
+  const std::size_t name_end = word.find_last_not_of("\"' ", at - 1) + 1;
+  const std::size_t start = word.find_first_not_of(' ', at + 1);
+  if (name_end == 0 || start == std::string_view::npos) return std::nullopt;
+  const std::size_t name_start = word.find_last_not_of(kNameCharacters, name_end - 1) + 1;
+  const std::string name(word.substr(name_start, name_end - name_start));
+  if (word[start] == '"' || word[start] == '\'') {
+    return NamedValue{name, start + 1, std::min(word.find(word[start], start + 1), word.size())};
+  }
+  return word[at] == '=' ? std::optional(NamedValue{name, start, word.size()}) : std::nullopt;
+}
+
 /// What a flag takes, which is no secret.
 bool is_switch(std::string_view value) {
   const std::vector<std::string> words = words_of_name(value);
-  return value.empty() || value.starts_with("--") ||
+  return value.empty() || value.starts_with("--") || value.starts_with("${") ||
          (words.size() == 1 && (words[0] == "TRUE" || words[0] == "FALSE" || words[0] == "NONE"));
 }
 
@@ -106,31 +129,38 @@ bool names_a_secret(std::string_view name) {
   };
   if (words.back() == "TOKEN") return !is_among(before, kBeforePlainToken);
   if (words.back() == "KEY") return is_among(before, kBeforeSecretKey);
-  return is_among(words.back(), kSecretWords);
+  // As in PGPASSWORD.
+  return std::ranges::any_of(kSecretWords, [&](auto word) { return words.back().ends_with(word); });
 }
 
 JobSpec without_secrets(JobSpec job) {
   for (std::vector<std::string>* words : lists_of(job)) {
     for (std::size_t i = 0; i < words->size(); ++i) {
-      const std::string word = (*words)[i];
-      const std::size_t equals = word.find('=');
-      const std::string option = word.substr(0, equals);
-      if (const std::string password = password_in(word); !password.empty()) {
-        const std::string variable = variable_for("password", password);
-        (*words)[i] = replaced(word, ":" + password + "@", ":" + placeholder_of(variable) + "@");
+      std::string& word = (*words)[i];
+      const auto take_out = [&](std::string& text, std::size_t start, std::size_t end,
+                                std::string_view name) {
+        const std::string value = text.substr(start, end - start);
+        if (is_switch(value)) return;
+        const std::string variable = variable_for(name, value);
+        text.replace(start, end - start, placeholder_of(variable));
         job.secrets.insert(variable);
-        continue;
+      };
+      if (const std::string password = password_in(word); !password.empty()) {
+        const std::size_t start = word.find(":" + password + "@") + 1;
+        take_out(word, start, start + password.size(), "password");
       }
-      const bool is_apart = equals == std::string::npos;
-      if (!names_a_secret(option) ||
-          (is_apart && (!word.starts_with('-') || i + 1 == words->size()))) {
-        continue;
+      for (std::size_t at = 0; (at = word.find_first_of("=:", at + 1)) != std::string::npos;) {
+        if (const auto value = value_after(word, at); value && names_a_secret(value->name)) {
+          take_out(word, value->start, value->end, value->name);
+        }
       }
-      const std::string value = is_apart ? (*words)[i + 1] : word.substr(equals + 1);
-      if (is_switch(value)) continue;
-      const std::string variable = variable_for(option, value);
-      (*words)[is_apart ? ++i : i] = (is_apart ? "" : option + "=") + placeholder_of(variable);
-      job.secrets.insert(variable);
+      // A name and then a word for its value: --hub_token X, or WANDB.API_KEY X.
+      const bool is_name = word.find_first_not_of(kNameCharacters) == std::string::npos &&
+                           (word.starts_with('-') || word.find('.') != std::string::npos);
+      if (is_name && names_a_secret(word) && i + 1 < words->size()) {
+        std::string& value = (*words)[++i];
+        take_out(value, 0, value.size(), word);
+      }
     }
   }
   // The shell may have put a variable's value into any word.

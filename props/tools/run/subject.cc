@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "model/env/error.h"
+#include "model/env/files.h"
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
 #include "props/harness/terminal.h"
@@ -75,6 +76,17 @@ void require_short_enough(const JobLog& log) {
       "the job is too long to run many times: {}\nGive it a tiny model, little data, and about 10 "
       "updates with 3 saves among them.{}",
       failure_of(log), log.end == JobEnd::too_long ? " Or raise --job-timeout." : ""));
+}
+
+/// A job that goes wrong for want of a server is not to blame, unless it has done without before.
+void require_no_harm_by_guard(const JobLog& log, const Reference& reference) {
+  const std::set<std::string> none;
+  const auto& harmless = reference.works() ? reference.unbroken.refused_connections : none;
+  if (log.end == JobEnd::finished || log.end == JobEnd::killed || log.disturbed ||
+      std::ranges::includes(harmless, log.refused_connections)) {
+    return;
+  }
+  throw UsageError("the job fails, and it has been kept from the network: " + failure_of(log));
 }
 
 std::set<std::string> patterns_written(const JobLog& log) {
@@ -160,6 +172,7 @@ std::vector<PlayedJob> Subject::play(sim::World& world, const PlayOptions& optio
       tell(more.empty() ? "starts" : fmt::format("starts with {}", fmt::join(more, " ")));
     PlayedJob& job = played.emplace_back(run_job(world, servers_, files, launch));
     if (job.log.end == JobEnd::refused) throw UsageError(job.log.problem);
+    require_no_harm_by_guard(job.log, reference_);
     if (job.log.end == JobEnd::finished && std::ssize(played) < options.jobs) tell("exits with 0");
     if (!restarts) {
       job.start = {0, std::vector<std::size_t>(job_.ranks)};
@@ -193,19 +206,30 @@ std::vector<std::string> Subject::resume_arguments(const sim::job::RunFiles& fil
   }
   const Saves& saves = reference_.saves;
   const std::string latest = saves.latest_of(there, resume_arguments_.glob());
-  const auto is_part = [&](const WrittenFile& file) { return saves.is_part(file); };
+  std::vector<std::string> words = resume_arguments_.with(latest);
+  const auto names_absent_file = [&](const std::string& word) {
+    const std::string given = with_directory(word.substr(word.find('=') + 1));
+    const std::string path = given.starts_with('/') ? given : join_path(folders_.working, given);
+    return folders_.changed.contains(sim::job::name_pattern(files.view().find(path, false).path)) &&
+           !files.view().find(path, true).file;
+  };
   // A user would not resume from nothing.
-  const bool has_checkpoint = resume_arguments_.has_latest()
-                                  ? !latest.empty()
-                                  : always || std::ranges::any_of(there, is_part);
-  return has_checkpoint ? resume_arguments_.with(latest) : std::vector<std::string>();
+  const bool has_checkpoint =
+      resume_arguments_.has_latest()
+          ? !latest.empty()
+          : (always || saves.are_among(there)) && std::ranges::none_of(words, names_absent_file);
+  if (!has_checkpoint) words.clear();
+  return words;
+}
+
+std::string Subject::with_directory(const std::string& word) const {
+  return replaced(word, "{}", folders_.named.empty() ? folders_.fresh() : folders_.named);
 }
 
 std::vector<std::string> Subject::arguments_with(const std::vector<std::string>& more) const {
   std::vector<std::string> arguments = command_.arguments;
   arguments.insert(arguments.end(), more.begin(), more.end());
-  const std::string directory = folders_.named.empty() ? folders_.fresh() : folders_.named;
-  for (std::string& word : arguments) word = replaced(word, "{}", directory);
+  for (std::string& word : arguments) word = with_directory(word);
   return arguments;
 }
 
@@ -264,11 +288,7 @@ void Subject::require_another_order_to_work() const {
     sim::World world(seed % 2 == 0 ? sim::random_strategy(seed) : sim::pct_strategy(seed));
     if (play(world, {})[0].log.end == JobEnd::finished) return;
   }
-  const JobLog& log = reference_.unbroken;
-  throw UsageError(fmt::format(
-      "the job fails{}: {}",
-      log.refused_connections.empty() ? " by itself" : ", and it has been kept from the network",
-      failure_of(log)));
+  throw UsageError("the job fails by itself: " + failure_of(reference_.unbroken));
 }
 
 void Subject::learn_restarts(const JobLog& other_unbroken) {

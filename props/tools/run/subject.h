@@ -51,6 +51,7 @@ class Subject {
                                       std::vector<sim::Fault> faults = {}) const;
   /// What a user would add to the command, with these files there.
   std::vector<std::string> resume_arguments(const sim::job::RunFiles& files, bool always) const;
+  std::string with_directory(const std::string& word) const;
   std::vector<std::string> arguments_with(const std::vector<std::string>& more) const;
   /// Returns another unbroken run.
   JobLog run_unbroken();

@@ -15,7 +15,7 @@ namespace {
 
 /// Some jobs make a step, only to create their optimizer's state, before they load a checkpoint.
 constexpr std::int64_t kMostUpdatesThrownAway = 3;
-constexpr std::size_t kMostOriginalsKept = 1000;
+constexpr std::size_t kMostPathsKept = 1000;
 
 }  // namespace
 
@@ -34,6 +34,11 @@ Chronicle::Chronicle(World& world, const Servers& servers, RunFiles& files, cons
 JobLog Chronicle::finish() {
   for (int rank = 0; rank < std::ssize(log_.ranks); ++rank) {
     if (may_have_loaded_[rank]) throw_steps_away(rank);
+  }
+  for (const std::string& path : made_elsewhere_) {
+    if (!log_.saved_elsewhere.empty() || !may_hold_tensors(files_.view().find(path, false).real))
+      continue;
+    log_.saved_elsewhere = files_.in_users_terms(path);
   }
   return std::move(log_);
 }
@@ -147,10 +152,22 @@ void Chronicle::add_point(const Gate& gate, const Call& call, const std::string&
                          gate.file && gate.file->changes});
 }
 
+void Chronicle::file_named(const InspectedCall& call) {
+  const Found& found = call.second ? *call.second : *call.first;
+  const bool makes = call.opens_to_change() || call.action == Action::rename;
+  if (found.layer == &files_.layer()) {
+    const bool reads = call.action == Action::open && !makes && found.is(EntryKind::file);
+    if (reads && found.is_original()) original_read(found.path);
+  } else if (makes && log_.ranks[0].updates() > 0 && made_elsewhere_.size() < kMostPathsKept &&
+             found.path.find("/__pycache__/") == std::string::npos) {
+    made_elsewhere_.insert(found.path);
+  }
+}
+
 void Chronicle::original_read(const std::string& path) {
   const auto holds = [&](std::string_view folder) { return path.starts_with(folder); };
   constexpr std::array kSystemFolders = {"/etc/", "/lib", "/usr/", "/run/"};
-  if (log_.ranks[0].updates() > 0 || log_.originals_read.size() >= kMostOriginalsKept ||
+  if (log_.ranks[0].updates() > 0 || log_.originals_read.size() >= kMostPathsKept ||
       std::ranges::any_of(folders_.libraries, holds) || path.ends_with(".py") ||
       path.find(".so") != std::string::npos ||
       (std::ranges::any_of(kSystemFolders, holds) && !lies_in(path, folders().working))) {

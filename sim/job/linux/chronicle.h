@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,7 +45,7 @@ class Chronicle {
   void add_step(int rank, const Request& note);
   void rank_finished(int rank);
   void add_point(const Gate& gate, const Call& call, const std::string& place);
-  void original_read(const std::string& path);
+  void file_named(const InspectedCall& call);
 
   struct MadeCall {
     /// Negative for an errno.
@@ -62,6 +63,7 @@ class Chronicle {
   std::optional<Writing> settled(const std::vector<const Gate*>& waiting, pid_t last_let_through);
 
  private:
+  void original_read(const std::string& path);
   void note_read(int rank, const std::string& path);
   void throw_steps_away(int rank);
   void tell_start(int rank);
@@ -82,6 +84,8 @@ class Chronicle {
   std::map<std::string, std::int64_t> calls_made_;
   WritingTracker writings_;
   BackgroundWork background_;
+  /// What it has made in mid-run where files do not last, or are shared by all runs.
+  std::set<std::string> made_elsewhere_;
   /// By rank: the file of its last call.
   std::vector<std::string> last_files_;
   /// By rank: it has stepped, and its job has only then read what an earlier one saved. Its next

@@ -72,11 +72,7 @@ void Gates::on_call(const Stop& stop) {
     const Json fields = {{"text", access->refusal->text}, {"error", access->refusal->error}};
     return hold({.thread = stop.thread, .request = {"connect", fields}});
   }
-  if (access && access->action == Action::open && access->first &&
-      access->first->layer == &files_.layer() && access->first->is_original() &&
-      access->first->is(EntryKind::file) && !access->opens_to_change()) {
-    listener_.on_original_read(access->first->path);
-  }
+  if (access && access->first) listener_.on_file_named(*access);
   if (std::optional<FileCall> call = file_call_of(stop, access, files_)) {
     return hold({.thread = stop.thread, .file = std::move(call), .stop = stop});
   }

@@ -54,8 +54,8 @@ class Gates {
     /// `status` is as a shell gives it.
     std::function<void(int rank, int status)> on_exit;
     std::function<Duration()> now;
-    /// A file of the user's is opened to read. It comes at once, and so in any order.
-    std::function<void(const std::string& path)> on_original_read;
+    /// Of each call that names a file. It comes at once, and so in any order.
+    std::function<void(const InspectedCall&)> on_file_named;
   };
 
   /// Throws Error.

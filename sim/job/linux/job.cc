@@ -7,14 +7,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 
 #include "model/env/error.h"
-#include "model/env/files.h"
 #include "model/os/exec.h"
 #include "model/text/words.h"
 #include "sim/job/exchange.h"
 #include "sim/job/linux/chronicle.h"
+#include "sim/job/linux/file_effects.h"
 #include "sim/job/linux/gates.h"
 #include "sim/job/linux/pending.h"
 #include "sim/job/linux/turns.h"
@@ -41,44 +40,7 @@ constexpr auto kSilenceElsewhere = 5s;
 constexpr auto kPauseOfSleep =
     std::chrono::microseconds(kSilenceElsewhere) / (kMostIdleSleeps - kExactIdleSleeps);
 
-int errno_of(Effect effect) {
-  switch (effect) {
-    case Effect::enospc:
-      return ENOSPC;
-    case Effect::eacces:
-      return EACCES;
-    case Effect::exdev:
-      return EXDEV;
-    default:
-      return EIO;
-  }
-}
-
-void mirror(const FileCall& call, DiskMirror& disk) {
-  if (call.syncs_all) return disk.synced_all();
-  if (call.name == "fsync") return disk.synced(call.path);
-  if (call.name == "rename") return disk.renamed(call.path, call.new_path);
-  if (!call.path.empty()) disk.changed(call.path);
-}
-
 std::string_view users_line(std::string_view place) { return place.substr(0, place.find(' ')); }
-
-/// A job also writes where derail does not watch each call: its output, TMPDIR, shared memory.
-void require_room(const RunFiles& files, const JobLog& log) {
-  if (log.end == JobEnd::finished || log.end == JobEnd::killed) return;
-  for (const std::string& folder : {files.folders().scratch, files.folders().temporary}) {
-    std::error_code error;
-    if (std::filesystem::space(folder, error).available == 0) {
-      fail_in_scratch("keep what the job writes", ENOSPC);
-    }
-  }
-  for (const int error : {ENOSPC, EDQUOT}) {
-    if (log.disturbed || (log.problem + log.output).find(error_text(error)) == std::string::npos) {
-      continue;
-    }
-    fail_in_scratch("keep what the job writes", error);
-  }
-}
 
 class RunningJob {
  public:
@@ -94,7 +56,7 @@ class RunningJob {
                {[this](const Gate& gate) { on_arrival(gate); },
                 [this](int rank, const Request& note) { on_note(rank, note); },
                 [this](int rank, int status) { on_exit(rank, status); }, [this] { return now(); },
-                [this](const std::string& path) { chronicle_.original_read(path); }}) {}
+                [this](const InspectedCall& call) { chronicle_.file_named(call); }}) {}
 
   JobLog run() && {
     settle();
@@ -271,13 +233,13 @@ class RunningJob {
       if (gate->request.call != "sleep") continue;
       next = std::min(next.value_or(Duration::max()), wakes_at(*gate));
     }
-    const bool all_at_gates = std::ranges::count(elsewhere, true) == 0;
     if (next) {
       const Duration least = ++idle_sleeps_ > kExactIdleSleeps ? 1s : 0s;
-      // Virtual time would use up a job's patience at once, while a rank waits in real time.
-      if (!all_at_gates && least > 0s && gates_.threads().await(kPauseOfSleep)) return settle();
+      // What the job waits for may take real time: a child, or a lock that another run holds.
+      if (least > 0s && gates_.threads().await(kPauseOfSleep)) return settle();
       return pass_time(std::max(*next - now(), least));
     }
+    const bool all_at_gates = std::ranges::count(elsewhere, true) == 0;
     const auto deadline = RealClock::now() + (all_at_gates ? kSilenceAtGates : kSilenceElsewhere);
     // A thread that computes makes no event.
     while (RealClock::now() < deadline && !over_) {
@@ -391,15 +353,11 @@ class RunningJob {
       };
       gates_.make_call(gate, when_prepared, [this, call, result](std::int64_t returned) {
         *result = returned;
-        if (returned < 0 || !call.changes) return;
-        stamp(call);
-        if (launch_.disk != nullptr) mirror(call, *launch_.disk);
+        if (returned >= 0 && call.changes) follow_change(call, files_, launch_.disk, now());
       });
     }
     settle();
-    if (error == 0 && (*result == -ENOSPC || *result == -EDQUOT)) {
-      fail_in_scratch("keep what the job writes", static_cast<int>(-*result));
-    }
+    if (error == 0) require_room(*result);
     const std::string stack = gates_.take_stack(gate.rank);
     const std::string place = chronicle_.place(gate, stack).line;
     const std::string text = *result >= 0 ? describe(gate)
@@ -413,16 +371,6 @@ class RunningJob {
     chronicle_.add_file_call(gate, {*result, existed, stack, disturbs ? text : ""});
     if (call.changes && *result >= 0) idle_gates_ = idle_sleeps_ = 0;
     return place;
-  }
-
-  void stamp(const FileCall& call) {
-    if (call.name == "fsync") return;
-    const bool keeps_time = call.name == "rename" && !call.path.empty();
-    for (const std::string& path : {call.path, call.new_path}) {
-      if (path.empty()) continue;
-      if (!keeps_time) files_.set_modified(path, now());
-      if (call.name != "write") files_.set_modified(parent_path(path), now());
-    }
   }
 
   /// Returns its place.

@@ -169,8 +169,9 @@ std::optional<Rewrite> answer_read_link(const Stop& stop, const FileView& view,
   return answer_with(stop, access.call->first.path + 1, path);
 }
 
-Rewrite lead_socket(const InspectedCall& access) {
-  const std::string& real = access.first->real;
+Rewrite lead_socket(const FileView& view, const InspectedCall& access) {
+  std::string real = access.first->real;
+  if (real.size() >= sizeof(sockaddr_un::sun_path)) real = view.short_path(*access.first);
   if (real.size() >= sizeof(sockaddr_un::sun_path)) return {.answer = -ENAMETOOLONG};
   const sa_family_t family = AF_UNIX;
   const int position = access.call->first.path;
@@ -275,7 +276,7 @@ Rewrite Isolator::prepare(const Stop& stop, FileView& view, InspectedCall access
   const auto is_led = [&](const std::optional<Found>& found) {
     return found && (found->is_diverted || (!only_looks && found->real != found->path));
   };
-  if (action >= Action::bind) return is_led(access.first) ? lead_socket(access) : Rewrite();
+  if (action >= Action::bind) return is_led(access.first) ? lead_socket(view, access) : Rewrite();
   Rewrite rewrite;
   if (access.first && !access.opened.empty()) {
     rewrite = lead_descriptor(access);

@@ -154,6 +154,11 @@ TEST_F(Isolated, ALaterProgramSeesWhatAnEarlierOneLeft) {
   EXPECT_EQ(run("cd top; ls . a; cat e/b", true), ".:\na\nc\nd\ne\nlocked\n\na:\nb\nc\nd\nnew\n");
 }
 
+TEST_F(Isolated, AFolderKeepsItsOrderWhenAFileIsAdded) {
+  start_afresh();
+  EXPECT_EQ(run("cd top/many; touch new; ls -U | grep -v new", true), run("ls -U top/many", false));
+}
+
 TEST_F(Isolated, AProgramStaysInAFolderThatItMoves) {
   start_afresh();
   EXPECT_EQ(run("cd top/a/b; mv ../../a ../../e; echo new > f; cat \"$ROOT\"/top/e/b/f a", true),

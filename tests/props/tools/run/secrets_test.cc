@@ -13,14 +13,29 @@ namespace {
 using ::testing::ElementsAre;
 
 TEST(Secrets, AreToldFromATokenizersTokens) {
-  for (const char* name : {"--token", "--hub_token", "--use-auth-token", "HF_TOKEN", "wandb.apiKey",
-                           "AWS_SECRET_ACCESS_KEY", "--db-password", "+logger.api_key"}) {
+  for (const char* name :
+       {"--token", "--hub_token", "--use-auth-token", "HF_TOKEN", "wandb.apiKey",
+        "AWS_SECRET_ACCESS_KEY", "--db-password", "+logger.api_key", "PGPASSWORD", "OPENAI_KEY"}) {
     EXPECT_TRUE(names_a_secret(name)) << name;
   }
   for (const char* name : {"--pad_token", "--max_tokens", "--tokenizer_name", "--text_key", "PWD",
                            "TOKENIZERS_PARALLELISM", "--token-file", "--", ""}) {
     EXPECT_FALSE(names_a_secret(name)) << name;
   }
+}
+
+TEST(Secrets, AreFoundWithinAWord) {
+  const JobSpec typed{.command = {"--set=wandb.api_key=one", "WANDB.API_KEY", "two",
+                                  "s3://me:three@b", R"({"token": "four", "pad_token": "x"})",
+                                  "data/token", "a=", ":"}};
+  const JobSpec kept = without_secrets(typed);
+  EXPECT_THAT(kept.command,
+              ElementsAre("--set=wandb.api_key=${DERAIL_SECRET_WANDB_API_KEY}", "WANDB.API_KEY",
+                          "${DERAIL_SECRET_WANDB_API_KEY_2}", "s3://me:${DERAIL_SECRET_PASSWORD}@b",
+                          R"({"token": "${DERAIL_SECRET_TOKEN}", "pad_token": "x"})", "data/token",
+                          "a=", ":"));
+  EXPECT_EQ(with_secrets(kept).command, typed.command);
+  for (const std::string& name : kept.secrets) ::unsetenv(name.c_str());
 }
 
 TEST(Secrets, LeaveTheCommandAndComeBackFromTheEnvironment) {
