@@ -33,6 +33,8 @@ struct WrittenFile {
   /// False for text, pictures and sound.
   bool may_hold_tensors = false;
   bool is_symlink = false;
+  /// CodePlace::line of the call that removed it, if one did.
+  std::string removed_at;
 };
 
 /// What the jobs of one run have written and not removed, from their calls.

@@ -54,6 +54,17 @@ def test_the_newest_save_is_deleted_by_a_sort_as_text(job):
     assert causes(job.search("--only", "resume", status=1)) == {"progress-lost"}
 
 
+def test_a_needless_update_at_a_rate_of_0_is_one_finding(job):
+    job.write(
+        "train('out')",
+        {
+            "steps + 1):": "max(steps, done + 1) + 1):\n        if step > steps: opt.param_groups[0]['lr'] = 0",
+            "if step % 3:": "if step % 3 and step < steps:",
+        },
+    )
+    assert causes(job.search("--only", "resume", status=1)) == {"resume-length-differs"}
+
+
 def test_a_job_may_clear_its_checkpoints_away_at_its_end(job):
     job.write("train('out', 7); shutil.rmtree('out')")
     job.search("--only", "resume,preempt", status=0)

@@ -280,6 +280,19 @@ class SaveFinder {
   std::vector<const Writing*> writings_;
 };
 
+bool clears_saves_away(const Reference& reference) {
+  // The code that rotates saves in mid-run is no such clearing, whenever it takes the newest.
+  std::set<std::string> rotations;
+  for (const Writing& writing : reference.unbroken.writings) {
+    for (const WrittenFile& file : writing.removed) {
+      if (!reference.saves.is_part(file)) continue;
+      if (writing.after_update < reference.updates()) rotations.insert(file.removed_at);
+      if (!rotations.contains(file.removed_at)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 bool has_possible_save(const Reference& reference) { return !mid_run_writings(reference).empty(); }
@@ -290,11 +303,8 @@ void find_saves(Reference& reference, const std::set<std::string>& patterns_of_o
   for (const Writing& writing : reference.unbroken.writings) {
     const bool is_save = writing.after_update > 0 && reference.saves.made_by(writing);
     if (is_save) reference.save_updates.push_back(writing.after_update);
-    if (writing.after_update < reference.updates()) continue;
-    const auto is_part = [&](const WrittenFile& file) { return reference.saves.is_part(file); };
-    reference.removes_last_save = std::ranges::any_of(writing.removed, is_part) &&
-                                  std::ranges::none_of(writing.files, is_part);
   }
+  reference.clears_saves_away = clears_saves_away(reference);
 }
 
 }  // namespace derail::props::job

@@ -193,7 +193,8 @@ class Judge {
       if (reference_.is_uneven()) break;
     }
     for (const Writing& writing : job.log.writings) {
-      const std::int64_t update = inherited + writing.after_update;
+      // Past the end the rate is often 0, and then the weights do not show a further update.
+      const std::int64_t update = std::min(inherited + writing.after_update, reference_.updates());
       const std::optional<WrittenFile> save = reference_.saves.made_by(writing);
       if (writing.error && std::ranges::count(reference_.save_updates, update) > 0) {
         // A job need not ask how a background save went until it ends.
@@ -207,7 +208,7 @@ class Judge {
       }
     }
     // Once it has made its last update, a job may clear its checkpoints away.
-    if (reference_.removes_last_save && furthest_ >= reference_.updates()) last_save_.reset();
+    if (reference_.clears_saves_away && furthest_ >= reference_.updates()) last_save_.reset();
   }
 
   const Reference& reference_;

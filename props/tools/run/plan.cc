@@ -150,9 +150,7 @@ Plan::Cases Plan::resumes() const {
         make(Check::resume, "stop", 3,
              {stop_after_save(1, saves[i]), stop_after_save(2, saves[i + 1] - saves[i])}));
   }
-  Cases cases = spread_out(once);
-  std::ranges::move(of_variety("second resume", spread_out(twice)), std::back_inserter(cases));
-  return cases;
+  return taking_turns<Case>({spread_out(once), of_variety("second resume", spread_out(twice))});
 }
 
 std::vector<Plan::Cases> Plan::preemptions() const {
@@ -230,6 +228,7 @@ Plan::Cases Plan::errors(const Points& points) const {
                                       [](const FaultPoint& point) { return point.address.call; });
   if (last != all.rend()) {
     cases.push_back(make(Check::preempt, "error", 2, {fault_at(*last, Effect::enospc)}));
+    cases.back().variety = "in the last write";
   }
   for (const FaultPoint* point : points) {
     const Effect effect = cases.size() % 2 == 0 ? Effect::eio : Effect::enospc;

@@ -36,8 +36,8 @@ struct Reference {
   Saves saves;
   /// The updates after which the unbroken run saves.
   std::vector<std::int64_t> save_updates;
-  /// Whether, after its last update, it removes a save and leaves no other in its place.
-  bool removes_last_save = false;
+  /// Whether it removes saves after its last update, and not as it does in mid-run.
+  bool clears_saves_away = false;
   /// The digests of the weights with which a restart begins if it loads nothing.
   std::set<std::string> fresh_weights;
   /// Those that a restart makes before it loads its checkpoint over them.

@@ -209,6 +209,7 @@ std::vector<WrittenFile> Chronicle::add_to_history(const FileCall& call, bool ex
     std::vector<WrittenFile> gone = history.removed(call.path);
     // It was the user's, then.
     if (gone.empty()) gone.push_back({.path = call.path});
+    for (WrittenFile& file : gone) file.removed_at = writer.place.line;
     return gone;
   } else if (call.name == "create" || call.name == "mkdir" || (call.name == "append" && !existed)) {
     history.made(call.path, call.name == "mkdir", writer);
