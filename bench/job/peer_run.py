@@ -21,7 +21,7 @@ MEMORY_RUNS = 1000
 OURS = Path(sys.argv[1], "derail")
 # The last commit whose jobs had no private copy.
 BEFORE_ISOLATION = "811321f"
-ISOLATION_RUNS = {DDP: 40, "fixtures/run/train_trainer.py": 30}
+ISOLATION_RUNS = {DDP: 40, "fixtures/run/train_trainer.py": 20}
 ISOLATION_ROUNDS = 3
 
 

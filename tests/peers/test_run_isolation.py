@@ -153,7 +153,7 @@ def test_a_job_reaches_only_its_own_ports(job, server, run_derail, tmp_path):
     job.write(
         "import socket\n"
         "own = socket.create_server(('127.0.0.1', 0))\n"
-        "socket.create_connection(own.getsockname()); socket.socket(socket.AF_UNIX).bind('a' * 30)\n"
+        "socket.create_connection(own.getsockname()); socket.socket(socket.AF_UNIX).bind(os.urandom(15).hex())\n"
         "train('out')\n"
         f"socket.create_connection(('127.0.0.1', {port}))",
         FORGETS_OPTIMIZER,

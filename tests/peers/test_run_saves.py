@@ -104,7 +104,7 @@ def test_resume_arguments_wait_for_a_checkpoint(job):
 @pytest.mark.parametrize("arguments", ["out/last.pt", "{latest:last*.pt}"])
 def test_a_job_may_resume_through_a_symlink_that_it_moves_last(job, arguments):
     job.write(
-        "def point(path): os.symlink(path[4:], path + '.new'); os.replace(path + '.new', 'out/last.pt')\n"
+        "def point(to): os.symlink(to[4:], n := os.urandom(8).hex()); os.replace(n, 'out/last.pt')\n"
         "train('out', 6, keep=9, resume=sys.argv[1:], then=point)",
         {'draft or f"{out}/part"': "path"},
     )
