@@ -37,7 +37,8 @@ constexpr const char* kShow =
 find "$ROOT" -type f ! -name 'a-long*[0-9]' | sort | xargs -d '\n' -r grep -H '')";
 /// Also what a program should not even seem to have changed.
 constexpr const char* kSnapshot =
-    R"(find . -printf '%p %y %m %l %i %n %s %T@ %C@\n' | sort; find . -type f | sort | xargs cat)";
+    R"(show() { find . "$@" -printf '%p %y %m %l %i %n %s %T@ %C@\n'; }
+show ! -name 'a-long*' | sort; show | sort | cksum; find . -type f | sort | xargs cat)";
 
 std::string random_script(unsigned seed) {
   std::mt19937 random(seed);
@@ -123,6 +124,7 @@ class Isolated : public ::testing::Test {
     Subprocess child(options_for(script, isolates, shell));
     child.close_input();
     child.wait();
+    EXPECT_LT(child.output().size(), Subprocess::kMaxOutputBytes) << "its start is lost";
     return child.output();
   }
   void start_afresh() {
