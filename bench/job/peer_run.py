@@ -1,4 +1,4 @@
-"""usage: peer_run.py BUILD_DIR [speed|memory|isolation]. What a 2-rank job costs under `derail run`.
+"""usage: peer_run.py BUILD_DIR [speed|memory|isolation]. What a run of a 2-rank job costs.
 
 CPU time is the whole machine's, since nobody waits for a rank. So the machine must be idle.
 """

@@ -1,4 +1,4 @@
-"""Changes the tree in $TREE at random, in every way and by every kind of path, and tells what it saw.
+"""Changes the tree in $TREE at random, in every way and by every path, and keeps what it saw.
 
 A test installs this as a package that does a part of that when it is imported.
 """

@@ -153,13 +153,14 @@ def test_a_job_reaches_only_its_own_ports(job, server, run_derail, tmp_path):
     job.write(
         "import socket\n"
         "own = socket.create_server(('127.0.0.1', 0))\n"
-        "socket.create_connection(own.getsockname()); socket.socket(socket.AF_UNIX).bind(os.urandom(15).hex())\n"
+        "socket.create_connection(own.getsockname())\n"
+        "socket.socket(socket.AF_UNIX).bind(os.urandom(15).hex())\n"
         "train('out')\n"
         f"socket.create_connection(('127.0.0.1', {port}))",
         FORGETS_OPTIMIZER,
     )
     text = job.text("--only", "resume", "--runs", 1, status=2)
-    line = len((TRAINS + "\n" * 5).split("\n")) - 1
+    line = len((TRAINS + "\n" * 6).split("\n")) - 1
     assert (
         f"job.py:{line} create_connection: derail refused a connection to 127.0.0.1:{port}" in text
     )
@@ -202,7 +203,7 @@ def test_no_secret_is_kept_and_a_replay_asks_for_it(job, run_derail, tmp_path, m
     monkeypatch.setenv("MY_API_KEY", "made-up-key")
     job.write(
         "assert len(sys.argv[2]) == 13\n"
-        "if os.path.exists('out'): raise ValueError(f'{sys.argv} {os.environ[\"MY_API_KEY\"]}' * 9)\n"
+        "if os.path.exists('out'): raise ValueError([sys.argv, os.environ['MY_API_KEY']] * 9)\n"
         "train('out')"
     )
     arguments = ["--hub_token", "made-up-token", "db=sql://me:made-up-word@host", "--pad_token=x"]

@@ -58,7 +58,8 @@ def test_a_needless_update_at_a_rate_of_0_is_one_finding(job):
     job.write(
         "train('out')",
         {
-            "steps + 1):": "max(steps, done + 1) + 1):\n        if step > steps: opt.param_groups[0]['lr'] = 0",
+            "steps + 1):": "max(steps, done + 1) + 1):",
+            "        update(step)": "        opt.param_groups[0]['lr'] *= step < 10; update(step)",
             "if step % 3:": "if step % 3 and step < steps:",
         },
     )
@@ -104,7 +105,8 @@ def test_resume_arguments_wait_for_a_checkpoint(job):
 @pytest.mark.parametrize("arguments", ["out/last.pt", "{latest:last*.pt}"])
 def test_a_job_may_resume_through_a_symlink_that_it_moves_last(job, arguments):
     job.write(
-        "def point(to): os.symlink(to[4:], n := os.urandom(8).hex()); os.replace(n, 'out/last.pt')\n"
+        "def point(to): os.symlink(to[4:], n := os.urandom(8).hex());"
+        "os.replace(n, 'out/last.pt')\n"
         "train('out', 6, keep=9, resume=sys.argv[1:], then=point)",
         {'draft or f"{out}/part"': "path"},
     )

@@ -154,6 +154,24 @@ def test_a_story_reads_rightly(job, run_derail, tmp_path):
     assert done.stdout.startswith("passed") and "was checked" not in done.stdout
 
 
+def test_a_scenario_from_before_the_private_copy_replays(job, run_derail, tmp_path):
+    job.write("train('out')", {'draft or f"{out}/part"': "path"})
+    workload = {"command": [sys.executable, "job.py"], "nproc": 1, "dir": "out", "jobs": 2}
+    kill = {"task": "rank 0", "during": "job 1 update 3", "call": "write", "effect": "kill_all"}
+    scenario = {
+        "derail_scenario": 1,
+        "suite": "job",
+        "storage": "posix",
+        "found": "restart-fails",
+        "workload": {**workload, "cause": "restart-fails"},
+        "faults": [kill],
+        "schedule": {"strategy": "recorded", "questions": "0" * 16, "answers": []},
+    }
+    (tmp_path / "kept.json").write_text(json.dumps(scenario))
+    text = run_derail("replay", "kept.json", status=1, cwd=tmp_path).stdout
+    assert "before rank 0's write ckpt-0003.pt" in text and "note:" not in text
+
+
 def test_a_baseline_accepts_a_cause_at_one_place(job, tmp_path):
     in_place = {'draft or f"{out}/part"': "path"}
     flags = ["--only", "preempt"]
