@@ -52,7 +52,10 @@ void DiskMirror::copied(const std::string& path) {
     const std::string name(part.begin(), part.end());
     way += '/' + name;
     std::optional<InodeId> next = model_.visible().find(folder, name);
-    if (!next && (next = inode_for(way, true))) model_.link_durably({folder, name}, *next);
+    if (!next) {
+      next = inode_for(way, true);
+      if (next) model_.link_durably({folder, name}, *next);
+    }
     if (!next || model_.visible().inode(*next).kind != EntryKind::directory) return;
     folder = *next;
   }

@@ -14,9 +14,7 @@ namespace derail::sim::job {
 RunFiles::RunFiles(const JobFolders& folders) : folders_(folders), own_("job", folders.scratch) {}
 
 void RunFiles::begin_job() {
-  job_.reset();
-  job_.reset(new OfOneJob{TemporaryDirectory("", folders_.temporary),
-                          TemporaryDirectory("shm", own_.path())});
+  job_.emplace(folders_.temporary, own_.path());
   job_->view.emplace(folders_.zones(layer_, caches_, job_->shared_memory));
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 
@@ -42,17 +41,20 @@ class RunFiles {
 
  private:
   struct OfOneJob {
+    OfOneJob(const std::string& temporary_parent, const std::string& own)
+        : temporary("", temporary_parent), memory("shm", own) {}
+
     TemporaryDirectory temporary;
     TemporaryDirectory memory;
     Layer shared_memory{memory.path()};
-    std::optional<FileView> view;
+    mutable std::optional<FileView> view;
   };
 
   const JobFolders& folders_;
   TemporaryDirectory own_;
   Layer layer_{own_ / "private"};
   Layer caches_{folders_.caches()};
-  std::unique_ptr<OfOneJob> job_;
+  std::optional<OfOneJob> job_;
   FileHistory history_;
 };
 

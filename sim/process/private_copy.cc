@@ -97,7 +97,8 @@ class Copier {
   }
 
   void count(std::uint64_t bytes) {
-    if ((bytes_ += bytes) <= kMaxCopiedBytes && ++entries_ <= kMaxCopiedEntries) return;
+    bytes_ += bytes;
+    if (bytes_ <= kMaxCopiedBytes && ++entries_ <= kMaxCopiedEntries) return;
     throw UsageError(fmt::format(
         "the program changes or moves {}, so derail must copy it first, and it is over the limit "
         "of {} GiB or {} entries. Give the program a smaller one.",

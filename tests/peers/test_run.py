@@ -146,7 +146,7 @@ def test_a_framework_shows_its_own_fault(search, python_with, tmp_path, name):
     twins.write_twin(twin, tmp_path)
     python = python_with(*LIGHTNING) if "lightning" in name else sys.executable
     assert twin.cause in causes(
-        search([python, "train.py"], "--runs", 20, status=1, ranks=twin.ranks)
+        search([python, "train.py"], "--runs", 20, *twin.flags, status=1, ranks=twin.ranks)
     )
 
 
