@@ -41,7 +41,9 @@ bool RunCoverage::is_not_applicable(Check check) const {
 
 std::string RunCoverage::why_not_run(Check check) const {
   if (plan.obstacle(check)) return plan.obstacle(check).reason;
-  if (found.checks.contains(check)) return "derail can tell the weight of no backward";
+  if (found.checks.contains(check)) {
+    return "derail can tell the weight of no backward; --skip gradients leaves that check out";
+  }
   return interrupted() ? "the search was interrupted" : "the search ended before its first run";
 }
 

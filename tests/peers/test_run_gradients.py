@@ -218,7 +218,8 @@ def test_deepspeed_loses_a_parameter_that_the_last_micro_batch_does_not_use(chec
 )
 def test_two_forms_of_a_correct_job_are_no_finding(check, job, other, result):
     name, *options = job.split()
-    text = check(2, JOBS / f"train_{name}.py", *options, status=0, flags=["--json", *other])
+    status = 0 if result == "held" else 2
+    text = check(2, JOBS / f"train_{name}.py", *options, status=status, flags=["--json", *other])
     same_as = json.loads(text)["checks"][-1]
     assert (same_as["name"], same_as["result"]) == ("same-as", result)
     assert same_as["tried"]["update"] >= (4 if result == "held" else 0)
