@@ -88,13 +88,15 @@ std::set<const job::Check*> checks_in(const std::string& list, std::string_view 
 std::set<const job::Check*> checks_of(const RunFlags& flags, const job::JobSpec& job) {
   const auto& all = job::all_checks();
   auto checks = flags.only ? checks_in(*flags.only, "--only") : std::set(all.begin(), all.end());
-  if (flags.skip) {
-    for (const job::Check* check : checks_in(*flags.skip, "--skip")) checks.erase(check);
+  const auto skipped = flags.skip ? checks_in(*flags.skip, "--skip") : decltype(checks)();
+  for (const job::Check* check : all) {
+    if (check->is_implied_by(job) && skipped.contains(check)) {
+      throw UsageError(fmt::format("--skip leaves out {}, which other options ask for", check->name()));
+    }
+    if (check->is_implied_by(job)) checks.insert(check);
+    if (skipped.contains(check)) checks.erase(check);
   }
   if (checks.empty()) throw UsageError("--skip leaves no check to run");
-  for (const job::Check* check : all) {
-    if (!checks.contains(check)) check->allow_leaving_out(job);
-  }
   return checks;
 }
 
@@ -143,7 +145,7 @@ Result run_job(const RunFlags& flags) {
 
 void add_run_command(Command& derail) {
   Command command = derail.add_command(
-      "run", "Test an unmodified training job: its resumes, preemptions, orders and gradients",
+      "run", "Test an unmodified training job: its resumes, orders, gradients, data and saved models",
       {"derail run -- torchrun --nproc-per-node 2 train.py --config tiny.yaml",
        "derail run -- accelerate launch --config_file zero3.yaml train.py",
        "derail run --resume-args '--resume {latest}' -- python train.py",

@@ -65,25 +65,29 @@ std::string text_of(const Report& report) {
          beside_label("Not tested", gaps) + report.closing;
 }
 
-std::string beside_label(std::string_view label, const std::vector<std::string>& sentences) {
+std::string wrapped(std::string line, const std::string& sentence, std::size_t indent) {
   constexpr std::size_t kWidth = 100;
   std::string text;
-  for (const std::string& sentence : sentences) {
-    std::string line = fmt::format("{:<11}", text.empty() ? label : "");
-    std::string word;
-    bool quoted = false;
-    for (const char c : sentence + '\n') {
-      quoted ^= c == '`';
-      if (c != '\n' && (c != ' ' || quoted)) {
-        word += c;
-        continue;
-      }
-      if (line.size() + word.size() >= kWidth && line.back() != ' ') {
-        text += std::exchange(line, std::string(13, ' ')) + '\n';
-      }
-      line += ' ' + std::exchange(word, {});
+  std::string word;
+  bool quoted = false;
+  for (const char c : sentence + '\n') {
+    quoted ^= c == '`';
+    if (c != '\n' && (c != ' ' || quoted)) {
+      word += c;
+      continue;
     }
-    text += line + '\n';
+    if (line.size() + word.size() >= kWidth && line.back() != ' ') {
+      text += std::exchange(line, std::string(indent - 1, ' ')) + '\n';
+    }
+    line += ' ' + std::exchange(word, {});
+  }
+  return text + line;
+}
+
+std::string beside_label(std::string_view label, const std::vector<std::string>& sentences) {
+  std::string text;
+  for (const std::string& sentence : sentences) {
+    text += wrapped(fmt::format("{:<11}", text.empty() ? label : ""), sentence, 14) + '\n';
   }
   return text;
 }

@@ -13,8 +13,11 @@ namespace derail::props {
 
 std::string text_of(const Report& report);
 
-/// Each sentence on a line of its own beside `label`, or on several if it is long. A command in
-/// backquotes stays whole, so that it can be copied.
+/// `line`, a space and `sentence`, broken into lines of which the later ones have `indent` spaces,
+/// at least 2. A command in backquotes stays whole, so that it can be copied.
+std::string wrapped(std::string line, const std::string& sentence, std::size_t indent);
+
+/// Each sentence on a line of its own beside `label`, or wrapped if it is long.
 std::string beside_label(std::string_view label, const std::vector<std::string>& sentences);
 
 /// Each line indented, and ended.

@@ -36,8 +36,15 @@ std::optional<Request> read_request(const std::string& call, const Json& fields,
 
 std::optional<Setup> read_setup(const Json& fields) {
   if (fields.is_null()) return std::nullopt;
-  return Setup{fields.at("framework"), fields.at("version"), fields.at("strategies"),
-               fields.at("precision"), fields.at("stand_ins")};
+  const Json batching = fields.at("batching").is_null() ? Json{0, 0} : fields.at("batching");
+  return Setup{fields.at("framework"), fields.at("version"),   fields.at("strategies"),
+               fields.at("precision"), fields.at("stand_ins"), fields.at("shapes"),
+               batching.at(0),         batching.at(1),         fields.at("restored")};
+}
+
+std::optional<StepLoader> read_step_loader(const Json& fields) {
+  if (fields.is_null()) return std::nullopt;
+  return StepLoader{read_loader_facts(fields), fields.at("pass"), fields.at("indexes")};
 }
 
 StepMade read_step(const Json& fields) {
@@ -53,7 +60,9 @@ StepMade read_step(const Json& fields) {
            .outputs = fields.at("outputs"),
            .buffers = fields.at("buffers"),
            .is_finite = fields.at("finite"),
-           .micro_batches = fields.at("micro_batches")},
+           .micro_batches = fields.at("micro_batches"),
+           .first_generators = fields.at("first_generators"),
+           .loader = read_step_loader(fields.at("loader"))},
           fields.at("continues"),
           fields.at("weights_before"),
           fields.at("weights_after"),
@@ -73,6 +82,7 @@ std::variant<Gate, Note> read_event(std::string bytes) {
   if (call == "fails") return Note{Failure{fields.at("text")}, std::move(stack)};
   if (call == "refused") return Note{Refusal{fields.at("text")}, std::move(stack)};
   if (call == "edited") return Note{TensorEdited{fields.at("number"), fields.at("input")}};
+  if (call == "loader") return Note{LoaderNote{std::move(fields)}, std::move(stack)};
   if (call == "folder") {
     using enum MakingFolder::Stage;
     const std::string stage = fields.at("stage");

@@ -107,9 +107,14 @@ struct GradientNote {
   std::string payload;
 };
 
+/// For LoaderLog::add.
+struct LoaderNote {
+  Json fields;
+};
+
 /// What a thread tells, without waiting.
 struct Note {
-  std::variant<StepMade, Failure, Refusal, TensorEdited, MakingFolder, GradientNote> event;
+  std::variant<StepMade, Failure, Refusal, TensorEdited, MakingFolder, GradientNote, LoaderNote> event;
   std::string stack;
   /// As a Gate's.
   std::string message;

@@ -30,17 +30,25 @@ void FileWriteTracker::add(Change change) {
   }
 }
 
-std::optional<FileWrite> FileWriteTracker::finish(std::int64_t update_begun) {
-  if (!open_ || update_begun <= last_update_begun_) return std::nullopt;
-  std::optional<std::int64_t> tensors_after;
+std::vector<WrittenFile> FileWriteTracker::unfinished() const {
+  std::vector<WrittenFile> files;
   for (const auto& [path, file] : files_.history().files()) {
     if (std::max(file.written, file.named) <= since_) continue;
-    WrittenFile& left = open_->files.emplace_back(file);
+    WrittenFile& left = files.emplace_back(file);
     left.is_new = file.named > since_;
     const std::optional<RealFile> real = look_at(files_.layer().real(path));
     left.is_symlink = real && real->kind == EntryKind::symlink;
     left.may_hold_tensors = may_hold_tensors(files_.layer().real(path));
-    if (!left.may_hold_tensors || !left.is_new || file.written <= since_) continue;
+  }
+  return files;
+}
+
+std::optional<FileWrite> FileWriteTracker::finish(std::int64_t update_begun) {
+  if (!open_ || update_begun <= last_update_begun_) return std::nullopt;
+  std::optional<std::int64_t> tensors_after;
+  open_->files = unfinished();
+  for (const WrittenFile& file : open_->files) {
+    if (!file.may_hold_tensors || !file.is_new || file.written <= since_) continue;
     tensors_after = std::min(tensors_after.value_or(file.after_update), file.after_update);
   }
   // A line of a log may be older than the save that it is mixed with.

@@ -33,6 +33,8 @@ class FileWriteTracker {
   /// Ends the open FileWrite if the job has left it behind: no background thread is at work, and
   /// each rank that still runs has begun `update_begun`.
   std::optional<FileWrite> finish(std::int64_t update_begun);
+  /// What has been made or written since the last FileWrite.
+  std::vector<WrittenFile> unfinished() const;
 
  private:
   const RunFiles& files_;

@@ -1,31 +1,16 @@
 #include "sim/job/gradient_log.h"
 
 #include <algorithm>
-#include <cstring>
-
-#include "model/env/error.h"
 
 namespace derail::sim::job {
 namespace {
 
-/// Takes its values from the front of `payload`.
-Sketch read_sketch(const Json& head, std::string_view& payload) {
-  Sketch sketch{
-      .size = head.at("size"), .is_whole = head.at("whole"), .is_half_precision = head.at("half")};
-  const std::size_t first = head.at("first");
-  const std::size_t count = head.at("bytes").get<std::size_t>() / sizeof(float);
-  if (count == 0) return sketch;
-  if (first + count > Sketch::kMostBlocks || count * sizeof(float) > payload.size()) {
-    throw Error("a rank has sent a malformed sketch");
-  }
-  std::memcpy(&sketch.values[first], payload.data(), count * sizeof(float));
-  payload.remove_prefix(count * sizeof(float));
-  for (std::size_t block = first; block < first + count; ++block) sketch.known.set(block);
-  return sketch;
-}
-
 Backward read_backward(const Json& fields, std::string_view payload) {
-  Backward backward{.update = fields.at("update"), .traits = fields.at("traits")};
+  Backward backward{.update = fields.at("update"), .traits = fields.at("traits"),
+                    .loss_scale = fields.at("loss_scale")};
+  for (const Json& each : fields.at("in_eval_mode")) {
+    backward.in_eval_mode.push_back({each.at("module"), each.at("kind"), each.at("parameters")});
+  }
   for (const Json& head : fields.at("sketches")) {
     const std::string name = head.at("name");
     const Sketch sketch = read_sketch(head, payload);
@@ -42,12 +27,19 @@ Backward read_backward(const Json& fields, std::string_view payload) {
 }
 
 Application read_application(const Json& fields, std::string_view payload) {
-  Application application{.update = fields.at("update"), .optimizer = fields.at("optimizer")};
+  Application application{.update = fields.at("update"),
+                          .optimizer = fields.at("optimizer"),
+                          .unscales = fields.at("unscales"),
+                          .clipped_scale = fields.at("clipped_scale")};
+  const std::map<std::string, Sketches*> kinds = {{"gradient", &application.gradients},
+                                                  {"weights", &application.weights},
+                                                  {"whole gradient", &application.whole_gradients},
+                                                  {"whole weights", &application.whole_weights},
+                                                  {"whole start", &application.whole_start}};
   for (const Json& head : fields.at("sketches")) {
     const std::string name = head.at("name");
-    const bool is_gradient = head.at("kind") == "gradient";
-    (is_gradient ? application.gradients : application.weights)[name] = read_sketch(head, payload);
-    if (is_gradient) application.rates[name] = head.at("rate");
+    (*kinds.at(head.at("kind")))[name] = read_sketch(head, payload);
+    if (head.contains("rate")) application.rates[name] = head.at("rate");
   }
   return application;
 }
@@ -72,6 +64,9 @@ void GradientLog::add(std::string_view call, const Json& fields, std::string_vie
   } else if (call == "backward") {
     trained_on_.merge(fields.at("datasets").get<std::set<std::uint64_t>>());
     unaccounted.merge(fields.at("unaccounted").get<std::map<std::string, std::string>>());
+    feeding_loss.merge(fields.at("fed_by").get<std::set<std::string>>());
+    buffers.merge(fields.at("buffers").get<std::set<std::string>>());
+    for (const Json& each : fields.at("names")) names.push_back({each.at(0), each.at(1)});
     backwards.emplace_back(read_backward(fields, payload)).place = std::move(place);
   } else {
     applications.emplace_back(read_application(fields, payload)).place = std::move(place);

@@ -18,6 +18,22 @@ namespace derail::sim::job {
 /// By the parameter's name.
 using Sketches = std::map<std::string, Sketch>;
 
+/// A module that has run in eval mode, though that changes what it does.
+struct ModuleInEvalMode {
+  std::string name;
+  /// "dropout" or "batch normalization".
+  std::string kind;
+  /// Those of the smallest part around it that has any, less the frozen ones.
+  std::vector<std::string> parameters;
+};
+
+struct ParameterName {
+  /// As Sketches have it, such as "fc.weight of stage 1".
+  std::string own;
+  /// The same in any parallel layout: "fc.weight".
+  std::string whole;
+};
+
 struct Backward {
   /// The rank's first update after it, from 1.
   std::int64_t update = 0;
@@ -27,9 +43,13 @@ struct Backward {
   Sketches weights;
   /// The parameters that were changed in place since their last backward.
   std::set<std::string> edited;
-  /// What its forwards did: "random", "batch statistics", "half"; or "follows a skip".
+  /// What its forwards did: "random", "batch statistics", "half", "custom function"; or
+  /// "follows a skip".
   std::set<std::string> traits;
   std::string place;
+  /// A GradScaler's factor on its loss.
+  double loss_scale = 1;
+  std::vector<ModuleInEvalMode> in_eval_mode;
 };
 
 /// One step of one optimizer.
@@ -41,6 +61,13 @@ struct Application {
   Sketches gradients, weights;
   std::map<std::string, double> rates;
   std::string place;
+  /// Whether it is given a GradScaler's factor, and divides by that itself.
+  bool unscales = false;
+  /// That factor, if the gradients were clipped with it and only then divided by it. Otherwise 0.
+  double clipped_scale = 0;
+  /// With Observation::gathers, by ParameterName::whole: the same of each DTensor as a whole. The
+  /// rank's first step also has the weights that it starts from, the frozen ones too.
+  Sketches whole_gradients, whole_weights, whole_start;
 };
 
 /// Random numbers that went into a batch.
@@ -69,6 +96,12 @@ class GradientLog {
   std::vector<Application> applications;
   /// The parameters whose gradients the rank cannot follow, each with the reason.
   std::map<std::string, std::string> unaccounted;
+  /// Of all parameters, in the model's order.
+  std::vector<ParameterName> names;
+  /// What modules call their buffers, such as "running_mean".
+  std::set<std::string> buffers;
+  /// The parameters whose values go into a loss of the first window, other than under no_grad.
+  std::set<std::string> feeding_loss;
   /// The first update that was past a limit. Nothing of it, or after it, counts.
   std::optional<std::int64_t> cut_at;
 

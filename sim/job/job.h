@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,13 +26,34 @@ namespace derail::sim::job {
 
 inline constexpr std::int64_t kMaxUpdates = 2000;
 
+/// How a job is changed, so that it can be compared with another form of it. It has no dropout.
+struct ComparedForm {
+  /// False turns the clipping of gradients off, which would hide a wrong scale.
+  bool clips = true;
+  /// If it is over 1, micro-batches are this many times as large, and the framework is told to
+  /// accumulate none. `micro_batch` is what that comes to, if there is a Setup::micro_batch.
+  std::int64_t merged = 1, micro_batch = 0;
+  /// By ParameterName::whole: those that start from weights which depend on their names alone, each
+  /// with the size of a typical element.
+  std::map<std::string, double> new_weights;
+};
+
 /// What the ranks do for a check, beyond what they do in every run.
 struct Observation {
   /// The outputs of a collective hold NaN until it is waited for.
   bool poison = false;
   /// The ranks fill in their GradientLogs.
   bool gradients = false;
+  /// With `gradients`: they also gather each DTensor at each step.
+  bool gathers = false;
+  /// They fill in their LoaderLogs.
+  bool samples = false;
+  /// With `gradients`.
+  std::optional<ComparedForm> form;
 };
+
+/// As sim/job/python/rank.py reads it.
+Json to_json(const Observation& observation);
 
 struct Launch {
   /// From 1. A fault's `during` is "job <number> update <updates that the rank has made>".

@@ -54,6 +54,7 @@ JobLog JobRecorder::finish() {
     if (may_have_loaded_[rank]) throw_steps_away(rank);
   }
   file_uses_.finish(log_);
+  log_.unfinished = writes_.unfinished();
   return std::move(log_);
 }
 
@@ -142,6 +143,8 @@ void JobRecorder::add_note(int rank, const Note& note) {
     add_step(rank, *made, std::move(where));
   } else if (const auto* seen = std::get_if<GradientNote>(&note.event)) {
     log_.ranks[rank].gradients.add(seen->call, seen->fields, seen->payload, where.line);
+  } else if (const auto* given = std::get_if<LoaderNote>(&note.event)) {
+    log_.ranks[rank].loaders.add(given->fields, where);
   } else if (const auto* refusal = std::get_if<Refusal>(&note.event)) {
     stop(JobEnd::refused, fmt::format("{}: {}", where.line, refusal->text));
   } else if (const auto* failure = std::get_if<Failure>(&note.event)) {

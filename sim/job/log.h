@@ -12,8 +12,21 @@
 #include "sim/fault_plan.h"
 #include "sim/job/file_history.h"
 #include "sim/job/gradient_log.h"
+#include "sim/job/loader_log.h"
+#include "sim/job/saved_files.h"
 
 namespace derail::sim::job {
+
+/// The pass over a DataLoader that a step has trained on.
+struct StepLoader {
+  LoaderFacts facts;
+  /// Tells the passes of one rank and job apart.
+  std::int64_t pass = 0;
+  /// Those that it has given since the last step. A loader may be a batch ahead of the model.
+  std::vector<std::string> indexes;
+
+  bool operator==(const StepLoader&) const = default;
+};
 
 /// One call of an optimizer's step(). Its texts are digests, but for `rates` and `place`.
 struct OptimizerStep {
@@ -35,6 +48,9 @@ struct OptimizerStep {
   bool is_finite = true;
   /// The backwards that have reached one model since the last step.
   std::int64_t micro_batches = 0;
+  /// At its first forward: a digest of each global generator, by its module.
+  std::map<std::string, std::string> first_generators;
+  std::optional<StepLoader> loader;
 
   bool operator==(const OptimizerStep&) const = default;
 };
@@ -49,6 +65,12 @@ struct Setup {
   std::string precision;
   /// Each says what ran in the place of a kernel for GPUs.
   std::set<std::string> stand_ins;
+  /// Of the parameters, whole and as this rank holds them.
+  std::set<Shape> shapes;
+  /// The framework's settings. Each is 0 if it has no such setting.
+  std::int64_t accumulation = 0, micro_batch = 0;
+  /// What it has loaded before it trained: "optimizer", "scheduler", "scaler", or a generator.
+  std::set<std::string> restored;
 };
 
 struct RankLog {
@@ -56,6 +78,7 @@ struct RankLog {
   SampledWeights first_weights, last_weights;
   GradientLog gradients;
   Setup setup;
+  LoaderLog loaders;
 
   std::int64_t updates() const { return steps.empty() ? 0 : steps.back().update; }
 };
@@ -115,6 +138,12 @@ enum class JobEnd : std::uint8_t {
 struct JobLog {
   std::vector<RankLog> ranks;
   std::vector<FileWrite> writes;
+  /// What it had made or written since the last of those, when it ended.
+  std::vector<WrittenFile> unfinished;
+  /// The paths that earlier jobs had left for it.
+  std::set<std::string> files_found;
+  /// What the run's files held at its end, if they were read.
+  std::optional<std::vector<SavedFile>> saved;
   /// What earlier jobs wrote, and this one opened to read before it trained.
   std::set<std::string> files_read;
   /// The same for files that were there before the run, but for programs and libraries. It has one

@@ -249,6 +249,21 @@ class RunningJob {
 
 }  // namespace
 
+Json to_json(const Observation& observation) {
+  const auto& [poison, gradients, gathers, samples, form] = observation;
+  Json json = {{"poison", poison},
+               {"gradients", gradients},
+               {"gathers", gathers},
+               {"samples", samples},
+               {"form", nullptr}};
+  if (!form) return json;
+  json["form"] = {{"clips", form->clips},
+                  {"merged", form->merged},
+                  {"micro_batch", form->micro_batch},
+                  {"new_weights", form->new_weights}};
+  return json;
+}
+
 JobLog run_job(World& world, const Servers& servers, RunFiles& files, const Launch& launch,
                const RanksStarter& start) {
   files.begin_job();

@@ -118,9 +118,9 @@ Servers::Servers(JobStart start, const Words& hints, const Surroundings& surroun
                  const JobFolders& folders)
     : start_(std::move(start)),
       surroundings_(surroundings),
-      own_("servers", folders.scratch),
-      injected_(write_own_python(own_.path())),
-      folders_{.derail = own_ / "", .working = folders.working + "/"} {
+      own_(std::make_shared<TemporaryDirectory>("servers", folders.scratch)),
+      injected_(write_own_python(own_->path())),
+      folders_{.derail = *own_ / "", .working = folders.working + "/"} {
   std::map<std::string, int> ranks_by_seed;
   for (int rank = 0; rank < ranks(); ++rank) {
     std::set<std::string> seeds;
@@ -130,11 +130,19 @@ Servers::Servers(JobStart start, const Words& hints, const Surroundings& surroun
   }
   for (const auto& [seed, count] : ranks_by_seed) hash_seeds_.push_back(seed);
   for (std::size_t index = 0; index < hash_seeds_.size(); ++index) {
-    processes_.emplace_back(options_for(index, hints, folders));
+    processes_->emplace_back(options_for(index, hints, folders));
   }
   for (std::size_t index = 0; index < hash_seeds_.size(); ++index) {
-    await_imports(processes_[index], ranks_by_seed[hash_seeds_[index]], folders);
+    await_imports((*processes_)[index], ranks_by_seed[hash_seeds_[index]], folders);
   }
+}
+
+std::optional<Servers> Servers::for_one_rank() const {
+  if (!start_.is_resizable) return std::nullopt;
+  Servers alone = *this;
+  alone.start_ = resized(start_, 1);
+  alone.variables_ = changes_as_json(start_.ranks[0].variables, alone.start_.ranks[0].variables);
+  return alone;
 }
 
 std::size_t Servers::index_of(int rank, int job) const {
@@ -148,9 +156,9 @@ SubprocessOptions Servers::options_for(std::size_t index, const Words& hints,
   forced["DERAIL_GPUS"] = std::to_string(start_.gpus);
   forced["PYTHONHASHSEED"] = hash_seeds_[index];
   Variables common = common_variables(start_.ranks);
-  Json job = {{"scratch", own_.path()}, {"injected", injected_},       {"index", index},
+  Json job = {{"scratch", own_->path()}, {"injected", injected_},       {"index", index},
               {"hints", hints},         {"gpu", surroundings_.on_gpu}, {"forced", forced},
-              {"size", ranks()},        {"ranks", Json::array()},      {"unset", Json::array()}};
+              {"ranks", Json::array()},      {"unset", Json::array()}};
   if (start_.parent && !start_.parent->python.empty()) job["parent"] = start_.parent->arguments;
   for (int rank = 0; rank < ranks(); ++rank) {
     std::set<std::size_t> indexes;
@@ -177,7 +185,7 @@ SubprocessOptions Servers::options_for(std::size_t index, const Words& hints,
                            {"-c", std::string(kStartServer), dump_json(job)});
   options.supervisor = [this, &folders](const Executable& program) {
     return supervise_servers(program, start_.ranks[0].python[0], allows_network(), folders,
-                             own_.path());
+                             own_->path());
   };
   return options;
 }
@@ -210,9 +218,9 @@ NewRank Servers::fork_rank(int rank, int job, Json order) const {
   const auto lost = [&] {
     return Error(fmt::format("the server of rank {} has died, or cannot fork", rank));
   };
-  order["start"] = start_as_json(start_, rank);
+  order.update({{"start", start_as_json(start_, rank)}, {"size", ranks()}, {"variables", variables_}});
   // The path of a socket may be only 107 bytes long.
-  const Descriptor folder(::open(own_.path().c_str(), O_PATH | O_CLOEXEC));
+  const Descriptor folder(::open(own_->path().c_str(), O_PATH | O_CLOEXEC));
   sockaddr_un address{.sun_family = AF_UNIX};
   fmt::format_to(address.sun_path, "/proc/self/fd/{}/orders-{}-{}", folder.get(),
                  index_of(rank, job), rank);

@@ -3,6 +3,8 @@
 #include <sys/types.h>
 
 #include <deque>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +41,10 @@ class Servers {
   /// `order` is read by sim/job/python/rank.py. `job` counts from 1. Throws Error.
   NewRank fork_rank(int rank, int job, Json order) const;
 
+  /// The same processes, for a job whose launcher starts only one rank. Its imports have been done
+  /// with the variables of the larger job. Nothing if the job starts its ranks in another way.
+  std::optional<Servers> for_one_rank() const;
+
   int ranks() const { return static_cast<int>(start_.ranks.size()); }
   bool allows_network() const { return surroundings_.allows_network; }
   const CodeFolders& code_folders() const { return folders_; }
@@ -53,13 +59,15 @@ class Servers {
 
   JobStart start_;
   Surroundings surroundings_;
-  TemporaryDirectory own_;
+  std::shared_ptr<TemporaryDirectory> own_;
   std::string injected_;
   CodeFolders folders_;
   mutable KnownPlaces places_;
   /// An interpreter has one hash seed for life, so there is one for each of these.
   Words hash_seeds_;
-  std::deque<Subprocess> processes_;
+  /// What a rank changes in the variables that its server has given it.
+  Json variables_ = Json::object();
+  std::shared_ptr<std::deque<Subprocess>> processes_ = std::make_shared<std::deque<Subprocess>>();
 };
 
 }  // namespace derail::sim::job

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+
+#include "model/env/error.h"
 
 namespace derail::sim::job {
 
@@ -24,6 +27,21 @@ double Sketch::norm() const {
 
 double Sketch::typical_element() const {
   return known.none() ? 0 : norm() / std::sqrt(static_cast<double>(known.count()));
+}
+
+Sketch read_sketch(const Json& head, std::string_view& payload) {
+  Sketch sketch{
+      .size = head.at("size"), .is_whole = head.at("whole"), .is_half_precision = head.at("half")};
+  const std::size_t first = head.at("first");
+  const std::size_t count = head.at("bytes").get<std::size_t>() / sizeof(float);
+  if (count == 0) return sketch;
+  if (first + count > Sketch::kMostBlocks || count * sizeof(float) > payload.size()) {
+    throw Error("a rank has sent a malformed sketch");
+  }
+  std::memcpy(&sketch.values[first], payload.data(), count * sizeof(float));
+  payload.remove_prefix(count * sizeof(float));
+  for (std::size_t block = first; block < first + count; ++block) sketch.known.set(block);
+  return sketch;
 }
 
 double gap_between(const Sketch& one, const Sketch& other) {

@@ -4,6 +4,9 @@
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
+
+#include "model/text/json.h"
 
 namespace derail::sim::job {
 
@@ -30,6 +33,9 @@ struct Sketch {
   /// An estimate of the root mean square of the tensor's elements.
   double typical_element() const;
 };
+
+/// Takes its values from the front of `payload`. Throws Error.
+Sketch read_sketch(const Json& head, std::string_view& payload);
 
 /// Over the blocks that both know: the norm of the difference, as a share of the larger norm.
 double gap_between(const Sketch& one, const Sketch& other);

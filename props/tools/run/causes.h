@@ -11,75 +11,64 @@ namespace derail::props::job {
 /// What can be wrong with a job. Its name is public.
 struct Cause {
   Invariant invariant;
-  /// What the user can do about it, in lines.
+  /// What the user can do about it, unless the finding has advice of its own.
   std::string_view advice;
 };
 
 inline constexpr Cause kDataDiffers{
     {"resume-data-differs", "A resumed job gets the batches that an unbroken one gets."},
-    "Save the epoch and the position in it. Derive the order from a seed and the epoch "
-    "(set_epoch),\n"
-    "and any random augmentation from the seed, the epoch and the sample's index."};
+    "Save the epoch and the position in it."};
 inline constexpr Cause kRngDiffers{
     {"resume-rng-differs", "A resumed job makes the random draws that an unbroken one makes."},
-    "Save each rank's random state, and restore it last. iter(DataLoader) draws from it, so give\n"
-    "the loader a generator of its own. Or seed from the step's number before each step."};
+    "Save each rank's random state, and restore it last."};
 inline constexpr Cause kRateDiffers{
     {"resume-lr-differs", "A resumed job has the learning rates that an unbroken one has."},
     "Save the scheduler's state_dict after its step(), and load it after the optimizer's."};
 inline constexpr Cause kOptimizerDiffers{
     {"resume-optimizer-differs", "A resumed job turns the same gradients into the same update."},
-    "Save and load the state_dict of each optimizer, and of a GradScaler. With a sharded "
-    "optimizer,\n"
-    "each rank needs its own part."};
+    "Save and load the state_dict of each optimizer. With a sharded optimizer, each rank needs its "
+    "own part."};
 inline constexpr Cause kWeightsDiffer{
     {"resume-weights-differ", "A resumed job starts from weights and buffers that were saved."},
-    "Save the whole state_dict at full precision, and load it with strict=True on every rank.\n"
+    "Save the whole state_dict at full precision, and load it with strict=True on every rank. "
     "Write a checkpoint under a new name, so that a kill cannot mix two."};
 inline constexpr Cause kLengthDiffers{
     {"resume-length-differs", "A resumed job makes the updates that are left, and no others."},
     "Check whether the saved counter is the last step done or the next to do."};
 inline constexpr Cause kRestartFails{
     {"restart-fails", "A job that was stopped starts again with no help."},
-    "Write each checkpoint under a temporary name in the same directory, wait for all ranks, and\n"
+    "Write each checkpoint under a temporary name in the same directory, wait for all ranks, and "
     "rename it. Resume only from names that a rename made."};
 inline constexpr Cause kProgressLost{
     {"progress-lost", "A restart resumes from the last save that was finished, or a later one."},
-    "Delete an old checkpoint only once the new one is whole. Number them by the global step, and\n"
-    "sort them as numbers."};
+    "Delete an old checkpoint only once the new one is whole."};
 inline constexpr Cause kErrorIgnored{
     {"error-ignored", "A job does not train on as if a failed save had worked."},
     "Let the error end the job, or try the save again. After a library's save, check that the "
-    "file\n"
-    "is there; for a background save, ask its future for the result."};
+    "file is there."};
 inline constexpr Cause kHang{
     {"hang", "Every rank ends."},
-    "Each rank must make the same collective calls. Look for one under `if rank == 0`, and for a\n"
+    "Each rank must make the same collective calls. Look for one under `if rank == 0`, and for a "
     "decision that each rank takes from its own data or its own look at the files."};
 inline constexpr Cause kCollectiveMismatch{
     {"collective-mismatch", "All ranks make the same collective calls in the same order."},
     "Make the call on every rank, with the same sizes. Take a decision on one rank and broadcast "
-    "it,\n"
+    "it, "
     "and give a background thread a process group of its own."};
 inline constexpr Cause kUsedBeforeWait{
     {"used-before-wait", "The output of a collective is left alone until it is waited for."},
     "Keep the handle that async_op=True returns, and call its wait() before you use the tensor."};
 inline constexpr Cause kJobFails{
     {"job-fails", "The job works in every order of its ranks and threads."},
-    "Put a barrier between one rank's write and another's read. Use makedirs(exist_ok=True) in\n"
-    "place of a test and a mkdir, and let only one rank rename or delete."};
+    "Put a barrier between one rank's write and another's read, and let only one rank rename or "
+    "delete."};
 inline constexpr Cause kResultDiffers{
     {"result-differs", "The job gives the same weights in every order of its ranks and threads."},
     "Put a barrier between one rank's write and another's look at that file."};
 inline constexpr Cause kNotFinite{
     {"weights-not-finite", "An unbroken run leaves no weight NaN or infinite."},
     "Look at the loss and the gradients of that update. If only the job's tiny form does this, "
-    "lower\n"
+    "lower "
     "its learning rate, and see that each batch has labels that count."};
-
-/// In place of a cause's own advice, if it takes a power loss.
-inline constexpr std::string_view kPowerAdvice =
-    "fsync each file of a checkpoint and its folder, rename it, and fsync the folder above.\n"
-    "Only then delete the old one.";
 
 }  // namespace derail::props::job

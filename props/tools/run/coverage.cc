@@ -7,6 +7,7 @@
 #include "model/text/words.h"
 #include "props/findings/text.h"
 #include "props/tools/run/report.h"
+#include "sim/job/pattern.h"
 
 namespace derail::props::job {
 namespace {
@@ -35,19 +36,19 @@ CheckReport report_of_check(const Check* check, const Plan& plan, const JobSearc
   return own;
 }
 
-std::string_view result_word(const CheckResult& result) {
+std::string_view result_word(const CheckReport& result) {
   if (result.is_not_applicable) return "not-applicable";
   if (!result.why_not_run.empty()) return "not-run";
   return result.tally.causes.empty() ? "held" : "failed";
 }
 
-std::string reason_of(const CheckResult& result) {
+std::string reason_of(const CheckReport& result) {
   if (!result.why_not_run.empty()) return result.why_not_run;
   const auto& causes = result.tally.causes;
   return causes.empty() ? result.summary : fmt::to_string(fmt::join(causes, ", "));
 }
 
-Json result_json(const CheckResult& result) {
+Json result_json(const CheckReport& result) {
   return {{"name", result.name},         {"result", result_word(result)},
           {"reason", reason_of(result)}, {"runs", result.tally.runs},
           {"planned", result.planned},   {"planned_runs", result.tally.planned_runs},
@@ -73,20 +74,18 @@ void add_scope(const CheckReport& own, Report& report) {
                        counted(own.planned, "planned run"))});
     }
   }
-  for (const CheckResult& part : own.parts) {
-    if (part.why_not_run.empty()) {
-      report.tested.push_back(
-          fmt::format("{} {}: {}.", part.name, result_word(part), reason_of(part)));
-    } else {
-      report.gaps.push_back({name, part.name, fmt::format("{}: {}.", part.name, part.why_not_run)});
-    }
-  }
   report.gaps.insert(report.gaps.end(), own.gaps.begin(), own.gaps.end());
 }
 
 void add_gaps_of_job(const Reference& reference, Report& report) {
   for (const std::string& refusal : reference.unbroken.refused_connections) {
     report.gaps.push_back({"run", "the network", refusal});
+  }
+  std::set<std::string> unread;
+  for (const auto& file : reference.unbroken.saved.value_or(std::vector<sim::job::SavedFile>())) {
+    const std::string name = reference.shown(file.written.path);
+    if (file.contents->error.empty() || !unread.insert(sim::job::name_pattern(name)).second) continue;
+    report.gaps.push_back({"run", "a file", fmt::format("What {} holds, since derail cannot read it: {}.", name, shortened(file.contents->error, 200))});
   }
   if (reference.incomparable.empty()) return;
   report.gaps.push_back(
@@ -119,8 +118,7 @@ std::string describe_checks(const Plan& plan, const JobSearchResult& found, Repo
   for (const Check* check : all_checks()) {
     const CheckReport own = report_of_check(check, plan, found);
     report.json["checks"].push_back(result_json(own));
-    for (const CheckResult& part : own.parts) report.json["checks"].push_back(result_json(part));
-    report.json.update(own.json);
+    report.json.update(own.json, true);
     if (!plan.is_asked_for(check)) continue;
     report.details += own.text;
     add_scope(own, report);

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "model/text/words.h"
+#include "props/tools/run/resume_advice.h"
 
 namespace derail::props::job {
 namespace {
@@ -141,6 +142,30 @@ std::pair<const Cause*, std::string> describe_part(const JobLog& unbroken,
           "differs, or a label, or a weight in the loss"};
 }
 
+std::string advice_on(Part part, const UnlikeStep& step) {
+  switch (part) {
+    case Part::batches:
+      return advice_on_data(step);
+    case Part::inputs:
+      return "Derive those from the sample, or from a seed and the step's number.";
+    case Part::generators:
+      return advice_on_generators(step);
+    case Part::rates:
+      return advice_on_rates(step);
+    case Part::optimizer:
+    case Part::gradients:
+      return advice_on_optimizer(step);
+    case Part::buffers:
+      return "Save the model's state_dict, which has its buffers, and not only its parameters.";
+    case Part::outputs:
+      return "Save the frozen weights too, or make them the same at each start. Set train() and "
+             "eval() at a restart as the loop does.";
+    case Part::weights:
+      break;
+  }
+  return {};
+}
+
 /// From a sample of each rank's weights.
 std::string final_distance(const JobLog& unbroken, const JobLog& job) {
   double movement = 0;
@@ -214,10 +239,18 @@ std::optional<Difference> find_difference(const JobLog& unbroken,
   const std::string distance = complete ? final_distance(unbroken, job) : "";
   if (found) {
     auto [cause, text] = describe_part(unbroken, *found);
-    if (found->part == Part::batches) text += sample_counts(unbroken, first, job);
+    const UnlikeStep step{unbroken.ranks[found->rank], job.ranks[found->rank], *found->expected,
+                          *found->actual, found->rank};
+    if (found->part == Part::batches) {
+      text += fmt::format("{}\nso {}", sample_counts(unbroken, first, job),
+                          words_for(data_change_of(step)));
+    }
     return Difference{
-        cause, fmt::format("update {} on rank {} {}{}", found->update, found->rank, text, distance),
-        shown(found->rank), sim::job::Site{found->expected->place.function}};
+        .cause = cause,
+        .text = fmt::format("update {} on rank {} {}{}", found->update, found->rank, text, distance),
+        .comparison = shown(found->rank),
+        .site = sim::job::Site{found->expected->place.function},
+        .advice = advice_on(found->part, step)};
   }
   for (std::size_t rank = 0; rank < first.size(); ++rank) {
     const std::int64_t total = inherited(rank) + job.ranks[rank].updates();

@@ -21,6 +21,8 @@ struct Difference {
   std::optional<sim::job::Site> site;
   /// Which job of the run shows it, from 1.
   int job = 1;
+  /// From what the job was seen to do. If it is empty, the cause's own applies.
+  std::string advice;
 };
 
 /// "train.py resume > load, checkpoint-N/state.pt".

@@ -84,6 +84,15 @@ void require_no_harm_by_guard(const JobLog& log, const Reference& reference) {
   throw UsageError("the job fails, and it has been kept from the network: " + failure_of(log));
 }
 
+/// A power loss may have taken some that were written.
+std::set<std::string> paths_left(const sim::job::RunFiles& files) {
+  std::set<std::string> paths;
+  for (const auto& [path, file] : files.history().files()) {
+    if (sim::look_at(files.layer().real(path))) paths.insert(path);
+  }
+  return paths;
+}
+
 std::set<std::string> patterns_written(const JobLog& log) {
   std::set<std::string> patterns;
   for (const FileWrite& write : log.writes) {
@@ -121,6 +130,7 @@ JobRunner::JobRunner(const JobSpec& job)
   }
   if (reference_.works() && reference_.updates() > 0 && !reference_.first_step_not_finite()) {
     learn_restarts(other);
+    reference_.files_of_other_run = other.saved.value_or(std::vector<sim::job::SavedFile>());
   }
   show_progress("");
 }
@@ -149,19 +159,21 @@ JobLog JobRunner::begin(const sim::job::JobStart& start) {
 
   TypedCommand command = typed_command();
   ranks_ = static_cast<int>(start.ranks.size());
-  other_ranks_ = job_.other_ranks > 0 ? job_.other_ranks : ranks_;
+  const int other_ranks = job_.other_ranks > 0 ? job_.other_ranks : ranks_;
   const auto serve = [&](const sim::job::JobStart& form) {
     show_progress("doing the job's imports");
     servers_.try_emplace(static_cast<int>(form.ranks.size()), form, job_.other_arguments,
                          command.surroundings, folders_);
   };
   serve(start);
-  if (other_ranks_ != ranks_ && start.is_resizable) {
-    serve(resized(start, other_ranks_));
-  } else if (other_ranks_ != ranks_) {
-    command.ranks = other_ranks_;
+  if (other_ranks != ranks_ && start.is_resizable) {
+    serve(resized(start, other_ranks));
+  } else if (other_ranks != ranks_) {
+    command.ranks = other_ranks;
     serve(find_start(command, folders_, false));
   }
+  if (auto alone = servers_.at(ranks_).for_one_rank()) servers_.try_emplace(1, std::move(*alone));
+  reference_.can_run_on_one_rank = servers_.contains(1);
   return run_unbroken();
 }
 
@@ -188,14 +200,15 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
   };
   int jobs = options.jobs;
   bool insists = false;
+  bool is_reading_due = options.reads_files;
   for (int number = options.first_job; std::ssize(played) < jobs; ++number) {
     const auto tell = [&](const std::string& text) {
       world.trace().add({world.scheduler().now(), fmt::format("job {}", number),
                          sim::EventKind::milestone, files.in_users_terms(text)});
     };
     const bool restarts = !played.empty();
-    const JobForm form =
-        played.size() < options.forms.size() ? options.forms[played.size()] : JobForm{ranks_};
+    JobForm form = played.size() < options.forms.size() ? options.forms[played.size()] : JobForm();
+    if (form.ranks == kSameRanks) form.ranks = ranks_;
     std::vector<std::string> more = form.more_arguments;
     const std::vector<std::string> resuming =
         restarts ? resume_arguments(files, options.always_resumes || insists)
@@ -214,9 +227,14 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
     }
     if (restarts)
       tell(more.empty() ? "starts" : fmt::format("starts with {}", fmt::join(more, " ")));
+    const std::set<std::string> found = paths_left(files);
     PlayedJob& job = played.emplace_back(make_job(world, form.ranks, files, launch));
+    job.log.files_found = found;
     if (job.log.end == JobEnd::refused) throw UsageError(job.log.problem);
     require_no_harm_by_guard(job.log, reference_);
+    if (job.log.end == JobEnd::finished && std::exchange(is_reading_due, false)) {
+      job.log.saved = reader_.read(servers_.at(ranks_), files, keep_going);
+    }
     if (!options.kept_in.empty()) keep_job(files, number, form.ranks, options.kept_in);
     if (job.log.end == JobEnd::finished && std::ssize(played) < jobs) tell("exits with 0");
     if (!restarts) {
@@ -258,22 +276,14 @@ sim::job::ShortCut::Use JobRunner::with_short_cuts(const std::function<void()>& 
   return short_cut.repeat_until_done(run);
 }
 
-JobLog JobRunner::play_other_form() const {
-  JobLog log = std::move(play_plainly({.observation = {.gradients = true},
-                                       .forms = {{other_ranks_, job_.other_arguments}}})[0]
-                             .log);
-  if (log.end != JobEnd::finished) {
-    throw UsageError("the job's other form, of --same-as, does not finish: " + failure_of(log));
-  }
-  return log;
+JobLog JobRunner::play_form(const JobForm& form, const sim::job::Observation& observation) const {
+  return std::move(play_plainly({.observation = observation, .forms = {form}})[0].log);
 }
 
 std::vector<std::string> JobRunner::resume_arguments(const sim::job::RunFiles& files,
                                                      bool always) const {
   std::vector<WrittenFile> there;
-  for (const auto& [path, file] : files.history().files()) {
-    if (sim::look_at(files.layer().real(path))) there.push_back(file);
-  }
+  for (const std::string& path : paths_left(files)) there.push_back(files.history().files().at(path));
   const Saves& saves = reference_.saves;
   const std::string latest = saves.latest_of(there, resume_arguments_.glob());
   std::vector<std::string> words = resume_arguments_.with(latest);
@@ -310,7 +320,7 @@ std::vector<PlayedJob> JobRunner::play_plainly(const PlayOptions& options,
 JobLog JobRunner::run_unbroken() {
   show_progress("running the job unbroken");
   // It cannot be the reference: it shows what else to import, and which files the job changes.
-  JobLog other = reference_.unbroken = play_plainly({})[0].log;
+  JobLog other = reference_.unbroken = play_plainly({.reads_files = true})[0].log;
   require_short_enough(other);
   folders_.changed = other.changed;
   if (are_short_cuts_allowed) memo_ = std::make_unique<sim::job::Memo>(scratch_ / "memo");
@@ -318,7 +328,7 @@ JobLog JobRunner::run_unbroken() {
   const auto play_reference = [&] {
     show_progress("running the job unbroken, once more");
     sim::World world(sim::replay_strategy({}));
-    reference_.unbroken = play(world, {})[0].log;
+    reference_.unbroken = play(world, {.reads_files = true})[0].log;
     reference_.has_choices = world.choices().recording().questions != 0;
     require_short_enough(unbroken);
   };
@@ -343,7 +353,7 @@ JobLog JobRunner::run_unbroken() {
   const std::vector<std::size_t> from_the_start(ranks_);
   if (!find_difference(unbroken, from_the_start, other)) return other;
   // An import in mid-run may have drawn random numbers.
-  other = play_plainly({})[0].log;
+  other = play_plainly({.reads_files = true})[0].log;
   if (const auto found = find_difference(unbroken, from_the_start, other)) {
     reference_.incomparable =
         "a second unbroken run differs: " + found->text.substr(0, found->text.find_first_of(";\n"));

@@ -17,12 +17,6 @@
 
 namespace derail::props::job {
 
-/// How one job of a run departs from the user's command.
-struct JobForm {
-  int ranks = 1;
-  std::vector<std::string> more_arguments;
-};
-
 struct PlayOptions {
   /// How often the job is started.
   int jobs = 1;
@@ -33,6 +27,8 @@ struct PlayOptions {
   int first_job = 1;
   /// Whether a restart gets resume arguments without `{latest}` even before a save is known.
   bool always_resumes = false;
+  /// Whether the first job that finishes gets its JobLog::saved.
+  bool reads_files = false;
   /// A folder for keep_job, or empty.
   std::string kept_in;
 };
@@ -55,8 +51,8 @@ class JobRunner {
   const sim::job::JobFolders& folders() const { return folders_; }
   /// In one fresh private copy. Throws Error.
   std::vector<PlayedJob> play(sim::World& world, const PlayOptions& options) const;
-  /// The second form, once, with its gradients. Throws UsageError unless it finishes.
-  JobLog play_other_form() const;
+  /// One job in the plainest order. Its ranks are the command's, those of --same-as-nproc, or one.
+  JobLog play_form(const JobForm& form, const sim::job::Observation& observation) const;
 
   /// Calls `run`, which plays one run in a world of its own, as often as it takes. Meanwhile play
   /// starts no Python for a job whose steps are all in the memo.
@@ -88,8 +84,8 @@ class JobRunner {
 
   /// With its secrets.
   JobSpec job_;
-  /// Of the job and of its second form, as the command comes to them.
-  int ranks_ = 0, other_ranks_ = 0;
+  /// As the command comes to them.
+  int ranks_ = 0;
   ResumeArguments resume_arguments_;
   TemporaryDirectory scratch_{"run"};
   TemporaryDirectory temporary_;
@@ -98,6 +94,7 @@ class JobRunner {
   std::map<int, sim::job::Servers> servers_;
   /// Null until the first run has shown which calls are gates, and if there are no short cuts.
   std::unique_ptr<sim::job::Memo> memo_;
+  mutable sim::job::SavedFileReader reader_;
   /// Only within with_short_cuts.
   sim::job::ShortCut* short_cut_ = nullptr;
   Reference reference_;

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "model/env/error.h"
+#include "props/tools/run/resume_advice.h"
 #include "sim/job/pattern.h"
 
 namespace derail::props::job {
@@ -53,6 +54,7 @@ class Judge {
 
   void add(const PlayedJob& job) {
     ++number_;
+    before_ = std::exchange(current_, &job.log);
     if (judge_weights(job.log)) return;
     if (number_ > 1 && job.start) judge_start(*job.start);
     if (number_ > 1 && !job.start && job.log.end == sim::job::JobEnd::finished) judge_idle_job();
@@ -68,10 +70,31 @@ class Judge {
     /// Its name, or the error that struck it.
     std::string text;
     Site site;
+    std::string path;
+    /// Whether a FileWrite that the job has finished has removed it.
+    bool is_removed = false;
+    bool is_in_background = false;
   };
 
-  void find(const Cause& cause, std::string text, std::optional<Site> site = std::nullopt) {
-    findings_.push_back({&cause, std::move(text), {}, std::move(site), number_});
+  void find(const Cause& cause, std::string text, std::optional<Site> site = std::nullopt,
+            std::string advice = "") {
+    findings_.push_back({&cause, std::move(text), {}, std::move(site), number_, std::move(advice)});
+  }
+
+  std::string advice_on_lost(const Save& save) const {
+    if (current_->files_found.contains(save.path)) {
+      return "That save is still there, but the restart does not take it. Choose the newest by its "
+             "step, as a number.";
+    }
+    return save.is_removed ? "The job's rotation deletes its newest save. Number checkpoints by the "
+                             "global step, and sort them as numbers."
+                           : "";
+  }
+
+  static std::string advice_on_ignored(const Save& save) {
+    return save.is_in_background ? "Ask the background save's future for its result, before the "
+                                   "next save and before the job ends."
+                                 : "";
   }
 
   /// Returns whether nothing else can be judged.
@@ -102,12 +125,13 @@ class Judge {
             ? fmt::format("job {} trains from the beginning", number_)
             : fmt::format("job {} resumes from after update {}", number_, *start.updates);
     if (failed_save_ && *start.updates < failed_save_->update) {
-      find(kErrorIgnored, fmt::format("{}, and {}", ignored_error(), resumes), failed_save_->site);
+      find(kErrorIgnored, fmt::format("{}, and {}", ignored_error(), resumes), failed_save_->site,
+ advice_on_ignored(*failed_save_));
     } else if (last_save_ && *start.updates < last_save_->update) {
       find(kProgressLost,
            fmt::format("{}, though {} had been saved after update {}", resumes, last_save_->text,
                        last_save_->update),
-           last_save_->site);
+           last_save_->site, advice_on_lost(*last_save_));
     }
     // What is lost is lost once.
     if (last_save_ && *start.updates < last_save_->update) last_save_.reset();
@@ -132,10 +156,18 @@ class Judge {
     if (job.log.disturbed) return;
     std::optional<Difference> found =
         find_difference(reference_.unbroken, job.start->steps, job.log);
+    has_resumed_rightly_ |= !found && number_ > 1 && job.start->updates > 0;
     if (!found) return;
     if (number_ == 1) {
       found->cause = &kResultDiffers;
+      found->advice.clear();
       found->text = "with the ranks in another order, " + found->text;
+    }
+    if (found->cause == &kDataDiffers && has_resumed_rightly_) {
+      found->advice =
+          "The first resume is right, so the position that a resumed job saves is wrong. Count it "
+          "from the start of the epoch, and not from the restart. If a library's loader or stream "
+          "keeps it, try a newer release of that.";
     }
     found->job = number_;
     findings_.push_back(std::move(*found));
@@ -161,19 +193,22 @@ class Judge {
            with_traceback("the job fails in this order of its ranks, and works in another; " +
                               calls_around_failure(log, events_),
                           log),
-           log.problem_site);
+           log.problem_site,
+           log.problem.find("FileExistsError") == std::string::npos
+               ? ""
+               : "Use makedirs(exist_ok=True) in place of a test and a mkdir.");
     } else if (failed_save_) {
       find(
           kErrorIgnored,
           with_traceback(fmt::format("{}, and job {} cannot start", ignored_error(), number_), log),
-          failed_save_->site);
+          failed_save_->site, advice_on_ignored(*failed_save_));
     } else if (!training_done_) {
       // A job may refuse on purpose to run again once it has finished.
       find(
           kRestartFails,
           with_traceback(
               fmt::format("job {} fails by itself, on what the one before has left", number_), log),
-          log.problem_site);
+          log.problem_site, advice_on_restart(reference_, *before_, log, events_));
     }
   }
 
@@ -199,11 +234,19 @@ class Judge {
         // A job need not ask how a background save went until it ends.
         const bool went_on =
             !write.error->in_background || job.log.end == sim::job::JobEnd::finished;
-        if (went_on) failed_save_ = {update, write.error->text, write.error->site};
+        if (went_on) {
+          failed_save_ = {.update = update,
+                          .text = write.error->text,
+                          .site = write.error->site,
+                          .is_in_background = write.error->in_background};
+        }
       } else if (!write.error && save) {
         const std::string name = reference_.shown(save->path);
-        last_save_ = {update, name, {save->place.function, sim::job::name_pattern(name)}};
+        last_save_ = {update, name, {save->place.function, sim::job::name_pattern(name)}, save->path};
         failed_save_.reset();
+      }
+      if (last_save_ && std::ranges::count(write.removed, last_save_->path, &WrittenFile::path) > 0) {
+        last_save_->is_removed = true;
       }
     }
     // Once it has made its last update, a job may clear its checkpoints away.
@@ -214,6 +257,9 @@ class Judge {
   std::span<const sim::Event> events_;
   std::vector<Difference> findings_;
   int number_ = 0;
+  const JobLog* current_ = nullptr;
+  const JobLog* before_ = nullptr;
+  bool has_resumed_rightly_ = false;
   std::optional<Save> last_save_;
   /// One that the job went on from, with no good save since.
   std::optional<Save> failed_save_;

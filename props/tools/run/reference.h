@@ -27,6 +27,10 @@ struct Reference {
   sim::job::JobLog unbroken;
   /// Whether its ranks and threads had more than one order.
   bool has_choices = false;
+  /// Whether its command could also start it on one rank.
+  bool can_run_on_one_rank = false;
+  /// JobLog::saved of a second unbroken run.
+  std::vector<sim::job::SavedFile> files_of_other_run;
   /// Why other runs cannot be compared with it, if they cannot.
   std::string incomparable;
   /// How one of the first unbroken runs failed, if the others did not.

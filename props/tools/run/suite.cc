@@ -1,10 +1,10 @@
 #include "props/tools/run/suite.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <functional>
 
 #include "model/env/error.h"
+#include "props/tools/run/advice.h"
 #include "props/tools/run/checks/check.h"
 #include "props/tools/run/job_runner.h"
 #include "props/tools/run/judge.h"
@@ -64,13 +64,15 @@ class JobSuite final : public Suite {
     const JobRunner& runner = JobRunner::of(workload.job);
     const Reference& reference = runner.reference();
     const Check* watcher = workload.watcher;
+    const Watch watch = watcher ? watcher->watch(workload.job) : Watch();
     const std::vector<PlayedJob> jobs =
         runner.play(run.world(), {.jobs = workload.jobs,
-                                  .observation = (watcher ? watcher->watch() : Watch()).observation,
+                                  .observation = watch.observation,
+                                  .reads_files = watch.reads_files,
                                   .kept_in = runner.kept_in});
     const auto& events = run.world().trace().events();
     Judgement judgement = watcher ? watcher->judge({workload.job, reference, jobs, events,
-                                                    [&] { return runner.play_other_form(); }})
+                                                    std::bind_front(&JobRunner::play_form, &runner)})
                                   : Judgement{compare_with_unbroken(reference, jobs, events)};
     if (judgement.findings.empty()) require_comparison(reference, workload);
     place_and_order(judgement.findings, reference, workload);
@@ -83,8 +85,7 @@ class JobSuite final : public Suite {
       figures["comparison"] = found.comparison;
       violations.push_back(
           {std::string(found.cause->invariant.name),
-           runner.folders().in_users_terms(fmt::format(
-               "{}\nAdvice: {}", found.text, lost_power ? kPowerAdvice : found.cause->advice)),
+           runner.folders().in_users_terms(found.text + '\n' + advice_lines(found, reference, lost_power)),
            {{"function", found.site->function}, {"file", found.site->file}, {"figures", figures}}});
     }
     run.conclude(invariants(), std::move(violations));

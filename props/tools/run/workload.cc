@@ -18,18 +18,24 @@ std::vector<std::string> read_words(const JsonView& list) {
   return words;
 }
 
-const Check* read_watcher(const JsonView& view, int jobs) {
+const Check* read_watcher(const JsonView& view, const JobSpec& job, int jobs) {
   const Check* watcher = nullptr;
   for (const Check* check : all_checks()) {
-    const Watch watch = check->watch();
+    const Watch watch = check->watch(job);
     if (watch.key.empty() || !view.boolean_or(watch.key, false)) continue;
     if (watcher != nullptr) {
-      view[watch.key].fail(fmt::format("it needs a run without {}", watcher->watch().key));
+      view[watch.key].fail(fmt::format("it needs a run without {}", watcher->watch(job).key));
     }
     if (jobs > watch.most_jobs) {
       view[watch.key].fail("it needs a run of at most " + counted(watch.most_jobs, "job"));
     }
     watcher = check;
+  }
+  // Before there was the key "forms", a run of the gradients check compared the two forms as well.
+  const std::string cause = view.string_or("cause", "update-differs");
+  if (view.boolean_or("gradients", false) && job.other_ranks != 0 && !view.find("forms") &&
+      cause == "update-differs") {
+    return *std::ranges::find(all_checks(), "same-as", &Check::name);
   }
   return watcher;
 }
@@ -53,7 +59,8 @@ Json to_json(const Workload& workload) {
   if (job.other_ranks > 0) json["same_as_nproc"] = job.other_ranks;
   if (!job.secrets.empty()) json["secrets"] = job.secrets;
   json["jobs"] = workload.jobs;
-  if (workload.watcher != nullptr) json[workload.watcher->watch().key] = true;
+  if (workload.watcher != nullptr) json[workload.watcher->watch(job).key] = true;
+  if (job.other_ranks != 0 && json.contains("gradients")) json["forms"] = false;
   if (!workload.cause.empty()) json["cause"] = workload.cause;
   if (!workload.place.empty()) json["place"] = workload.place;
   return json;
@@ -64,7 +71,7 @@ Workload read_workload(const JsonView& view) {
                                         "job_timeout_ms", "gpu",           "jobs",    "cause",
                                         "same_as",        "same_as_nproc", "secrets", "place"};
   for (const Check* check : all_checks()) {
-    if (!check->watch().key.empty()) keys.push_back(check->watch().key);
+    if (!check->watch({}).key.empty()) keys.push_back(check->watch({}).key);
   }
   view.allow_only(keys);
   JobSpec job{read_words(view["command"]),
@@ -82,7 +89,8 @@ Workload read_workload(const JsonView& view) {
     for (const std::string& name : read_words(*names)) job.secrets.insert(name);
   }
   const auto jobs = static_cast<int>(view.integer_or("jobs", 1, 1, kMaxJobsInRun));
-  return {std::move(job), jobs, read_watcher(view, jobs), view.string_or("cause", ""),
+  const Check* watcher = read_watcher(view, job, jobs);
+  return {std::move(job), jobs, watcher, view.string_or("cause", ""),
           view.string_or("place", "")};
 }
 

@@ -37,6 +37,12 @@ struct JobSpec {
   auto operator<=>(const JobSpec&) const = default;
 };
 
+/// How one job of a run departs from the user's command.
+struct JobForm {
+  int ranks = kSameRanks;
+  std::vector<std::string> more_arguments;
+};
+
 class Check;
 
 struct Workload {

@@ -54,8 +54,7 @@ Gates::Gates(const Servers& servers, RunFiles& files, const Launch& launch, Cloc
     if (stacks.get() < 0) fail_in_scratch("make a file", errno);
     // A job that seeds nothing must neither differ between runs nor be right by luck at a restart.
     const Json order = {{"arguments", launch.arguments},
-                        {"poison", launch.observation.poison},
-                        {"gradients", launch.observation.gradients},
+                        {"observation", to_json(launch.observation)},
                         {"seed", mix_seeds(launch.number, rank) >> 33},
                         {"output", files.output_file(launch.number, rank)},
                         {"stacks", file("stacks")},

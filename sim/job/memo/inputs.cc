@@ -8,9 +8,8 @@ namespace derail::sim::job {
 
 std::uint64_t digest_of_launch(const Servers& servers, const RunFiles& files,
                                const Launch& launch) {
-  const auto& [poison, gradients] = launch.observation;
-  const Json all = {launch.number, launch.arguments, servers.ranks(),
-                    poison,        gradients,        files.folders().changed};
+  const Json all = {launch.number, launch.arguments, servers.ranks(), to_json(launch.observation),
+                    files.folders().changed};
   std::string bytes;
   Json::to_cbor(all, bytes);
   return hash_bytes(bytes, digest_of_diversions(files));

@@ -8,10 +8,10 @@
 namespace derail::sim::job {
 namespace {
 
-/// A memo has no model of the disk, and no room for gradients.
+/// A memo has no model of the disk, and no room for gradients or samples.
 bool can_be_memoized(const Memo& memo, const Servers& servers, const Launch& launch) {
   return memo.is_job_deterministic() && launch.disk == nullptr && !launch.observation.gradients &&
-         !servers.allows_network();
+         !launch.observation.samples && !servers.allows_network();
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ from .device import (
     streams,
     triton_kernels,
 )
-from .observe import draws, folders, gradients, steps
+from .observe import draws, folders, forms, gradients, loaders, loss_scale, restores, samples, steps
 from .patches import Patch, attribute
 from .start import endings, guard, probe
 
@@ -38,6 +38,8 @@ PRIVATE_NAMES = [
     attribute("torch.nn:Module._non_persistent_buffers_set"),
     attribute("torch.nn:Module._parameters"),
     Patch("torch.nn.modules.batchnorm:_BatchNorm"),
+    Patch("torch.nn.modules.dropout:_DropoutNd"),
+    Patch("torch:_C._is_fwd_grad_enabled"),
     Patch("torch.utils._pytree:SUPPORTED_NODES"),
 ]
 
@@ -48,6 +50,8 @@ TABLE: dict[str, list[Patch]] = {
         *clock.PATCHES,
         *distributed.PATCHES,
         *steps.PATCHES,
+        *loaders.PATCHES,
+        *restores.PATCHES,
         *folders.PATCHES,
         *guard.PATCHES,
         *(patch for adapter in ADAPTERS for patch in adapter.patches),
@@ -74,5 +78,15 @@ TABLE: dict[str, list[Patch]] = {
         *(patch for adapter in ADAPTERS for patch in adapter.patches_on_cpu),
     ],
     "on a GPU": one_gpu.PATCHES,
-    "gradients check": [*gradients.PATCHES, *draws.PATCHES],
+    "gradients check": [*gradients.PATCHES, *draws.PATCHES, *loss_scale.PATCHES],
+    "data check": samples.PATCHES,
+    "a form that is compared": forms.WITHOUT_DROPOUT,
+    "a form without clipping": [
+        *forms.WITHOUT_CLIPPING,
+        *(patch for adapter in ADAPTERS for patch in adapter.patches_without_clipping),
+    ],
+    "a form without accumulation": [
+        *forms.MERGED,
+        *(patch for adapter in ADAPTERS for patch in adapter.patches_without_accumulation),
+    ],
 }

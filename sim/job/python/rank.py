@@ -22,9 +22,10 @@ import torch
 from . import clock, hub, patches
 from .c10d import work
 from .late_imports import Watcher
-from .observe import gradients
+from .observe import gradients, samples
 from .observe.steps import observer
 from .patch_table import TABLE
+from .settings import merging
 from .start import child, endings, guard, program
 from .start.handover import Handover
 
@@ -132,6 +133,24 @@ def take_command(handover: Handover) -> list[str] | None:
     return arguments
 
 
+def observe(asked: dict[str, Any]) -> None:
+    """As sim::job::Observation has it."""
+    if asked["samples"]:
+        patches.apply(TABLE["data check"])
+        samples.install()
+    if asked["gradients"]:
+        patches.apply(TABLE["gradients check"])
+        observer.accountant = gradients.install(asked["gathers"], asked["form"])
+    if (form := asked["form"]) is None:
+        return
+    patches.apply(TABLE["a form that is compared"])
+    if not form["clips"]:
+        patches.apply(TABLE["a form without clipping"])
+    if form["merged"] > 1:
+        merging.factor, merging.micro_batch = form["merged"], form["micro_batch"]
+        patches.apply(TABLE["a form without accumulation"])
+
+
 def live(
     connection: socket.socket, order: dict[str, Any], job: dict[str, Any], watcher: Watcher | None
 ) -> NoReturn:
@@ -151,13 +170,11 @@ def live(
     if handover.listener is not None:
         endings.leave = handover.leave
         patches.apply(TABLE["a rank that the job starts"])
-    work.poisons = order["poison"]
+    work.poisons = order["observation"]["poison"]
     clock.hold_new_threads()
     for start in clock.thread_starters:
         start()
-    if order["gradients"]:
-        patches.apply(TABLE["gradients check"])
-        observer.accountant = gradients.install()
+    observe(order["observation"])
     seed_generators(order["seed"])
     status = run_job(functools.partial(take_command, handover))
     if watcher is not None and os.getpid() == guard.rank_process:

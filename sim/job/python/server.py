@@ -57,7 +57,7 @@ def prepare(on_gpu: bool) -> None:
     for each in late_imports.imports_of(SHARED_BY_RANKS):
         each()
     patches.apply(TABLE["every job"])
-    patches.verify(TABLE["gradients check"])
+    patches.verify([*TABLE["gradients check"], *TABLE["data check"]])
     if not on_gpu:
         warm_up()
     steps.install()
@@ -123,6 +123,12 @@ class Server:
                     late_imports.import_all(**message, rank=rank, share=self.share, scratch=scratch)
                     gc.freeze()
                     continue
+                if "reads" in message:
+                    if os.fork() == 0:
+                        from .saved import reader
+
+                        reader.answer(connection, message["reads"])
+                    continue
                 told = self.ranks[rank].pop("tells", [])
                 if os.fork() == 0:
                     self.become(rank, connection, message, told)
@@ -137,7 +143,8 @@ class Server:
         for descriptor in _reserved:
             os.close(descriptor)
         self.share.keep({index})
-        hub.rank, hub.ranks = index, self.job["size"]
+        program.set_variables(order["variables"])
+        hub.rank, hub.ranks = index, order["size"]
         servers = [self.address("modules", each, index) for each in told]
         rank.live(connection, order, self.job, late_imports.Watcher(servers) if told else None)
 
@@ -165,7 +172,8 @@ def main(job: dict[str, Any]) -> None:
     try:
         with hub.own_work():
             prepare(job["gpu"])
-            importlib.import_module(".rank", __package__)
+            for module in (".rank", ".saved.reader"):
+                importlib.import_module(module, __package__)
     except hub.Refused as refusal:
         os.write(announce, f"derail refuses: {' '.join(str(refusal).split())}\n".encode())
         sys.exit(1)

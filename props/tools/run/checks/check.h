@@ -44,6 +44,8 @@ struct Watch {
   std::string_view key;
   sim::job::Observation observation;
   int most_jobs = kMaxJobsInRun;
+  /// As PlayOptions::reads_files.
+  bool reads_files = false;
 };
 
 struct PlayedRun {
@@ -51,8 +53,8 @@ struct PlayedRun {
   const Reference& reference;
   std::span<const PlayedJob> jobs;
   std::span<const sim::Event> events;
-  /// Runs the second form of the job. Throws UsageError unless that finishes.
-  std::function<JobLog()> play_other_form;
+  /// As JobRunner::play_form.
+  std::function<JobLog(const JobForm&, const sim::job::Observation&)> play_form;
 };
 
 struct Judgement {
@@ -73,8 +75,8 @@ struct CheckTally {
   Json measured;
 };
 
-/// A check, or a part of one that has a result of its own: an entry of the JSON's `checks`.
-struct CheckResult {
+/// An entry of the JSON's `checks`, and what else a check adds to the report.
+struct CheckReport {
   std::string name;
   /// What it tried, as "3 kills and 1 error".
   std::string summary;
@@ -83,12 +85,8 @@ struct CheckResult {
   CheckTally tally;
   std::uint64_t planned = 0;
   bool is_not_applicable = false;
-};
-
-struct CheckReport : CheckResult {
   /// Why finding nothing is no pass, though the check ran. Empty if it is one.
   std::string no_verdict;
-  std::vector<CheckResult> parts;
   std::vector<Gap> gaps;
   /// Paragraphs for the text, and keys for the JSON.
   std::string text;
@@ -103,14 +101,14 @@ class Check {
   virtual std::string_view name() const = 0;
   /// Each cause is listed by one check, though the runs of others may show it too.
   virtual std::vector<const Cause*> causes() const = 0;
-  /// Throws UsageError if `job` has an option that only this check uses.
-  virtual void allow_leaving_out(const JobSpec& /*job*/) const {}
+  /// Whether `job` has an option that asks for it, whatever --only says.
+  virtual bool is_implied_by(const JobSpec& /*job*/) const { return false; }
 
   /// These two are asked only if the unbroken job works and makes updates.
   virtual Obstacle obstacle(const SearchSetup& /*setup*/) const { return {}; }
   virtual CheckPlan plan(const SearchSetup& setup) const = 0;
 
-  virtual Watch watch() const { return {}; }
+  virtual Watch watch(const JobSpec& /*job*/) const { return {}; }
   /// For a run that has the key of its watch. By default, and for any other run, the jobs are
   /// compared with the unbroken one. Throws UsageError if the run shows nothing.
   virtual Judgement judge(const PlayedRun& run) const;
@@ -123,6 +121,10 @@ class Check {
 
   /// As ReportCase::figures.
   Json figures_of(const Json& measured) const;
+
+ protected:
+  /// Throws UsageError unless the job has finished, in the way that `how` says it was run.
+  void require_finished(const JobLog& log, std::string_view how) const;
 };
 
 /// In the order of the report.

@@ -8,6 +8,7 @@ from typing import Any, Callable
 
 from ..observe.parts import Fragment, Member, Part
 from ..patches import Patch
+from ..settings import Batching
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Adapter:
     fused_optimizers: Callable[[Any], Iterable[Any]] = lambda model: ()
     # Whether a module's parameter belongs to one of those.
     is_fused: Callable[[Any, Any], bool] = lambda module, parameter: False
+
+    # For the same-as check. During a backward: the framework's settings, if it makes that call.
+    batching: Callable[[], Batching | None] = lambda: None
+    # These override its settings. The second are applied once settings.merging is filled in.
+    patches_without_clipping: Sequence[Patch] = ()
+    patches_without_accumulation: Sequence[Patch] = ()
 
     # The rest is for the gradients check.
     # The stage of a pipeline whose forward is running.

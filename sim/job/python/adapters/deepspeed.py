@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 from ..device import deepspeed_kernels
 from ..observe.callers import calling_object, frames_in, is_a
 from ..observe.parts import Fragment, Part, flattened
-from ..patches import Patch, attribute
+from ..patches import Patch, around, attribute
+from ..settings import Batching
 from .adapter import Adapter
 
 
@@ -98,6 +99,24 @@ def strategy_of(part: Any) -> str:
     return f"{words}, pipeline parallelism" if is_a(engine, RUNTIME, "PipelineEngine") else words
 
 
+def batching() -> Batching | None:
+    engine = calling_object(RUNTIME, "DeepSpeedEngine")
+    return None if engine is None else Batching(engine.gradient_accumulation_steps())
+
+
+def without_clipping(configure: Callable[[Any], None], config: Any) -> None:
+    configure(config)
+    config.gradient_clipping = 0.0
+
+
+def without_accumulation(configure: Callable[[Any], None], config: Any) -> None:
+    """The loader's batches are made larger, and DeepSpeed only counts them."""
+    configure(config)
+    config.train_batch_size //= config.gradient_accumulation_steps
+    config.gradient_accumulation_steps = 1
+
+
+BATCH_SIZES = "deepspeed.runtime.config:DeepSpeedConfig._configure_train_batch_size"
 PRIVATE_NAMES = [
     "deepspeed.comm.torch:build_shm_op.__compatible_ops__",
     "deepspeed.runtime.zero.partition_parameters:Init.ds_numel",
@@ -114,6 +133,11 @@ ADAPTER = Adapter(
     imported_late=["deepspeed"],
     steps_that_may_skip=["deepspeed.runtime.engine:DeepSpeedEngine._take_model_step"],
     strategy_of=strategy_of,
+    batching=batching,
+    patches_without_clipping=[Patch(BATCH_SIZES, around(without_clipping), is_optional=True)],
+    patches_without_accumulation=[
+        Patch(BATCH_SIZES, around(without_accumulation), is_optional=True)
+    ],
     shard_of=shard_of,
     master_copies=master_copies,
 )

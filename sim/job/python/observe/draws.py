@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any, Callable
 
 import torch
@@ -11,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from .. import hub
 from ..patches import Patch, around, attribute
 from ..tensors import digest, generator_digests, observing
+from .samples import stack_of
 
 NOISES = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
 
@@ -18,8 +18,6 @@ NOISES = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
 def watch_dataset(fetch: Callable[..., Any], fetcher: Any, indexes: Any) -> Any:
     before, dataset = generator_digests(), fetcher.dataset
     batch = fetch(fetcher, indexes)
-    code = getattr(inspect.unwrap(type(dataset).__getitem__), "__code__", None)
-    stack = hub.frame_line(code, code.co_firstlineno) if code else ""
     for name, state in generator_digests().items():
         if before.get(name, state) != state:
             hub.ask(
@@ -27,13 +25,13 @@ def watch_dataset(fetch: Callable[..., Any], fetcher: Any, indexes: Any) -> Any:
                 what=f"{type(dataset).__name__} or its collate_fn draws from {name}",
                 digest=before[name] + state,
                 dataset=id(dataset),
-                stack=stack + hub.stack(),
+                stack=stack_of(dataset),
             )
     return batch
 
 
 class Draws(TorchFunctionMode):
-    """Finds the datasets that a rank trains on, and the noise that its loop gives a model.
+    """Finds the noise that a rank's loop gives a model.
 
     Noise is one draw for each backward, in the shape of an input. A larger draw, or several at one
     place, may be for the whole job, with each rank taking its share.
@@ -45,12 +43,13 @@ class Draws(TorchFunctionMode):
         self.is_training = False
         # Since the last backward, by stack. None where there has been a second, or it is used up.
         self.noises: dict[str, tuple[Any, dict[str, str]] | None] = {}
-        # By id: those that have given a batch since the last forward, and that one has trained on.
-        self.fetched: set[int] = set()
-        self.trained_on: set[int] = set()
+        # Gets each call, with its result.
+        self.listener: Callable[..., None] | None = None
 
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = call(*args, **(kwargs or {}))
+        if self.listener is not None:
+            self.listener(call, args, kwargs, result)
         if call in NOISES and self.is_training and not self.in_model and result.dim() > 1:
             stack = hub.stack()
             what = f"the loop draws noise with torch.{call.__name__}"
@@ -63,8 +62,6 @@ class Draws(TorchFunctionMode):
     def reach_model(self, inputs: list[torch.Tensor]) -> None:
         """An evaluation may have the same data on all ranks."""
         trains = torch.is_grad_enabled()
-        self.trained_on |= self.fetched if trains else set()
-        self.fetched = set()
         for stack, noise in self.noises.items():
             if noise and any(noise[0] == tensor.shape for tensor in inputs):
                 self.noises[stack] = None
@@ -74,17 +71,10 @@ class Draws(TorchFunctionMode):
     def end_backward(self) -> None:
         self.is_training, self.noises = True, {}
 
-    def take_batch(self, take: Callable[[Any], Any], batches: Any) -> Any:
-        batch = take(batches)
-        self.fetched.add(id(batches._dataset))
-        return batch
-
 
 draws = Draws()
 PATCHES = [
     # Not iterable datasets: those often shuffle alike on purpose, and then keep a rank's share.
     Patch("torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch", around(watch_dataset)),
     attribute("torch.utils.data._utils.fetch:_MapDatasetFetcher.dataset"),
-    Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", around(draws.take_batch)),
-    attribute("torch.utils.data.dataloader:_BaseDataLoaderIter._dataset"),
 ]

@@ -17,9 +17,14 @@ from ..patches import Patch, around
 from ..tensors import generator_digests, observing, tensors_in
 from . import shards
 from .draws import draws
-from .fused import fused
+from .feeds import Feeds
+from .forms import Form
+from .fused import fused, parameters_of
+from .loaders import loaders
+from .loss_scale import loss_scale
+from .modes import Modes
 from .parameters import Parameter, Parameters
-from .parts import Fragment, Part, flattened
+from .parts import Fragment, Part, flattened, whole
 from .sketch import Note
 
 # Why a parameter is left out of the account.
@@ -46,6 +51,15 @@ def nodes_of(roots: Any) -> Iterator[Any]:
 class Accountant:
     def __init__(self) -> None:
         self.parameters = Parameters()
+        self.modes = Modes(self.parameters)
+        self.feeds = Feeds(self.parameters)
+        # Whether it also sketches each DTensor whole, and the form if two are compared.
+        self.gathers = False
+        self.form: Form | None = None
+        # The parameters that go into the running backward's loss, and those that it has weighed
+        # for the first time, in the model's order.
+        self.fed_by: list[str] = []
+        self.newly_weighed: list[tuple[str, str]] = []
         # What the forwards since the last backward have done.
         self.traits: set[str] = set()
         # Of the backward that is running. Activation checkpointing starts others inside it.
@@ -62,8 +76,14 @@ class Accountant:
         # Those that hooks have made. They are told after the backward whose gradients they apply.
         self.steps_in_backward: list[tuple[Note, Any, str]] = []
         self.optimizers: list[Any] = []
+        self.of_step: dict[str, Any] = {}
         # The step that began last. One that holds another, as ZeRO's does, is left to that one.
         self.open_step: tuple[Note, list[tuple[str, Fragment, Any]]] | None = None
+
+    @observing()
+    def before_forward(self, module: Any, inputs: Any) -> None:
+        self.look_at(module, inputs)
+        self.modes.look_at(module, inputs)
 
     @observing()
     def look_at(self, module: Any, inputs: Any, *_: Any) -> None:
@@ -94,6 +114,9 @@ class Accountant:
         for index, parameter in enumerate(self.parameters.known):
             if index < self.weighed and not parameter.stored.requires_grad:
                 continue
+            if index >= self.weighed:
+                names = self.parameters.name_of(parameter), self.parameters.whole_name_of(parameter)
+                self.newly_weighed.append(names)
             if part := parameter.weights():
                 note.add("weights", self.parameters.name_of(parameter), part)
             elif parameter.stored.requires_grad:
@@ -116,12 +139,18 @@ class Accountant:
                     hook.remove()
             self.backwards_since_step += 1
             traits, self.traits = sorted(self.traits), set()
+            fed_by, names, self.fed_by, self.newly_weighed = self.fed_by, self.newly_weighed, [], []
             draws.end_backward()
             note.send(
                 "backward",
                 update=self.updates + 1,
                 traits=traits,
-                datasets=list(draws.trained_on),
+                datasets=list(loaders.trained_datasets),
+                loss_scale=loss_scale.end_backward(),
+                in_eval_mode=self.modes.end_backward(),
+                fed_by=fed_by,
+                names=names,
+                buffers=sorted(self.parameters.buffers) if names else [],
                 unaccounted=self.unaccounted | dict.fromkeys(sorted(fused.names.values()), FUSED),
                 stack=hub.stack(),
             )
@@ -131,6 +160,9 @@ class Accountant:
     def backward(self, call: Callable[..., Any], /, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         with self.one_backward() as note:
             self.watch(note, tensors)
+            self.fed_by += self.feeds.names_behind(tensors)
+            if self.feeds.has_seen_function:
+                self.traits.add("custom function")
             return call(tensors, *args, **kwargs)
 
     def grad(self, call: Any, /, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -209,8 +241,32 @@ class Accountant:
             return [(self.parameters.of(each.parameter)[0], each) for each in copies[id(tensor)]]
         return [] if id(tensor) in fused.parameters else self.parameters.held_in(tensor)
 
-    @observing()
+    def gather(self, note: Note, kind: str, parameters: list[Parameter]) -> None:
+        """Not while `observing`, since it makes collective calls as the job would."""
+        for parameter in parameters if self.gathers else ():
+            tensor = parameter.stored
+            if not shards.is_distributed(tensor):
+                continue
+            if kind == "whole gradient":
+                tensor = torch.zeros_like(tensor) if tensor.grad is None else tensor.grad
+            with hub.own_work(), torch.no_grad():
+                gathered = tensor.full_tensor()
+            with observing():
+                note.add(kind, self.parameters.whole_name_of(parameter), whole(gathered))
+
+    def trained_by(self, optimizer: Any) -> list[Parameter]:
+        held = {id(each) for each in parameters_of(optimizer)}
+        known = self.parameters.known
+        return [each for each in known if id(each.stored) in held and each.stored.requires_grad]
+
     def read_gradients(self, optimizer: Any) -> None:
+        note = self.read_shards(optimizer)
+        self.of_step = loss_scale.describe_step(optimizer)
+        self.gather(note, "whole start", [] if self.optimizers else self.parameters.known)
+        self.gather(note, "whole gradient", self.trained_by(optimizer))
+
+    @observing()
+    def read_shards(self, optimizer: Any) -> Note:
         note, held = self.open_step = Note(), []
         copies = shards.master_copies()
         for group in optimizer.param_groups:
@@ -220,12 +276,15 @@ class Accountant:
                         continue
                     name = self.parameters.name_of(parameter)
                     held.append((name, fragment, tensor))
+                    if self.form and id(tensor) in copies and not self.updates:
+                        self.form.give_master_weights(parameter, fragment.of(tensor))
                     if tensor.grad is None:
                         part = fragment.of(tensor)
                         part = Part(torch.zeros_like(part.values), part.start, part.size)
                     else:
                         part = fragment.of(tensor.grad)
                     note.add("gradient", name, part, rate=float(group.get("lr", 1) or 0))
+        return note
 
     def before_step(self, optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         def reading(closure: Any) -> Any:
@@ -247,13 +306,14 @@ class Accountant:
             self.read_gradients(optimizer)
         return None
 
-    @observing()
     def after_step(self, optimizer: Any, *_: Any) -> None:
         if self.open_step is None or fused.is_idle(optimizer):
             return
         (note, held), self.open_step = self.open_step, None
-        for name, fragment, tensor in held:
-            note.add("weights", name, fragment.of(tensor))
+        with observing():
+            for name, fragment, tensor in held:
+                note.add("weights", name, fragment.of(tensor))
+        self.gather(note, "whole weights", self.trained_by(optimizer))
         if self.note is None:
             self.tell_step(note, optimizer, hub.stack())
         else:
@@ -265,7 +325,9 @@ class Accountant:
         if not any(optimizer is known for known in self.optimizers):
             self.optimizers.append(optimizer)
         index = [known is optimizer for known in self.optimizers].index(True)
-        note.send("apply", update=self.updates, optimizer=index, stack=stack)
+        # One window shows what feeds the loss, and following each call is slow.
+        self.feeds.is_on, draws.listener = False, None
+        note.send("apply", update=self.updates, optimizer=index, stack=stack, **self.of_step)
 
     def step_or_skip(self, step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """An overflow in a sum or a reduction shows in no backward, but only as a skipped step."""
@@ -295,11 +357,16 @@ PATCHES = [
 ]
 
 
-def install() -> Accountant:
-    """In a rank, and only for the one run that needs it."""
+def install(gathers: bool, form: dict[str, Any] | None) -> Accountant:
+    """In a rank, and only for the runs that need it."""
+    accountant.gathers = gathers
+    if form is not None:
+        accountant.form = Form(accountant.parameters, form["new_weights"])
+        modules.register_module_forward_pre_hook(accountant.form.look_at)
+    draws.listener = None if gathers else accountant.feeds.follow
     modules.register_module_module_registration_hook(accountant.parameters.adopt)
     # Global hooks run before a module's own, so they see FSDP2's shards and then its whole copies.
-    modules.register_module_forward_pre_hook(accountant.look_at)
+    modules.register_module_forward_pre_hook(accountant.before_forward)
     modules.register_module_forward_hook(accountant.look_at)
     optimizers.register_optimizer_step_pre_hook(accountant.before_step)
     optimizers.register_optimizer_step_post_hook(accountant.after_step)

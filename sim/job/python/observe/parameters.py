@@ -78,6 +78,8 @@ class Parameters:
         self.examined: dict[int, Any] = {}
         self.prefixes: dict[int, str] = {}
         self.names: collections.Counter[str] = collections.Counter()
+        # What modules call their buffers, such as "running_mean".
+        self.buffers: set[str] = set()
         # That of the forward that is running.
         self.stage: int | None = None
 
@@ -91,6 +93,7 @@ class Parameters:
                 self.adopt(part, name, child)
             if id(part) not in self.examined:
                 self.examined[id(part)] = part
+                self.buffers.update(part._buffers)
                 for adapter in ADAPTERS:
                     for member in adapter.members_in(part):
                         self.add_member(member)
@@ -144,26 +147,37 @@ class Parameters:
                 held.append((parameter, Fragment(tensor, *place, within)))
         return held
 
-    def path_of(self, parameter: Parameter) -> str:
-        if parameter.module is None:
-            return f"a tensor of shape {list(parameter.stored.shape)}"
-        words, module, passed = [parameter.attribute], parameter.module, set()
+    def words_to(self, module: Any) -> tuple[Any, list[str]]:
+        """The outermost module around it, and the attributes that lead from there to it."""
+        words, passed = [], set()
         while id(module) in self.parents and id(module) not in passed:
             passed.add(id(module))
             _, module, word = self.parents[id(module)]
             words += [word] * (word not in WRAPPERS)
-        path = ".".join(reversed(words))
+        return module, words[::-1]
+
+    def path_to(self, module: Any) -> str:
+        return ".".join(self.words_to(module)[1])
+
+    def whole_name_of(self, parameter: Parameter) -> str:
+        """The same in any parallel layout."""
+        if parameter.module is None:
+            return f"a tensor of shape {list(parameter.stored.shape)}"
+        model, words = self.words_to(parameter.module)
+        path = ".".join([*words, parameter.attribute])
         if parameter.stage is not None:
-            return f"{path} of stage {parameter.stage}"
+            return path
         # Only a job with several models needs to say which.
         count = len(self.prefixes)
-        prefix = f"{type(module).__name__}#{count + 1}." if count else ""
-        return self.prefixes.setdefault(id(module), prefix) + path
+        prefix = f"{type(model).__name__}#{count + 1}." if count else ""
+        return self.prefixes.setdefault(id(model), prefix) + path
 
     def name_of(self, parameter: Parameter) -> str:
         """The same on all ranks that share the parameter's elements."""
         if not parameter.name:
-            name = self.path_of(parameter)
+            name = self.whole_name_of(parameter)
+            if parameter.stage is not None and parameter.module is not None:
+                name += f" of stage {parameter.stage}"
             if owner := shards.owner_of(parameter.stored, parameter.used):
                 name += f" of rank {owner}"
             self.names[name] += 1

@@ -19,6 +19,7 @@ from ..patches import Patch, around
 from ..tensors import bytes_of, digest, generator_digests, local, observing, tensors_in
 from .fused import State, digest_of_weights, fused, parameters_of
 from .gradients import STEPS_THAT_MAY_SKIP, Accountant
+from .loaders import Pass, loaders
 from .setup import Setup
 
 SAMPLED_WEIGHTS = 128
@@ -37,9 +38,10 @@ class Forward:
     model: int
     data: str
     samples: list[str]
-    generators: str
+    generators: dict[str, str]
     buffers: str
     fused: list[State]
+    passes: list[Pass]
     outputs: str = ""
     # Which backward of the window reached it first, from 1.
     backward: int = 0
@@ -120,6 +122,7 @@ class Observer:
 
     def forward(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not hub.connected or not torch.is_grad_enabled():
+            loaders.reach_model()
             return call(module, *args, **kwargs)
         if getattr(self.thread, "inside", False):
             result = call(module, *args, **kwargs)
@@ -138,9 +141,10 @@ class Observer:
                 id(module),
                 digest(inputs),
                 samples_of(inputs),
-                digest(generator_digests().values()),
+                generator_digests(),
                 digest(saved_buffers(module)),
                 fused.states_in(module),
+                loaders.reach_model(),
             )
         self.thread.inside = True
         try:
@@ -160,12 +164,15 @@ class Observer:
         if not record.backward:
             record.backward = max(self.backwards, 1)
             self.window.append(record)
+            for each in record.passes:
+                loaders.train_on(each)
 
     def backward(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self.is_in_backward or not hub.connected:
             return call(*args, **kwargs)
         if self.setup.is_looking:
-            self.setup.look_at_callers()
+            self.setup.look_at_backward()
+        loaders.backwards += 1
         self.backwards, self.is_in_backward = self.backwards + 1, True
         try:
             return call(*args, **kwargs)
@@ -231,7 +238,9 @@ class Observer:
             "batches": digest(record.data for record in leading),
             "samples": [sample for record in leading for sample in record.samples],
             "inputs": digest(record.data for record in window),
-            "generators": digest(record.generators for record in window),
+            "generators": digest(each for record in window for each in record.generators.values()),
+            "first_generators": window[0].generators if window else {},
+            "loader": loaders.describe_step(),
             "buffers": digest(record.buffers for record in window[:1]),
             "outputs": digest(record.outputs for record in window),
             "setup": self.setup.news(parameters),

@@ -9,7 +9,8 @@
 #include "model/text/words.h"
 #include "props/tools/run/checks/gradients/divergence.h"
 #include "props/tools/run/checks/gradients/rows.h"
-#include "props/tools/run/checks/gradients/same_as.h"
+#include "props/tools/run/checks/gradients/eval_mode.h"
+#include "props/tools/run/checks/gradients/misscaled.h"
 #include "props/tools/run/checks/gradients/shared_data.h"
 #include "props/tools/run/checks/gradients/unmoved.h"
 #include "props/tools/run/checks/gradients/wrong_weights.h"
@@ -86,7 +87,7 @@ void add_leftovers(const RankLogs& ranks, Json& json) {
 
 }  // namespace
 
-GradientAccount account_for_gradients(const RankLogs& ranks, const RankLogs* other_form) {
+GradientAccount account_for_gradients(const RankLogs& ranks) {
   const std::vector<SharedParameter> parameters = shared_parameters(ranks);
   std::vector<Reach> reaches = find_reaches(ranks, parameters);
   excuse_intended(reaches);
@@ -101,7 +102,7 @@ GradientAccount account_for_gradients(const RankLogs& ranks, const RankLogs* oth
                            {"unaccounted", Json::array()},
                            {"notes", unmoved.notes}}};
   for (const auto& found :
-       {find_divergence(ranks, parameters), find_shared_data(ranks, parameters), unmoved.finding}) {
+       {find_divergence(ranks, parameters), find_shared_data(ranks, parameters), unmoved.finding, find_misscaled(ranks, reaches), find_eval_mode(ranks)}) {
     if (found) account.findings.push_back(*found);
   }
   add_coverage(reaches, account.json);
@@ -115,11 +116,6 @@ GradientAccount account_for_gradients(const RankLogs& ranks, const RankLogs* oth
     account.json["cannot_tell"].push_back(
         fmt::format("the weights of {}, since their gradients come from no call of backward.",
                     some_names(unmoved.given_otherwise)));
-  }
-  if (other_form != nullptr) {
-    const FormComparison forms = compare_forms(ranks, *other_form);
-    if (forms.finding) account.findings.push_back(*forms.finding);
-    account.json["same_as"] = {{"updates", forms.updates}, {"obstacle", forms.obstacle}};
   }
   return account;
 }

@@ -14,7 +14,6 @@ struct GradientAccount {
   Json json;
 };
 
-/// `other_form` is the job of --same-as, or null.
-GradientAccount account_for_gradients(const RankLogs& ranks, const RankLogs* other_form);
+GradientAccount account_for_gradients(const RankLogs& ranks);
 
 }  // namespace derail::props::job

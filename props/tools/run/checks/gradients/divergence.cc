@@ -6,8 +6,15 @@
 #include <map>
 #include <set>
 
+#include "props/tools/run/checks/gradients/least_squares.h"
+
 namespace derail::props::job {
 namespace {
+
+constexpr std::size_t kLeastNumbersForDirection = 8;
+constexpr double kSameDirection = 0.9999;
+/// Well over the angle that kSameDirection allows.
+constexpr double kOtherGradients = 0.1;
 
 /// A parameter's weights on one rank, by the update after which it has them. With `true` they are
 /// the model's at the next backward, and else the optimizer's own.
@@ -35,6 +42,10 @@ struct Parting {
   double last_gap = 0;
 };
 
+Difference divergence(std::string text, std::string advice) {
+  return {.cause = &kRanksDiverge, .text = std::move(text), .advice = std::move(advice)};
+}
+
 std::optional<Parting> parting_of(const RankLogs& ranks, const std::string& name, int one,
                                   int other) {
   const History theirs = history_of(ranks[other], name);
@@ -59,7 +70,8 @@ std::optional<Parting> parting_of(const RankLogs& ranks, const std::string& name
   return apart_for > longest_mended ? parting : std::nullopt;
 }
 
-std::string reason_for(const RankLogs& ranks, const Parting& parting) {
+/// With the advice that follows from it.
+std::pair<std::string, std::string> reason_for(const RankLogs& ranks, const Parting& parting) {
   const std::string& name = parting.name;
   for (std::int64_t update = 1; update <= parting.update; ++update) {
     const auto own = steps_with(ranks[parting.one], update, name);
@@ -67,19 +79,21 @@ std::string reason_for(const RankLogs& ranks, const Parting& parting) {
     if (own.empty() || theirs.empty()) continue;
     const double gap = gap_between(own[0]->gradients.at(name), theirs[0]->gradients.at(name));
     if (gap > kEqualSketches) {
-      return fmt::format("in update {} they apply gradients that are {:.3g}% apart   {}", update,
-                         100 * gap, own[0]->place);
+      return {fmt::format("in update {} they apply gradients that are {:.3g}% apart   {}", update,
+                         100 * gap, own[0]->place), ""};
     }
     if (own[0]->rates.at(name) != theirs[0]->rates.at(name)) {
-      return fmt::format("in update {} their learning rates are {:g} and {:g}   {}", update,
-                         own[0]->rates.at(name), theirs[0]->rates.at(name), own[0]->place);
+      return {fmt::format("in update {} their learning rates are {:g} and {:g}   {}", update,
+                         own[0]->rates.at(name), theirs[0]->rates.at(name), own[0]->place),
+              "Change the learning rate on every rank alike."};
     }
   }
-  return "they apply the same gradients at the same rate, so their optimizers differ, or "
-         "something else changes one rank's weights";
+  return {"they apply the same gradients at the same rate, so their optimizers differ, or "
+         "something else changes one rank's weights",
+          "Give every rank the same optimizer, and make each change to the weights on all of them."};
 }
 
-std::optional<std::string> find_parting(const RankLogs& ranks,
+std::optional<Difference> find_parting(const RankLogs& ranks,
                                         const std::vector<SharedParameter>& parameters) {
   std::optional<Parting> first;
   std::vector<std::string> names;
@@ -97,14 +111,69 @@ std::optional<std::string> find_parting(const RankLogs& ranks,
     }
   }
   if (!first) return std::nullopt;
-  return fmt::format(
+  const auto [reason, advice] = reason_for(ranks, *first);
+  return divergence(fmt::format(
       "ranks {} and {} have different copies of {} after update {}\n{}\n"
       "this happens to {}; the first end {:.3g}% apart",
-      first->one, first->other, some_names({first->name}), first->update, reason_for(ranks, *first),
-      some_names(names), 100 * first->last_gap);
+      first->one, first->other, some_names({first->name}), first->update, reason,
+      some_names(names), 100 * first->last_gap), advice);
 }
 
-std::optional<std::string> find_idle_rank(const RankLogs& ranks,
+/// Whether what its optimizer is given points where the sum of its own backwards does.
+bool applies_only_own(const RankLog& rank, const Application& step, const std::string& name) {
+  const Sketch& applied = step.gradients.at(name);
+  Vector own(Sketch::kMostBlocks);
+  for (const Backward& backward :
+       std::ranges::equal_range(rank.gradients.backwards, step.update, {}, &Backward::update)) {
+    const auto found = backward.gradients.find(name);
+    if (found == backward.gradients.end()) continue;
+    add_to(own, {found->second.values.begin(), found->second.values.end()});
+  }
+  const Vector given(applied.values.begin(), applied.values.end());
+  return applied.is_whole && applied.known.count() >= kLeastNumbersForDirection &&
+         dot(own, given) > kSameDirection * norm(own) * norm(given);
+}
+
+/// Whether the loser's copy has been overwritten, after `step`, by one that has none of its work.
+bool is_overwritten(const RankLog& winner, const RankLog& loser, const Application& step,
+                    const std::string& name) {
+  const auto theirs = steps_with(winner, step.update, name);
+  const History own = history_of(loser, name);
+  const auto next = own.find({step.update, true});
+  if (theirs.empty() || next == own.end()) return false;
+  const Sketch& kept = theirs.back()->weights.at(name);
+  return gap_between(step.gradients.at(name), theirs.back()->gradients.at(name)) > kOtherGradients &&
+         gap_between(step.weights.at(name), kept) > 0 && gap_between(*next->second, kept) == 0 &&
+         applies_only_own(winner, *theirs.back(), name);
+}
+
+std::optional<Difference> find_work_thrown_away(const RankLogs& ranks,
+                                                const std::vector<SharedParameter>& parameters) {
+  for (const auto& [name, group] : parameters) {
+    if (group.size() < 2 || !update_together(ranks, group)) continue;
+    // Of any two ranks that a broadcast makes equal, one of the first two is the loser.
+    for (const int loser : {group[1], group[0]}) {
+      for (const Application& step : ranks[loser].gradients.applications) {
+        const auto overwrites = [&](int rank) {
+          return rank != loser && step.gradients.contains(name) &&
+                 is_overwritten(ranks[rank], ranks[loser], step, name);
+        };
+        const auto winner = std::ranges::find_if(group, overwrites);
+        if (winner == group.end()) continue;
+        return divergence(
+            fmt::format("ranks {0} and {1} each apply only their own gradient to {2}   {3}\nafter "
+                        "update {4}, rank {1}'s copy is overwritten with rank {0}'s, so its work is "
+                        "lost",
+                        *winner, loser, some_names({name}), step.place, step.update),
+            "Call the model through its wrapper, so that the gradients are averaged. If the ranks "
+            "are meant to train apart, average their weights, and do not broadcast one rank's.");
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Difference> find_idle_rank(const RankLogs& ranks,
                                           const std::vector<SharedParameter>& parameters) {
   for (const auto& [name, group] : parameters) {
     const auto is_idle = [&](int rank) { return ranks[rank].gradients.applications.empty(); };
@@ -118,15 +187,15 @@ std::optional<std::string> find_idle_rank(const RankLogs& ranks,
       });
     };
     if (!moves(*busy) || moves(*idle)) continue;
-    return fmt::format("rank {} updates {}   {}\nrank {} never steps, and its copy stays as it was",
+    return divergence(fmt::format("rank {} updates {}   {}\nrank {} never steps, and its copy stays as it was",
                        *busy, some_names({name}), ranks[*busy].gradients.applications[0].place,
-                       *idle);
+                       *idle), "Step the optimizer on every rank.");
   }
   return std::nullopt;
 }
 
 /// Ranks that apply the same gradient to a parameter mean to have copies of it.
-std::optional<std::string> find_unequal_start(const RankLogs& ranks,
+std::optional<Difference> find_unequal_start(const RankLogs& ranks,
                                               const std::vector<SharedParameter>& parameters) {
   for (std::size_t i = 1; i < parameters.size(); ++i) {
     const std::string& name = parameters[i].name;
@@ -142,17 +211,18 @@ std::optional<std::string> find_unequal_start(const RankLogs& ranks,
         gap_between(gradient, twin) <= kEqualSketches &&
         gap_between(*first_weights(ranks[one], name), *first_weights(ranks[other], name)) >
             kEqualSketches) {
-      return fmt::format(
+      return divergence(fmt::format(
           "ranks {} and {} apply the same gradient to {}   {}\nbut they start it from different "
           "weights. derail seeds each rank differently, as a real start does",
-          one, other, some_names({name}), own[0]->place);
+          one, other, some_names({name}), own[0]->place),
+          "Seed every rank alike before you make the model, or broadcast rank 0's weights.");
     }
   }
   return std::nullopt;
 }
 
 /// Stages of a pipeline have other names or get no batch, and tensor parallelism shares its batch.
-std::optional<std::string> find_separate_models(const RankLogs& ranks,
+std::optional<Difference> find_separate_models(const RankLogs& ranks,
                                                 const std::vector<SharedParameter>& parameters) {
   std::map<std::string, std::size_t> copies;
   for (const auto& [name, group] : parameters) {
@@ -168,18 +238,18 @@ std::optional<std::string> find_separate_models(const RankLogs& ranks,
   if (ranks.size() < 2 || copies.empty() || !all_apart || batches.size() < ranks.size()) {
     return std::nullopt;
   }
-  return fmt::format(
+  return divergence(fmt::format(
       "each rank trains a model of its own   {}\nthey train the same parameters by name, but share "
       "neither weights, gradients nor batches",
-      ranks[0].steps[0].place.line);
+      ranks[0].steps[0].place.line), "Wrap the model in DistributedDataParallel.");
 }
 
 }  // namespace
 
 std::optional<Difference> find_divergence(const RankLogs& ranks,
                                           const std::vector<SharedParameter>& parameters) {
-  for (const auto find : {find_unequal_start, find_parting, find_idle_rank, find_separate_models}) {
-    if (auto text = find(ranks, parameters)) return Difference{&kRanksDiverge, std::move(*text)};
+  for (const auto find : {find_unequal_start, find_parting, find_work_thrown_away, find_idle_rank, find_separate_models}) {
+    if (auto found = find(ranks, parameters)) return found;
   }
   return std::nullopt;
 }

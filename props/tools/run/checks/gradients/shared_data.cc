@@ -14,6 +14,9 @@ namespace {
 constexpr std::size_t kLeastSamples = 16;
 /// With fewer, the first forward's input may be a constant, and the data come in a later one.
 constexpr std::size_t kLeastBatches = 3;
+constexpr const char* kSeedAdvice =
+    "Once the model is made, seed each rank differently. Or derive each sample's draws from the "
+    "epoch and its index.";
 
 bool same_gradients(const Backward& one, const Backward& other) {
   bool any = false;
@@ -112,7 +115,9 @@ std::optional<Difference> find_shared_data(const RankLogs& ranks,
       for (std::size_t one = 0; one < other; ++one) {
         if (held[one].empty() || held[one] != held[other]) continue;
         if (const auto text = find(ranks[one], ranks[other])) {
-          return Difference{&kRanksShareData, fmt::format("ranks {} and {} {}", one, other, *text)};
+          return Difference{.cause = &kRanksShareData,
+                            .text = fmt::format("ranks {} and {} {}", one, other, *text),
+                            .advice = find == find_same_draws ? kSeedAdvice : ""};
         }
       }
     }

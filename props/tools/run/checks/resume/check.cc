@@ -2,6 +2,8 @@
 
 #include "props/tools/run/checks/check.h"
 
+#include "props/tools/run/checks/resume/left_tensors.h"
+
 namespace derail::props::job {
 namespace {
 
@@ -11,7 +13,7 @@ class ResumeCheck final : public Check {
 
   std::vector<const Cause*> causes() const override {
     return {&kDataDiffers,      &kRngDiffers,    &kRateDiffers,
-            &kOptimizerDiffers, &kWeightsDiffer, &kLengthDiffers};
+            &kOptimizerDiffers, &kWeightsDiffer, &kLengthDiffers, &kOutputDiffers};
   }
 
   Obstacle obstacle(const SearchSetup& setup) const override {
@@ -25,10 +27,10 @@ class ResumeCheck final : public Check {
     Cases twice;
     for (std::size_t i = 0; i < saves.size(); ++i) {
       // The third job shows whether what the second saved is found.
-      once.push_back(make_case("stop", {setup.job, 3}, {stop_after_save(1, saves[i])}));
+      once.push_back(make_case("stop", {setup.job, 3, this}, {stop_after_save(1, saves[i])}));
       if (i + 1 == saves.size() || saves[i + 1] == setup.reference.updates()) continue;
       twice.push_back(
-          make_case("stop", {setup.job, 3},
+          make_case("stop", {setup.job, 3, this},
                     {stop_after_save(1, saves[i]), stop_after_save(2, saves[i + 1] - saves[i])}));
     }
     CheckPlan plan{.lists = {taking_turns<Case>(
@@ -36,11 +38,21 @@ class ResumeCheck final : public Check {
                    .turn = 1,
                    .turn_to_draw = 1};
     if (!setup.reference.has_choices) return plan;
-    plan.draw = [setup, saves](sim::SplitMix& random) {
+    plan.draw = [this, setup, saves](sim::SplitMix& random) {
       if (saves.empty()) return make_case("order", {setup.job});
-      return make_case("stop", {setup.job, 2}, {stop_after_save(1, drawn_from(saves, random))});
+      return make_case("stop", {setup.job, 2, this}, {stop_after_save(1, drawn_from(saves, random))});
     };
     return plan;
+  }
+
+  /// Only these runs compare files, since a kill between two of a save's may leave one out for good.
+  Watch watch(const JobSpec& /*job*/) const override { return {.key = "files", .reads_files = true}; }
+
+  Judgement judge(const PlayedRun& run) const override {
+    Judgement judgement = Check::judge(run);
+    if (!judgement.findings.empty() || !run.reference.incomparable.empty()) return judgement;
+    if (const auto found = find_other_tensors(run.reference, run.jobs)) judgement.findings = {*found};
+    return judgement;
   }
 };
 

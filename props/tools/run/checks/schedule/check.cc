@@ -36,7 +36,7 @@ class ScheduleCheck final : public Check {
     return plan;
   }
 
-  Watch watch() const override { return {"poison", {.poison = true}}; }
+  Watch watch(const JobSpec& /*job*/) const override { return {"poison", {.poison = true}}; }
 
   /// The outputs of each collective have held NaN until it was waited for, and nothing else sets
   /// the first job apart from the unbroken one. So whatever goes wrong in it comes from an early

@@ -1,0 +1,102 @@
+#include "props/tools/run/advice.h"
+
+#include <algorithm>
+#include <array>
+
+#include "props/findings/text.h"
+
+namespace derail::props::job {
+namespace {
+
+constexpr std::string_view kPowerAdvice =
+    "fsync each file of a checkpoint and its folder, rename it, and fsync the folder above. Only "
+    "then delete the old one.";
+
+struct FrameworkAdvice {
+  std::string_view cause;
+  /// The job's framework, or the start of one of its strategies.
+  std::string_view stack;
+  /// Words that the story or the advice so far must have, if any.
+  std::string_view evidence;
+  std::string_view text;
+  /// Whether the advice so far is for a loop that the user has not written.
+  bool replaces = false;
+};
+
+/// The first that fits counts.
+constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
+    {"resume-length-differs", "Trainer", "",
+     "The Trainer looks at max_steps only after a step. Do not start it again once its last "
+     "checkpoint has reached that, and keep the batch size and the epochs the same.",
+     true},
+    {"resume-output-differs", "Lightning", "",
+     "Lightning saves a callback's state only through its state_dict and load_state_dict."},
+    {"resume-output-differs", "Trainer", "",
+     "The Trainer saves a callback's state only if it is an ExportableState, and loads it only "
+     "with restore_callback_states_from_checkpoint=True."},
+    {"resume-output-differs", "Accelerate", "No checkpoint has",
+     "accelerator.register_for_checkpointing does that."},
+    {"progress-lost", "Accelerate", "rotation deletes",
+     "Accelerate numbers its checkpoints from 0 at each start. After a resume, set the "
+     "ProjectConfiguration's iteration to the next number.",
+     true},
+    {"progress-lost", "Accelerate", "only once the new one",
+     "Accelerate deletes before it saves. Give the ProjectConfiguration a total_limit of 2 or more.",
+     true},
+    {"error-ignored", "Lightning", "Permission denied",
+     "Lightning passes over a PermissionError as it saves. Give it a CheckpointIO that does not.",
+     true},
+    {"collective-mismatch", "Lightning", "signal",
+     "Lightning's handler of SIGTERM makes a broadcast, whichever call the other ranks are in. Keep "
+     "it from registering that handler.",
+     true},
+    {"gradient-dropped", "DeepSpeed", "",
+     "Under DeepSpeed, `derail conform deepspeed` tells whether the fault is in its release."},
+    {"gradient-repeated", "DeepSpeed", "",
+     "DeepSpeed clears the gradients itself. `derail conform deepspeed` tells whether the fault is "
+     "in its release; if so, change the release or the stage.",
+     true},
+    {"parameter-never-updated", "Trainer", "use_reentrant",
+     "Give the Trainer gradient_checkpointing_kwargs={\"use_reentrant\": False}.", true},
+    {"trains-in-eval-mode", "Lightning", "from_pretrained",
+     "Since 2.2, Lightning leaves each module in the mode that it finds."},
+    {"epochs-repeat", "Lightning", "The workers get",
+     "Older releases of Lightning do that under seed_everything(workers=True)."},
+    {"saved-model-incomplete", "DeepSpeed ZeRO-3", "empty tensors",
+     "Set stage3_gather_16bit_weights_on_model_save, and save with the Trainer's save_model, "
+     "accelerator.get_state_dict or the engine's save_16bit_model, on every rank.",
+     true},
+    {"checkpoint-never-saved", "Trainer", "",
+     "Make the Trainer's save_steps equal to its eval_steps, or use transformers 4.50 or later.",
+     true},
+    {"update-differs", "Trainer", "derail has made",
+     "The Trainer weights micro-batches rightly from 4.55 on, if the model's forward divides by the "
+     "num_items_in_batch that it is given. If the loss is a mean that ignores that, set "
+     "trainer.model_accepts_loss_kwargs = False, or give it a compute_loss_func that uses it. With "
+     "several ranks, set average_tokens_across_devices.",
+     true},
+    {"update-differs", "Accelerate", "steps after each",
+     "Put the forward, the backward and the step within accelerator.accumulate(model). With "
+     "sync_each_batch, that needs accelerate 0.31 or later.",
+     true},
+});
+
+bool runs_on(const Reference& reference, std::string_view stack) {
+  const sim::job::Setup& setup = reference.unbroken.ranks[reference.first_training_rank()].setup;
+  const auto is_it = [&](const std::string& strategy) { return strategy.starts_with(stack); };
+  return setup.framework == stack || std::ranges::any_of(setup.strategies, is_it);
+}
+
+}  // namespace
+
+std::string advice_lines(const Difference& found, const Reference& reference, bool lost_power) {
+  std::string advice = found.advice.empty() ? std::string(found.cause->advice) : found.advice;
+  const auto own = std::ranges::find_if(kFrameworkAdvice, [&](const FrameworkAdvice& each) {
+    return each.cause == found.cause->invariant.name && runs_on(reference, each.stack) &&
+           (found.text + advice).find(each.evidence) != std::string::npos;
+  });
+  if (own != kFrameworkAdvice.end()) advice = (own->replaces ? "" : advice + ' ') + std::string(own->text);
+  return wrapped("Advice:", lost_power ? std::string(kPowerAdvice) : advice, 2);
+}
+
+}  // namespace derail::props::job

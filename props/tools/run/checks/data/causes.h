@@ -1,0 +1,15 @@
+#pragma once
+
+#include "props/tools/run/causes.h"
+
+namespace derail::props::job {
+
+inline constexpr Cause kSamplesRepeated{
+    {"samples-repeated", "One pass over a loader gives each sample once."},
+    "Each worker has a copy of an iterable dataset. In __iter__, ask get_worker_info() which worker "
+    "this is, and yield only its share."};
+inline constexpr Cause kEpochsRepeat{
+    {"epochs-repeat", "A loader that shuffles or augments does so anew in each epoch."},
+    "Seed the shuffle from the epoch too, or seed it only once."};
+
+}  // namespace derail::props::job

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "props/tools/run/causes.h"
+
+namespace derail::props::job {
+
+inline constexpr Cause kModelIncomplete{
+    {"saved-model-incomplete", "The model that a job leaves has every parameter that it trained."},
+    "Save every parameter that the optimizer holds. See whether the state_dict is filtered, or a "
+    "module is not registered in the model."};
+inline constexpr Cause kModelUntrained{
+    {"saved-model-untrained", "The model that a job leaves has the weights that it trained."},
+    "Take the state_dict after training, from the model that the optimizer updates, and not from a "
+    "copy that was made before."};
+inline constexpr Cause kNeverSaved{
+    {"checkpoint-never-saved", "A checkpoint names no other that the job never wrote."},
+    "Save at every step that can become the best, or name only a step that was saved."};
+
+}  // namespace derail::props::job

@@ -1,0 +1,77 @@
+// Holds the model that the job leaves against the parameters that it has trained.
+
+#include "props/tools/run/checks/check.h"
+
+#include <fmt/format.h>
+
+#include "model/text/words.h"
+#include "props/findings/text.h"
+#include "props/tools/run/checks/outputs/final_model.h"
+#include "props/tools/run/checks/outputs/never_saved.h"
+
+namespace derail::props::job {
+namespace {
+
+constexpr const char* kNoModel = "the job writes no model that derail can read after its last update";
+constexpr std::size_t kMostFilesNamed = 3;
+
+class OutputsCheck final : public Check {
+ public:
+  std::string_view name() const override { return "outputs"; }
+
+  std::vector<const Cause*> causes() const override {
+    return {&kModelIncomplete, &kModelUntrained, &kNeverSaved};
+  }
+
+  Obstacle obstacle(const SearchSetup& setup) const override {
+    const Reference& reference = setup.reference;
+    const bool has_subject = !final_files(reference.unbroken).empty() ||
+                             find_never_saved(reference.unbroken, reference);
+    return has_subject ? Obstacle() : Obstacle{true, kNoModel};
+  }
+
+  CheckPlan plan(const SearchSetup& setup) const override {
+    return {.lists = {{make_case("final model", {.job = setup.job, .watcher = this})}}};
+  }
+
+  Watch watch(const JobSpec& /*job*/) const override {
+    return {"outputs", {.gradients = true, .gathers = true}, 1, true};
+  }
+
+  Judgement judge(const PlayedRun& run) const override {
+    const JobLog& log = run.jobs[0].log;
+    require_finished(log, "while derail watches its parameters");
+    FinalModelVerdict verdict = judge_final_model(log, run.reference);
+    if (const auto found = find_never_saved(log, run.reference)) verdict.findings.push_back(*found);
+    return {std::move(verdict.findings),
+            {{"files", verdict.files},
+             {"parameters", verdict.parameters},
+             {"left_out", verdict.left_out}}};
+  }
+
+  void report(const SearchSetup& /*setup*/, CheckReport& report) const override {
+    const Json& model = report.json["outputs"] = report.tally.measured;
+    if (model.is_null()) return;
+    if (model["files"].empty() && report.tally.causes.empty()) {
+      report.why_not_run = "no file that it writes after its last update has its parameters' names or values";
+      report.is_not_applicable = true;
+      return;
+    }
+    if (!model["files"].empty()) {
+      report.summary = fmt::format("{} in {}", counted(model["parameters"], "trained parameter"),
+                                   in_prose(model["files"], kMostFilesNamed));
+    }
+    for (const Json& sentence : model["left_out"]) {
+      report.gaps.push_back({report.name, "some parameters", "outputs: " + sentence.get<std::string>()});
+    }
+  }
+};
+
+}  // namespace
+
+const Check& outputs_check() {
+  static const OutputsCheck check;
+  return check;
+}
+
+}  // namespace derail::props::job
