@@ -142,8 +142,9 @@ struct JobLog {
   std::vector<WrittenFile> unfinished;
   /// The paths that earlier jobs had left for it.
   std::set<std::string> files_found;
-  /// What the run's files held at its end, if they were read.
-  std::optional<std::vector<SavedFile>> saved;
+  /// Whether the run's files were read at its end, and what they held.
+  bool is_read = false;
+  std::vector<SavedFile> saved;
   /// What earlier jobs wrote, and this one opened to read before it trained.
   std::set<std::string> files_read;
   /// The same for files that were there before the run, but for programs and libraries. It has one

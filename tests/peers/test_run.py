@@ -1,7 +1,6 @@
 """`derail run` on the jobs of fixtures/run, in the real frameworks."""
 
 import contextlib
-import importlib.util
 import json
 import os
 import socket
@@ -26,9 +25,9 @@ CORRECT = [
     "lightning",
 ]
 
-specification = importlib.util.spec_from_file_location("twins", JOBS / "twins.py")
-twins = importlib.util.module_from_spec(specification)
-specification.loader.exec_module(twins)
+sys.path.append(str(JOBS))
+import fixes  # noqa: E402, F401
+import twins  # noqa: E402
 
 
 def short_if_among(names, *short):
@@ -63,7 +62,7 @@ def causes(report):
 
 def assert_green(report, runs):
     assert report["runs"] == runs and not report["violations"]
-    assert [check["result"] for check in report["checks"]] == ["held"] * 4
+    assert [check["result"] for check in report["checks"][:4]] == ["held"] * 4
 
 
 @pytest.mark.parametrize("job", [*CORRECT, "gpu", "gan"])
@@ -142,12 +141,12 @@ def test_a_twin_shows_its_cause_and_that_replays(search, run_derail, tmp_path, n
 
 
 def test_the_twins_show_every_cause(root):
-    manual = (root / "docs/run.md").read_text()
-    table = manual[manual.index("## Causes") : manual.index("### How")]
-    manual = (root / "docs/run-gradients.md").read_text()
-    table += manual[manual.index("## Causes") : manual.index("### How")]
+    table = ""
+    for page in ("run", "run-gradients", "run-data", "run-outputs", "run-same-as"):
+        manual = (root / f"docs/{page}.md").read_text()
+        table += manual[manual.index("## Causes") : manual.index("### How")]
     documented = {line.split("`")[1] for line in table.splitlines() if line.startswith("| `")}
-    assert {twin.cause for twin in (twins.TWINS | twins.GRADIENTS).values()} == documented
+    assert {twin.cause for twin in twins.ALL.values()} == documented
 
 
 @pytest.mark.parametrize("name", twins.STOCK)

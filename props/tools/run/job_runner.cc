@@ -130,7 +130,7 @@ JobRunner::JobRunner(const JobSpec& job)
   }
   if (reference_.works() && reference_.updates() > 0 && !reference_.first_step_not_finite()) {
     learn_restarts(other);
-    reference_.files_of_other_run = other.saved.value_or(std::vector<sim::job::SavedFile>());
+    reference_.files_of_other_run = other.saved;
   }
   show_progress("");
 }
@@ -233,6 +233,7 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
     if (job.log.end == JobEnd::refused) throw UsageError(job.log.problem);
     require_no_harm_by_guard(job.log, reference_);
     if (job.log.end == JobEnd::finished && std::exchange(is_reading_due, false)) {
+      job.log.is_read = true;
       job.log.saved = reader_.read(servers_.at(ranks_), files, keep_going);
     }
     if (!options.kept_in.empty()) keep_job(files, number, form.ranks, options.kept_in);

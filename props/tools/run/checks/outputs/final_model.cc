@@ -250,8 +250,7 @@ std::vector<const SavedFile*> final_files(const sim::job::JobLog& log) {
     if (rank.updates() > 0) updates = std::min(updates, rank.updates());
   }
   std::vector<const SavedFile*> files;
-  if (!log.saved) return files;
-  for (const SavedFile& file : *log.saved) {
+  for (const SavedFile& file : log.saved) {
     const bool has_model = !file.contents->tensors.empty() || file.contents->has_empty_model;
     if (has_model && file.written.after_update >= updates) files.push_back(&file);
   }

@@ -20,7 +20,7 @@ std::optional<Difference> find_never_saved(const sim::job::JobLog& log, const Re
       for (const WrittenFile& file : *files) written.insert(file.path);
     }
   }
-  if (!last || !log.saved) return std::nullopt;
+  if (!last) return std::nullopt;
   const std::filesystem::path folder = std::filesystem::path(last->path).parent_path();
   const auto is_never_saved = [&](const std::string& text) {
     const auto named = std::filesystem::path(text).lexically_normal();
@@ -29,7 +29,7 @@ std::optional<Difference> find_never_saved(const sim::job::JobLog& log, const Re
            sim::job::name_pattern(sibling.string()) == sim::job::name_pattern(last->path) &&
            !written.contains(sibling);
   };
-  for (const sim::job::SavedFile& file : *log.saved) {
+  for (const sim::job::SavedFile& file : log.saved) {
     if (!sim::lies_in(file.written.path, last->path)) continue;
     const Json json = Json::parse(file.contents->text, nullptr, false);
     if (!json.is_object()) continue;

@@ -121,8 +121,7 @@ Difference describe_loss(const Reference& reference, std::span<const PlayedJob> 
   Difference found{.cause = &kOutputDiffers,
                    .site = sim::job::Site{own.place.function, sim::job::name_pattern(name)},
                    .job = static_cast<int>(jobs.size())};
-  const std::vector<SavedFile> none;
-  const SavedFile* actual = counterpart_of(expected, jobs.back().log.saved.value_or(none));
+  const SavedFile* actual = counterpart_of(expected, jobs.back().log.saved);
   if (actual == nullptr) {
     found.text = fmt::format("an unbroken run leaves {}, and this run has no such file   {}", name,
                              own.place.line);
@@ -145,7 +144,7 @@ Difference describe_loss(const Reference& reference, std::span<const PlayedJob> 
     found.advice =
         "Save in the checkpoint what decides when this file is written, such as the best metric so "
         "far, and load that at a restart.";
-  } else if (is_in_saves(reference, reference.unbroken.saved.value_or(none), *lost[0])) {
+  } else if (is_in_saves(reference, reference.unbroken.saved, *lost[0])) {
     found.advice =
         "The checkpoint has these tensors. Either the restart does not load them, or it lacks "
         "something that they depend on, such as the counter of an average's warm-up.";
@@ -160,20 +159,20 @@ Difference describe_loss(const Reference& reference, std::span<const PlayedJob> 
 
 std::optional<Difference> find_other_tensors(const Reference& reference,
                                              std::span<const PlayedJob> jobs) {
-  const auto last = std::ranges::find_if(jobs, [](const auto& job) { return job.log.saved.has_value(); });
+  const auto last = std::ranges::find_if(jobs, [](const auto& job) { return job.log.is_read; });
   const auto& unbroken = reference.unbroken.saved;
   const auto is_off_course = [](const PlayedJob& job) { return job.start && job.start->steps.empty(); };
-  if (last == jobs.end() || last == jobs.begin() || !unbroken) return std::nullopt;
+  if (last == jobs.end() || last == jobs.begin()) return std::nullopt;
   jobs = {jobs.begin(), last + 1};
   if (std::ranges::any_of(jobs, is_off_course)) return std::nullopt;
   const ModelShapes shapes(reference.unbroken);
-  for (const SavedFile& expected : *unbroken) {
+  for (const SavedFile& expected : unbroken) {
     // What two unbroken runs do not agree on cannot be asked of a resumed one.
-    if (!is_newest_of_kind(expected, *unbroken) ||
+    if (!is_newest_of_kind(expected, unbroken) ||
         !tensors_lost(expected, reference.files_of_other_run, shapes).empty()) {
       continue;
     }
-    const auto lost = tensors_lost(expected, *last->log.saved, shapes);
+    const auto lost = tensors_lost(expected, last->log.saved, shapes);
     if (!lost.empty()) return describe_loss(reference, jobs, expected, lost);
   }
   return std::nullopt;
