@@ -47,11 +47,15 @@ Application read_application(const Json& fields, std::string_view payload) {
 }  // namespace
 
 void GradientLog::add(std::string_view call, const Json& fields, std::string_view payload,
-                      std::string place) {
+                      const CodePlace& place) {
+  if (call == "snapshot") {
+    if (!live_snapshot) live_snapshot = {fields.at("taken"), fields.at("used"), place};
+    return;
+  }
   if (cut_at) return;
   if (call == "draw") {
     if (draws_.size() < kMostSketches) {
-      draws_.push_back({fields.at("what"), fields.at("digest"), std::move(place),
+      draws_.push_back({fields.at("what"), fields.at("digest"), place.line,
                         fields.value("dataset", std::uint64_t{0})});
     }
     return;
@@ -67,9 +71,9 @@ void GradientLog::add(std::string_view call, const Json& fields, std::string_vie
     feeding_loss.merge(fields.at("fed_by").get<std::set<std::string>>());
     buffers.merge(fields.at("buffers").get<std::set<std::string>>());
     for (const Json& each : fields.at("names")) names.push_back({each.at(0), each.at(1)});
-    backwards.emplace_back(read_backward(fields, payload)).place = std::move(place);
+    backwards.emplace_back(read_backward(fields, payload)).place = place.line;
   } else {
-    applications.emplace_back(read_application(fields, payload)).place = std::move(place);
+    applications.emplace_back(read_application(fields, payload)).place = place.line;
   }
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "model/text/json.h"
+#include "sim/job/place.h"
 #include "sim/job/sketch.h"
 
 namespace derail::sim::job {
@@ -79,14 +80,20 @@ struct DataDraw {
   std::uint64_t dataset = 0;
 };
 
+/// A state_dict that is first saved or loaded some updates after it was taken, and has followed them.
+struct LiveSnapshot {
+  std::int64_t taken_after = 0, used_after = 0;
+  CodePlace place;
+};
+
 class GradientLog {
  public:
   static constexpr std::int64_t kMostUpdates = 100;
   /// About 100 MiB.
   static constexpr std::size_t kMostSketches = 100'000;
 
-  /// Takes a note of sim/job/python/observe/gradients.py or draws.py.
-  void add(std::string_view call, const Json& fields, std::string_view payload, std::string place);
+  /// Takes a note of sim/job/python/observe/gradients.py, draws.py or snapshots.py.
+  void add(std::string_view call, const Json& fields, std::string_view payload, const CodePlace& place);
   /// Those that are whole.
   std::int64_t updates() const;
   /// Without those of datasets that it only evaluates on.
@@ -102,6 +109,7 @@ class GradientLog {
   std::set<std::string> buffers;
   /// The parameters whose values go into a loss of the first window, other than under no_grad.
   std::set<std::string> feeding_loss;
+  std::optional<LiveSnapshot> live_snapshot;
   /// The first update that was past a limit. Nothing of it, or after it, counts.
   std::optional<std::int64_t> cut_at;
 

@@ -46,6 +46,8 @@ struct Observation {
   bool gradients = false;
   /// With `gradients`: they also gather each DTensor at each step.
   bool gathers = false;
+  /// With `gradients`: they also look for a LiveSnapshot.
+  bool snapshots = false;
   /// They fill in their LoaderLogs.
   bool samples = false;
   /// With `gradients`.

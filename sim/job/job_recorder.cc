@@ -142,7 +142,7 @@ void JobRecorder::add_note(int rank, const Note& note) {
   if (const auto* made = std::get_if<StepMade>(&note.event)) {
     add_step(rank, *made, std::move(where));
   } else if (const auto* seen = std::get_if<GradientNote>(&note.event)) {
-    log_.ranks[rank].gradients.add(seen->call, seen->fields, seen->payload, where.line);
+    log_.ranks[rank].gradients.add(seen->call, seen->fields, seen->payload, where);
   } else if (const auto* given = std::get_if<LoaderNote>(&note.event)) {
     log_.ranks[rank].loaders.add(given->fields, where);
   } else if (const auto* refusal = std::get_if<Refusal>(&note.event)) {

@@ -24,6 +24,8 @@ struct LoaderFacts {
   /// Whether making a batch has changed a global generator. Not known if it has workers.
   bool draws = false;
   bool drops_last = false;
+  /// Whether it has a state_dict, as torchdata's has.
+  bool is_stateful = false;
 
   bool operator==(const LoaderFacts&) const = default;
 };

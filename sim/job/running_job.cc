@@ -250,11 +250,11 @@ class RunningJob {
 }  // namespace
 
 Json to_json(const Observation& observation) {
-  const auto& [poison, gradients, gathers, samples, form] = observation;
+  const auto& [poison, gradients, gathers, snapshots, samples, form] = observation;
   Json json = {{"poison", poison},
                {"gradients", gradients},
                {"gathers", gathers},
-               {"samples", samples},
+               {"snapshots", snapshots}, {"samples", samples},
                {"form", nullptr}};
   if (!form) return json;
   json["form"] = {{"clips", form->clips},

@@ -11,6 +11,10 @@ namespace {
 constexpr std::string_view kPowerAdvice =
     "fsync each file of a checkpoint and its folder, rename it, and fsync the folder above. Only "
     "then delete the old one.";
+constexpr std::string_view kRenamedKeys =
+    "The Trainer passes over keys that do not match, and some models rename theirs as they are "
+    "saved. If its log names missing keys, make the model by from_pretrained(checkpoint) before you "
+    "resume.";
 
 struct FrameworkAdvice {
   std::string_view cause;
@@ -25,10 +29,14 @@ struct FrameworkAdvice {
 
 /// The first that fits counts.
 constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
-    {"resume-length-differs", "Trainer", "",
+    {"resume-length-differs", "Trainer", "the saved counter",
      "The Trainer looks at max_steps only after a step. Do not start it again once its last "
      "checkpoint has reached that, and keep the batch size and the epochs the same.",
      true},
+    {"resume-length-differs", "Trainer", "early stopping",
+     "The Trainer loads a callback's state only with restore_callback_states_from_checkpoint=True."},
+    {"resume-weights-differ", "Trainer", "reads a checkpoint", kRenamedKeys, true},
+    {"progress-lost", "Trainer", "reads that save", kRenamedKeys, true},
     {"resume-output-differs", "Lightning", "",
      "Lightning saves a callback's state only through its state_dict and load_state_dict."},
     {"resume-output-differs", "Trainer", "",

@@ -34,8 +34,8 @@ inline constexpr Cause kWeightsDiffer{
     "Write a checkpoint under a new name, so that a kill cannot mix two."};
 inline constexpr Cause kLengthDiffers{
     {"resume-length-differs", "A resumed job makes the updates that are left, and no others."},
-    "Count the epochs and steps from the start of training, and see whether the saved counter is "
-    "the last one done or the next to do."};
+    "Count the epochs and steps from the start of training, and save whatever else decides when it "
+    "ends, such as the patience of early stopping."};
 inline constexpr Cause kRestartFails{
     {"restart-fails", "A job that was stopped starts again with no help."},
     "Write each checkpoint under a temporary name in the same directory, wait for all ranks, and "

@@ -257,10 +257,11 @@ std::optional<Difference> find_difference(const JobLog& unbroken,
     const std::int64_t expected = unbroken.ranks[rank].updates();
     if (total == expected || (total < expected && !complete)) continue;
     return Difference{
-        &kLengthDiffers,
-        fmt::format("training on rank {} has {}{}, and the unbroken run {}{}", rank,
+        .cause = &kLengthDiffers,
+        .text = fmt::format("training on rank {} has {}{}, and the unbroken run {}{}", rank,
                     complete ? "" : "at least ", counted(total, "update"), expected, distance),
-        shown(rank)};
+        .comparison = shown(rank),
+        .advice = std::abs(total - expected) == 1 ? "See whether the saved counter is the last step done or the next to do." : ""};
   }
   return std::nullopt;
 }

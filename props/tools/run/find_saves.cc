@@ -9,6 +9,7 @@
 
 #include "model/env/error.h"
 #include "model/env/files.h"
+#include "props/tools/run/model_shapes.h"
 #include "sim/job/pattern.h"
 #include "sim/process/paths.h"
 
@@ -216,6 +217,18 @@ class SaveFinder {
     }
   }
 
+  /// By what the unbroken run has left in files of the same kind.
+  bool loads_model(const Restart& restart) const {
+    const ModelShapes shapes(reference_.unbroken);
+    return std::ranges::any_of(reference_.unbroken.saved, [&](const sim::job::SavedFile& file) {
+      const auto is_loaded = [&](const WrittenFile& each) {
+        return sim::lies_in(name_pattern(each.path), name_pattern(file.written.path));
+      };
+      return std::ranges::any_of(restart.loaded, is_loaded) &&
+             std::ranges::any_of(file.contents->tensors, [&](const auto& each) { return shapes.has(each); });
+    });
+  }
+
   /// Returns the first restart that it has tried.
   std::optional<Restart> find_forms() {
     std::optional<Restart> first;
@@ -236,9 +249,9 @@ class SaveFinder {
       if (!first) first = restart;
       if (restart.resumes || (restart.goes_wrong && restart.loads_tensors())) {
         accept(restart.loaded, restart);
-      } else if (restart.loads_tensors() && (restart.is_behind || !arguments_.empty()) &&
-                 !in_vain) {
-        // Without either, what it has loaded may be no more than a cache of its data.
+      } else if (restart.loads_tensors() && !in_vain &&
+                 (restart.is_behind || !arguments_.empty() || loads_model(restart))) {
+        // Without one of those, what it has loaded may be no more than a cache of its data.
         in_vain = restart;
       }
     }

@@ -8,6 +8,7 @@
 #include "model/env/error.h"
 #include "props/tools/run/resume_advice.h"
 #include "sim/job/pattern.h"
+#include "sim/process/paths.h"
 
 namespace derail::props::job {
 namespace {
@@ -82,6 +83,11 @@ class Judge {
   }
 
   std::string advice_on_lost(const Save& save) const {
+    const auto is_in_save = [&](const std::string& path) { return sim::lies_in(path, save.path); };
+    if (std::ranges::any_of(current_->files_read, is_in_save)) {
+      return "The restart reads that save, but its weights do not reach the optimizer. Load with "
+             "strict=True, to see whether the keys match, and load any master weights too.";
+    }
     if (current_->files_found.contains(save.path)) {
       return "That save is still there, but the restart does not take it. Choose the newest by its "
              "step, as a number.";

@@ -52,21 +52,23 @@ DataChange change_of_contents(const UnlikeStep& step) {
 }
 
 std::string advice_on_order(const UnlikeStep& step) {
+  const auto& [expected, actual] = std::pair(step.expected.loader, step.actual.loader);
+  const bool has_epochs = expected && expected->facts.epoch >= 0;
   if (is_under(step, "Accelerate")) {
-    return "Give Accelerate DataLoaderConfiguration(use_seedable_sampler=True), and call the "
-           "prepared loader's set_epoch(epoch) before each epoch. If the job does both, it needs "
-           "accelerate 1.15 or later.";
+    return has_epochs ? "Call the prepared loader's set_epoch(epoch) before you skip batches. Before "
+                        "accelerate 1.15, the loader that skip_first_batches gives needs it too."
+                      : "Give Accelerate DataLoaderConfiguration(use_seedable_sampler=True), and call "
+                        "the prepared loader's set_epoch(epoch) before each epoch.";
   }
-  if (is_under(step, "Trainer")) {
-    return "The Trainer orders the data itself. Leave ignore_data_skip off, keep seed and data_seed "
-           "the same, and use transformers 5.0 or later.";
+  if (is_under(step, "Trainer") && step.resumed.setup.version.starts_with("4.")) {
+    return "Before transformers 5.0, the Trainer may resume in the order of another epoch. Use a "
+           "later release.";
   }
   if (is_under(step, "Lightning")) {
     return "Lightning draws a resumed epoch's order before it sets the epoch. In train_dataloader, "
            "give the loader a DistributedSampler, and call its set_epoch with "
            "trainer.fit_loop.epoch_progress.current.processed.";
   }
-  const auto& [expected, actual] = std::pair(step.expected.loader, step.actual.loader);
   if (expected && actual && expected->facts.epoch != actual->facts.epoch) {
     return fmt::format(
         "The sampler is at epoch {}, and should be at {}. Save the epoch, and go on counting from "
@@ -78,7 +80,19 @@ std::string advice_on_order(const UnlikeStep& step) {
 }
 
 std::string advice_on_position(const UnlikeStep& step) {
-  if (is_under(step, "Trainer")) return "Leave the Trainer's ignore_data_skip off.";
+  const auto& loader = step.expected.loader;
+  if (is_under(step, "Trainer")) {
+    return loader && loader->facts.is_stream
+               ? "The Trainer finds its place in a stream by skipping all batches so far, unless "
+                 "ignore_data_skip is on. That fails after the first pass, so repeat the stream "
+                 "until it outlasts max_steps."
+               : "The Trainer finds its place by skipping batches. That fails if ignore_data_skip "
+                 "is on, or the loader has another length or batch size.";
+  }
+  if (loader && loader->facts.is_stateful) {
+    return "The loader can save its position, but does not come back at it. Load its state_dict "
+           "before anything iterates over it, or asks a framework for the number of steps.";
+  }
   if (is_under(step, "Lightning")) {
     return "Lightning resumes within an epoch only with torchdata's StatefulDataLoader. Use that, "
            "or save at the end of an epoch.";

@@ -19,7 +19,7 @@ from .device import (
     streams,
     triton_kernels,
 )
-from .observe import draws, folders, forms, gradients, loaders, loss_scale, restores, samples, steps
+from .observe import draws, folders, forms, fused, gradients, loaders, loss_scale, restores, samples, snapshots, steps
 from .patches import Patch, attribute
 from .start import endings, guard, probe
 
@@ -50,6 +50,7 @@ TABLE: dict[str, list[Patch]] = {
         *clock.PATCHES,
         *distributed.PATCHES,
         *steps.PATCHES,
+        *fused.PATCHES,
         *loaders.PATCHES,
         *restores.PATCHES,
         *folders.PATCHES,
@@ -80,6 +81,7 @@ TABLE: dict[str, list[Patch]] = {
     "on a GPU": one_gpu.PATCHES,
     "gradients check": [*gradients.PATCHES, *draws.PATCHES, *loss_scale.PATCHES],
     "data check": samples.PATCHES,
+    "outputs check": snapshots.PATCHES,
     "a form that is compared": forms.WITHOUT_DROPOUT,
     "a form without clipping": [
         *forms.WITHOUT_CLIPPING,

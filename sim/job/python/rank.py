@@ -141,6 +141,8 @@ def observe(asked: dict[str, Any]) -> None:
     if asked["gradients"]:
         patches.apply(TABLE["gradients check"])
         observer.accountant = gradients.install(asked["gathers"], asked["form"])
+    if asked["snapshots"]:
+        patches.apply(TABLE["outputs check"])
     if (form := asked["form"]) is None:
         return
     patches.apply(TABLE["a form that is compared"])

@@ -6,9 +6,11 @@ state is taken at the forward, and counts as a part of the next step of an ordin
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
+from .. import hub
 from ..adapters import ADAPTERS
+from ..patches import Patch, around
 from ..tensors import digest, tensors_in
 from .callers import modules_in
 
@@ -59,6 +61,7 @@ class Fused:
         self.parameters: dict[int, Any] = {}
         self.names: dict[int, str] = {}
         self.are_all_that_trains = True
+        self.has_any_optimizer_parameters = False
 
     def states_in(self, model: Any) -> list[State]:
         optimizers = [each for adapter in ADAPTERS for each in adapter.fused_optimizers(model)]
@@ -82,7 +85,13 @@ class Fused:
     def is_idle(self, optimizer: Any) -> bool:
         """Whether its step neither updates anything, nor is all that marks an update."""
         marks_update = self.are_all_that_trains and parameters_of(optimizer)
-        return not (marks_update or self.others_of(optimizer))
+        # A job that has frozen everything must not look like one that never steps.
+        trains_nothing = not (self.parameters or self.has_any_optimizer_parameters)
+        return not (marks_update or self.others_of(optimizer) or trains_nothing)
+
+    def add_group(self, add: Callable[..., None], optimizer: Any, param_group: Any) -> None:
+        add(optimizer, param_group)
+        self.has_any_optimizer_parameters |= hub.connected and bool(param_group["params"])
 
 
 def is_fused(module: Any, parameter: Any) -> bool:
@@ -90,3 +99,4 @@ def is_fused(module: Any, parameter: Any) -> bool:
 
 
 fused = Fused()
+PATCHES = [Patch("torch.optim:Optimizer.add_param_group", around(fused.add_group))]

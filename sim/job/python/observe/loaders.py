@@ -15,6 +15,7 @@ import torch
 from .. import hub
 from ..patches import Patch, around
 from ..tensors import digest, generator_digests, observing
+from .callers import is_a
 from .objects import attributes_of, parts_of
 
 MOST_INDEXES = 4096
@@ -87,6 +88,7 @@ def facts_of(loader: Any) -> dict[str, Any]:
         "shuffles": shuffles(orderers),
         "draws": False,
         "drops_last": bool(loader.drop_last or any(own.get("drop_last") for own in owns)),
+        "is_stateful": is_a(loader, "torchdata", "StatefulDataLoader"),
     }
 
 

@@ -28,8 +28,8 @@ def dropout_rates(module: Any) -> list[str]:
 class Modes:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        # By id: the batch normalizations that have run in train mode, or in an evaluation.
-        self.switched: set[int] = set()
+        # By the id of a batch normalization: whether its very first forward trained in eval mode.
+        self.is_frozen: dict[int, bool] = {}
         # By id: those whose last forward since the last backward was in eval mode.
         self.left: dict[int, tuple[Any, str, list[Any]]] = {}
 
@@ -51,15 +51,14 @@ class Modes:
     def look_at(self, module: Any, inputs: Any) -> None:
         """Before each forward."""
         is_norm = isinstance(module, BatchNorm) and module.track_running_stats
-        if module.training or not torch.is_grad_enabled():
-            if is_norm:
-                self.switched.add(id(module))
-            if module.training:
-                self.left.pop(id(module), None)
+        is_left = not module.training and torch.is_grad_enabled()
+        if is_norm and self.is_frozen.setdefault(id(module), is_left):
             return
-        # One that is in eval mode from the start, or within a part that is not, is frozen.
-        if not (id(module) in self.switched if is_norm else dropout_rates(module)):
+        if module.training:
+            self.left.pop(id(module), None)
+        if not is_left or not (is_norm or dropout_rates(module)):
             return
+        # One that is in eval mode within a part that is not has been put there on purpose.
         parent = self.parent_of(module)
         if not module._modules and parent is not None and parent.training:
             return

@@ -17,15 +17,15 @@ using testing::IsEmpty;
 
 constexpr int kSeeds = 600;
 
-std::set<std::string_view> causes_in(const RankLogs& logs, const RankLogs* other = nullptr) {
+std::set<std::string_view> causes_in(const RankLogs& logs) {
   std::set<std::string_view> causes;
-  for (const Difference& found : account_for_gradients(logs, other).findings) {
+  for (const Difference& found : account_for_gradients(logs).findings) {
     causes.insert(found.cause->invariant.name);
   }
   return causes;
 }
 
-Json account_of(const RankLogs& logs) { return account_for_gradients(logs, nullptr).json; }
+Json account_of(const RankLogs& logs) { return account_for_gradients(logs).json; }
 
 /// Large enough, and with backwards unlike enough, that every weight can be told.
 MadeUpJob clear_job(int seed) {

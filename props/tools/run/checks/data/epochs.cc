@@ -20,6 +20,12 @@ bool splits_model(const sim::job::RankLog& rank) {
   });
 }
 
+/// A job may make its dataset anew for each epoch.
+bool follows(const LoaderPass& pass, const LoaderPass& last) {
+  return pass.dataset == last.dataset || (last.has_ended && pass.place == last.place && pass.size == last.size &&
+                                          pass.dataset_name == last.dataset_name);
+}
+
 /// Without a sampler that splits them, ranks may each have a dataset of their own.
 bool share_dataset(const Epoch& epoch) {
   if (epoch.passes[0]->splits || epoch.passes[0]->facts.is_stream) return true;
@@ -66,11 +72,14 @@ Samples samples_in(const LoaderPass& pass) {
 std::vector<TrainedLoader> trained_loaders(const std::vector<sim::job::RankLog>& ranks) {
   std::vector<TrainedLoader> loaders;
   for (const sim::job::RankLog& rank : ranks) {
-    // By dataset: its place among the loaders, and its passes so far.
-    std::map<std::uint64_t, std::pair<std::size_t, std::size_t>> seen;
+    // For each loader: its last pass, and how many it has had.
+    std::vector<std::pair<const LoaderPass*, std::size_t>> seen;
     for (const auto& [number, pass] : rank.loaders.passes) {
       if (!pass.is_trained_on) continue;
-      auto& [index, count] = seen.try_emplace(pass.dataset, seen.size(), 0).first->second;
+      const auto own = std::ranges::find_if(seen, [&](const auto& each) { return follows(pass, *each.first); });
+      const std::size_t index = own - seen.begin();
+      auto& [last, count] = own == seen.end() ? seen.emplace_back() : *own;
+      last = &pass;
       if (index == loaders.size()) loaders.emplace_back();
       std::vector<Epoch>& epochs = loaders[index].epochs;
       if (count == epochs.size()) epochs.emplace_back();

@@ -113,10 +113,13 @@ MaybeFound find_one_order(const TrainedLoader& loader) {
   std::size_t alike = 0;
   bool sets_epoch = false;
   for (const Epoch& epoch : loader.epochs) {
-    const std::size_t count = alike_for(order, samples_in(*epoch.passes[0]));
-    if (count == 0) return std::nullopt;
+    const LoaderPass& pass = *epoch.passes[0];
+    const std::size_t count = alike_for(order, samples_in(pass));
+    // Other data may well come in the same order.
+    const bool has_same_data = pass.dataset == first.dataset || pass.batches[0].rows == first.batches[0].rows;
+    if (count == 0 || !has_same_data) return std::nullopt;
     alike += count >= kLeastInOrder ? 1 : 0;
-    sets_epoch |= epoch.passes[0]->facts.epoch != first.facts.epoch;
+    sets_epoch |= pass.facts.epoch != first.facts.epoch;
   }
   if (alike < 2) return std::nullopt;
   const bool lacks_epoch = first.facts.epoch >= 0 && !sets_epoch;

@@ -102,7 +102,7 @@ GradientAccount account_for_gradients(const RankLogs& ranks) {
                            {"unaccounted", Json::array()},
                            {"notes", unmoved.notes}}};
   for (const auto& found :
-       {find_divergence(ranks, parameters), find_shared_data(ranks, parameters), unmoved.finding, find_misscaled(ranks, reaches), find_eval_mode(ranks)}) {
+       {find_divergence(ranks, parameters, reaches), find_shared_data(ranks, parameters), unmoved.finding, find_misscaled(ranks, reaches), find_eval_mode(ranks)}) {
     if (found) account.findings.push_back(*found);
   }
   add_coverage(reaches, account.json);

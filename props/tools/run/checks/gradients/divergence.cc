@@ -6,15 +6,8 @@
 #include <map>
 #include <set>
 
-#include "props/tools/run/checks/gradients/least_squares.h"
-
 namespace derail::props::job {
 namespace {
-
-constexpr std::size_t kLeastNumbersForDirection = 8;
-constexpr double kSameDirection = 0.9999;
-/// Well over the angle that kSameDirection allows.
-constexpr double kOtherGradients = 0.1;
 
 /// A parameter's weights on one rank, by the update after which it has them. With `true` they are
 /// the model's at the next backward, and else the optimizer's own.
@@ -119,55 +112,39 @@ std::optional<Difference> find_parting(const RankLogs& ranks,
       some_names(names), 100 * first->last_gap), advice);
 }
 
-/// Whether what its optimizer is given points where the sum of its own backwards does.
-bool applies_only_own(const RankLog& rank, const Application& step, const std::string& name) {
-  const Sketch& applied = step.gradients.at(name);
-  Vector own(Sketch::kMostBlocks);
-  for (const Backward& backward :
-       std::ranges::equal_range(rank.gradients.backwards, step.update, {}, &Backward::update)) {
-    const auto found = backward.gradients.find(name);
-    if (found == backward.gradients.end()) continue;
-    add_to(own, {found->second.values.begin(), found->second.values.end()});
+/// Whether the update is known to have nothing of that rank's backwards.
+bool lacks_rank(const Reach& reach, int rank) {
+  const auto is_absent = [](const Share& share) {
+    return share.kind == Share::Kind::known && share.weight == 0;
+  };
+  return !reach.window[rank].empty() && std::ranges::all_of(reach.window[rank], is_absent);
+}
+
+/// Whether the loser's copy, which had moved otherwise, is the winner's at its next backward.
+bool is_overwritten(const RankLog& winner, const RankLog& loser, const Reach& reach) {
+  const auto theirs = steps_with(winner, reach.update, reach.name);
+  const auto own = steps_with(loser, reach.update, reach.name);
+  const auto next = std::ranges::find(loser.gradients.backwards, reach.update + 1, &Backward::update);
+  if (theirs.empty() || own.empty() || next == loser.gradients.backwards.end() ||
+      !next->weights.contains(reach.name)) {
+    return false;
   }
-  const Vector given(applied.values.begin(), applied.values.end());
-  return applied.is_whole && applied.known.count() >= kLeastNumbersForDirection &&
-         dot(own, given) > kSameDirection * norm(own) * norm(given);
+  const Sketch& kept = theirs.back()->weights.at(reach.name);
+  return gap_between(own.back()->weights.at(reach.name), kept) > 0 &&
+         gap_between(next->weights.at(reach.name), kept) == 0;
 }
 
-/// Whether the loser's copy has been overwritten, after `step`, by one that has none of its work.
-bool is_overwritten(const RankLog& winner, const RankLog& loser, const Application& step,
-                    const std::string& name) {
-  const auto theirs = steps_with(winner, step.update, name);
-  const History own = history_of(loser, name);
-  const auto next = own.find({step.update, true});
-  if (theirs.empty() || next == own.end()) return false;
-  const Sketch& kept = theirs.back()->weights.at(name);
-  return gap_between(step.gradients.at(name), theirs.back()->gradients.at(name)) > kOtherGradients &&
-         gap_between(step.weights.at(name), kept) > 0 && gap_between(*next->second, kept) == 0 &&
-         applies_only_own(winner, *theirs.back(), name);
-}
-
-std::optional<Difference> find_work_thrown_away(const RankLogs& ranks,
-                                                const std::vector<SharedParameter>& parameters) {
-  for (const auto& [name, group] : parameters) {
-    if (group.size() < 2 || !update_together(ranks, group)) continue;
-    // Of any two ranks that a broadcast makes equal, one of the first two is the loser.
-    for (const int loser : {group[1], group[0]}) {
-      for (const Application& step : ranks[loser].gradients.applications) {
-        const auto overwrites = [&](int rank) {
-          return rank != loser && step.gradients.contains(name) &&
-                 is_overwritten(ranks[rank], ranks[loser], step, name);
-        };
-        const auto winner = std::ranges::find_if(group, overwrites);
-        if (winner == group.end()) continue;
+std::optional<Difference> find_work_thrown_away(const RankLogs& ranks, const std::vector<Reach>& reaches) {
+  for (const Reach& reach : reaches) {
+    for (int loser = 0; reach.on_rank && loser < std::ssize(reach.window); ++loser) {
+      if (!lacks_rank(reach, loser) || !is_overwritten(ranks[*reach.on_rank], ranks[loser], reach)) continue;
         return divergence(
             fmt::format("ranks {0} and {1} each apply only their own gradient to {2}   {3}\nafter "
                         "update {4}, rank {1}'s copy is overwritten with rank {0}'s, so its work is "
                         "lost",
-                        *winner, loser, some_names({name}), step.place, step.update),
+                        *reach.on_rank, loser, some_names({reach.name}), reach.place, reach.update),
             "Call the model through its wrapper, so that the gradients are averaged. If the ranks "
             "are meant to train apart, average their weights, and do not broadcast one rank's.");
-      }
     }
   }
   return std::nullopt;
@@ -247,11 +224,11 @@ std::optional<Difference> find_separate_models(const RankLogs& ranks,
 }  // namespace
 
 std::optional<Difference> find_divergence(const RankLogs& ranks,
-                                          const std::vector<SharedParameter>& parameters) {
-  for (const auto find : {find_unequal_start, find_parting, find_work_thrown_away, find_idle_rank, find_separate_models}) {
+                                          const std::vector<SharedParameter>& parameters, const std::vector<Reach>& reaches) {
+  for (const auto find : {find_unequal_start, find_parting, find_idle_rank, find_separate_models}) {
     if (auto found = find(ranks, parameters)) return found;
   }
-  return std::nullopt;
+  return find_work_thrown_away(ranks, reaches);
 }
 
 }  // namespace derail::props::job

@@ -77,6 +77,13 @@ std::int64_t last_update_in_use(const std::map<std::string, Life>& lives) {
   return last;
 }
 
+bool holds_nothing(const RankLogs& ranks) {
+  return std::ranges::all_of(ranks, [](const RankLog& rank) {
+    const auto is_empty = [](const Application& step) { return step.gradients.empty(); };
+    return rank.gradients.unaccounted.empty() && std::ranges::all_of(rank.gradients.applications, is_empty);
+  });
+}
+
 /// `unused` are in an optimizer, and no backward reaches them.
 std::optional<Difference> find_cut_off(const RankLogs& ranks, const std::map<std::string, Life>& lives,
                                        std::vector<std::string> unused) {
@@ -149,6 +156,11 @@ Unmoved find_unmoved(const RankLogs& ranks) {
     find(without_rate, fmt::format("every learning rate is 0 in every update   {}",
                                    lives.at(without_rate[0]).place),
          "Step the scheduler, and give it the right number of steps.");
+  } else if (const auto& steps = ranks[0].gradients.applications; !steps.empty() && holds_nothing(ranks)) {
+    result.finding = {.cause = &kNeverUpdated,
+                      .text = fmt::format("the job makes {}, but its optimizers hold no parameter that needs a gradient   {}",
+                                          counted(steps.back().update, "update"), steps[0].place),
+                      .advice = "Set requires_grad on what is to train before you make the optimizer. peft loads an adapter frozen unless it is given is_trainable=True."};
   } else if (const auto cut_off = find_cut_off(ranks, lives, unused)) {
     result.finding = cut_off;
   } else if (const std::int64_t last = last_update_in_use(lives);

@@ -12,6 +12,9 @@ inline constexpr Cause kModelUntrained{
     {"saved-model-untrained", "The model that a job leaves has the weights that it trained."},
     "Take the state_dict after training, from the model that the optimizer updates, and not from a "
     "copy that was made before."};
+inline constexpr Cause kSnapshotNotCopied{
+    {"snapshot-not-copied", "A state_dict that is kept for later has the weights of its time."},
+    "A state_dict shares its tensors with the model. Keep copy.deepcopy(model.state_dict())."};
 inline constexpr Cause kNeverSaved{
     {"checkpoint-never-saved", "A checkpoint names no other that the job never wrote."},
     "Save at every step that can become the best, or name only a step that was saved."};

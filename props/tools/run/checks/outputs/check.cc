@@ -20,7 +20,7 @@ class OutputsCheck final : public Check {
   std::string_view name() const override { return "outputs"; }
 
   std::vector<const Cause*> causes() const override {
-    return {&kModelIncomplete, &kModelUntrained, &kNeverSaved};
+    return {&kModelIncomplete, &kModelUntrained, &kSnapshotNotCopied, &kNeverSaved};
   }
 
   Obstacle obstacle(const SearchSetup& setup) const override {
@@ -35,7 +35,7 @@ class OutputsCheck final : public Check {
   }
 
   Watch watch(const JobSpec& /*job*/) const override {
-    return {"outputs", {.gradients = true, .gathers = true}, 1, true};
+    return {"outputs", {.gradients = true, .gathers = true, .snapshots = true}, 1, true};
   }
 
   Judgement judge(const PlayedRun& run) const override {
@@ -43,6 +43,13 @@ class OutputsCheck final : public Check {
     require_finished(log, "while derail watches its parameters");
     FinalModelVerdict verdict = judge_final_model(log, run.reference);
     if (const auto found = find_never_saved(log, run.reference)) verdict.findings.push_back(*found);
+    if (const auto& live = log.ranks[0].gradients.live_snapshot) {
+      verdict.findings.push_back(
+          {.cause = &kSnapshotNotCopied,
+           .text = fmt::format("the job takes a state_dict after update {}   {}\nand first saves or loads it after update {}, when it has the weights of that update",
+                               live->taken_after, live->place.line, live->used_after),
+           .site = sim::job::Site{live->place.function}});
+    }
     return {std::move(verdict.findings),
             {{"files", verdict.files},
              {"parameters", verdict.parameters},

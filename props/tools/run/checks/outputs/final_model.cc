@@ -221,12 +221,12 @@ class FinalModelJudge {
     for (const WholeParameter* each : missing) {
       const std::string root = model_of(*each);
       if (is_part_alone.contains(root)) continue;
-      is_part_alone[root] = has_only_submodules(root) || lacks_only_head(root, fullest);
+      is_part_alone[root] = verdict_.parameters > 0 && (has_only_submodules(root) || lacks_only_head(root, fullest));
     }
-    leave_out([&](const auto* each) { return is_part_alone[model_of(*each)]; },
-              "the job saves only another part of its model");
     leave_out([&](const auto* /*each*/) { return is_merged; },
               "the saved model has other frozen weights, as after a merge");
+    leave_out([&](const auto* each) { return is_part_alone[model_of(*each)]; },
+              "the job saves only another part of its model");
     leave_out([&](const auto* /*each*/) { return is_renamed; },
               "the saved model has tensors of other names and sizes in their place");
     if (missing.empty()) return;

@@ -8,6 +8,7 @@
 
 #include "model/text/words.h"
 #include "props/tools/run/checks/gradients/replicas.h"
+#include "props/tools/run/model_shapes.h"
 #include "sim/job/pattern.h"
 
 namespace derail::props::job {
@@ -15,38 +16,6 @@ namespace {
 
 using sim::job::SavedFile;
 using sim::job::SavedTensor;
-using sim::job::Shape;
-
-/// An export may transpose a tensor, or drop its dimensions of 1.
-Shape sorted_sides(Shape shape) {
-  std::erase(shape, 1);
-  std::ranges::sort(shape);
-  return shape;
-}
-
-class ModelShapes {
- public:
-  explicit ModelShapes(const JobLog& log) {
-    for (const sim::job::RankLog& rank : log.ranks) {
-      for (const Shape& shape : rank.setup.shapes) shapes_.insert(sorted_sides(shape));
-      for (const auto& step : rank.steps) totals_.insert(step.size);
-    }
-  }
-
-  bool has(const SavedTensor& tensor) const {
-    const Shape sides = sorted_sides(tensor.shape);
-    if (sides.size() > 1) return shapes_.contains(sides);
-    // A list of losses may be as long as a bias.
-    const bool is_named = tensor.key.ends_with("weight") || tensor.key.ends_with("bias");
-    return (is_named && shapes_.contains(sides)) ||
-           (tensor.is_float && tensor.sketch.size > 1 && totals_.contains(tensor.sketch.size));
-  }
-
- private:
-  std::set<Shape> shapes_;
-  /// Of all that one optimizer updates, as in a flat copy.
-  std::set<std::int64_t> totals_;
-};
 
 bool is_of_kind(const SavedFile& file, const SavedFile& model) {
   const WrittenFile& own = model.written;
