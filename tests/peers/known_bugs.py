@@ -94,6 +94,13 @@ def run_derail(command: Run | Conform, pins: Pins, flags: tuple[str, ...]) -> Ou
     return Outcome(findings_of(report), *times, folder, checks_not_run=frozenset(not_run))
 
 
+def run_fixed(bug: Bug, command: Run | Conform, flags: tuple[str, ...]) -> Outcome | None:
+    if bug.fixing_option and isinstance(command, Run):
+        arguments = f"{command.arguments} {bug.fixing_option}"
+        return run_derail(command._replace(arguments=arguments), bug.faulty, flags)
+    return run_derail(command, bug.fixed, flags) if bug.fixed else None
+
+
 def problems_of(trial: Trial, faulty: Outcome, fixed: Outcome | None) -> list[str]:
     problems = [f"{each.error}: {each.folder}" for each in (faulty, fixed) if each and each.error]
     if trial.found and not trial.match(faulty.findings):
@@ -114,7 +121,7 @@ def try_bug(bug: Bug, trial: Trial, options: argparse.Namespace) -> tuple[bool, 
     faulty = run_derail(trial.command, bug.faulty, flags)
     found = trial.match(faulty.findings)
     # Silence on the fixed release means nothing where derail is silent on the faulty one too.
-    fixed = run_derail(trial.command, bug.fixed, flags) if found and bug.fixed else None
+    fixed = run_fixed(bug, trial.command, flags) if found else None
     problems = problems_of(trial, faulty, fixed)
 
     result = f"found   {found.cause}" if found else "missed"
@@ -123,8 +130,8 @@ def try_bug(bug: Bug, trial: Trial, options: argparse.Namespace) -> tuple[bool, 
     if found and options.stories:
         print("    " + found.text.replace("\n", "\n    "))
     if fixed and not problems:
-        print(f"  not in {bug.fixed[0]}   {fixed.times}")
-    if found and not bug.fixed:
+        print(f"  not with {bug.fixing_option or bug.fixed[0]}   {fixed.times}")
+    if found and not fixed:
         print("  no fixed release is known")
     if found and not trial.found:
         print("  recorded as missed: update bugs.py and docs/known-bugs.md")

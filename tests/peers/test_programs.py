@@ -31,6 +31,7 @@ class Program(NamedTuple):
     findings: dict[str, str]
     # The causes that are true too, and that later runs of the preempt check may find.
     later: frozenset[str] = frozenset()
+    not_applicable: tuple[str, ...] = ()
 
 
 OF_THE_TRAINER = {"resume": "resume-length-differs", "preempt": "restart-fails"}
@@ -112,8 +113,16 @@ def search(root, python_with, run_derail, tmp_path, monkeypatch, capsys):
         assert report["job"]["summary"] == program.ran
         assert results(report) == {
             check: "failed" if check in failed else "held"
-            for check in ["resume", "preempt", "schedule", "gradients"]
-        }
+            for check in [
+                "resume",
+                "preempt",
+                "schedule",
+                "gradients",
+                "data",
+                "outputs",
+                "same-as",
+            ]
+        } | dict.fromkeys(program.not_applicable, "not-applicable")
         assert causes(report) - program.later == set(program.findings.values())
         return report
 
@@ -122,7 +131,7 @@ def search(root, python_with, run_derail, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", short_if_among(PROGRAMS, *QUICKEST))
 def test_one_run_of_each_check(search, name):
-    assert search(name, "--runs", 4)["runs"] == 4
+    assert search(name, "--runs", 8)["runs"] == 8
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

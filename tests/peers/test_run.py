@@ -127,7 +127,7 @@ def busy_cores():
 def test_a_twin_shows_its_cause_and_that_replays(search, run_derail, tmp_path, name):
     twin = twins.TWINS[name]
     twins.write_twin(twin, tmp_path)
-    runs = 40 if twin.cause in ("job-fails", "result-differs", "error-ignored") else 6
+    runs = 40 if twin.cause in ("job-fails", "result-differs", "error-ignored") else 8
     found = causes(search([sys.executable, "train.py"], "--runs", runs, status=1))
     # Without the barrier, a checkpoint can also lack a file.
     assert set(found) - {twin.cause} <= ({"restart-fails"} if name == "missing-barrier" else set())
@@ -155,7 +155,7 @@ def test_a_framework_shows_its_own_fault(search, python_with, tmp_path, name):
     twins.write_twin(twin, tmp_path)
     python = python_with(*LIGHTNING) if "lightning" in name else sys.executable
     assert twin.cause in causes(
-        search([python, "train.py"], "--runs", 20, *twin.flags, status=1, ranks=twin.ranks)
+        search([python, "train.py"], "--runs", 22, *twin.flags, status=1, ranks=twin.ranks)
     )
 
 

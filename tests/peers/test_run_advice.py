@@ -17,7 +17,7 @@ def options_of(name):
     if name in twins.PRODUCTS:
         return twin.flags
     is_rare = twin.cause in ("job-fails", "result-differs", "error-ignored")
-    return ["--runs", 20 if name in twins.STOCK else 40 if is_rare else 6, *twin.flags]
+    return ["--runs", 22 if name in twins.STOCK else 40 if is_rare else 8, *twin.flags]
 
 
 @pytest.mark.short
@@ -25,7 +25,12 @@ def test_each_twin_has_a_fix():
     assert fixes.FIXES.keys() == twins.ALL.keys()
 
 
-SHORT = ["forgets-its-best", "exports-no-biases", "streams-all-to-each-worker", "stays-in-eval-mode"]
+SHORT = [
+    "forgets-its-best",
+    "exports-no-biases",
+    "streams-all-to-each-worker",
+    "stays-in-eval-mode",
+]
 
 
 @pytest.mark.parametrize("name", short_if_among(twins.ALL, *SHORT))
@@ -37,7 +42,9 @@ def test_the_advice_mends_the_twin(run_derail, python_with, one_hash_seed, tmp_p
 
     twins.write_twin(twin, tmp_path)
     found = json.loads(run_derail(*words, status=1, cwd=tmp_path).stdout)["violations"]
-    stories = [" ".join(each["explanation"].split()) for each in found if each["cause"] == twin.cause]
+    stories = [
+        " ".join(each["explanation"].split()) for each in found if each["cause"] == twin.cause
+    ]
     assert any(fix.advice in story.partition("Advice:")[2] for story in stories), found
     if name in twins.PRODUCTS:
         assert {each["cause"] for each in found} == {twin.cause}

@@ -228,7 +228,7 @@ def test_deepspeed_loses_a_parameter_that_the_last_micro_batch_does_not_use(chec
         ("windows", ["--same-as", "--gas 6", "--same-as-nproc", 1], "held"),
         ("windows --with bf16", ["--same-as", "--wrapper fsdp --batch 3 --gas 2"], "held"),
         ("windows_deepspeed --stage 3", ["--same-as", "--stage 1 --batch 6 --gas 1"], "held"),
-        ("windows --with dropout", ["--same-as", "--batch 6 --gas 1"], "not-run"),
+        ("windows --with dropout", ["--same-as", "--batch 6 --gas 1"], "held"),
         ("windows --with batch-norm", ["--same-as", "--batch 6 --gas 1"], "not-run"),
     ],
 )

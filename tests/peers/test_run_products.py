@@ -70,7 +70,9 @@ ON_PURPOSE = {
     ),
     "all but the head": (
         "outputs",
-        exporting('save({k: v for k, v in net.state_dict().items() if "head" not in k}, "model.pt")'),
+        exporting(
+            'save({k: v for k, v in net.state_dict().items() if "head" not in k}, "model.pt")'
+        ),
         "only another part",
     ),
     "an adapter alone": (
@@ -238,7 +240,13 @@ def test_a_rate_that_grows_with_the_ranks_is_no_finding(check):
 
 @pytest.mark.parametrize(
     ("under", "ranks", "updates"),
-    [("trainer", 1, 8), ("trainer", 2, 1), ("accelerate", 2, 1), ("lightning", 1, 3), ("deepspeed", 1, 3)],
+    [
+        ("trainer", 1, 8),
+        ("trainer", 2, 1),
+        ("accelerate", 2, 1),
+        ("lightning", 1, 3),
+        ("deepspeed", 1, 3),
+    ],
 )
 def test_derail_makes_the_second_form(check, under, ranks, updates):
     flags = ["--json", "--only", "same-as,outputs"]

@@ -41,9 +41,9 @@ def test_the_default_search_finishes_its_plan(job):
 
 def test_a_search_that_is_cut_short_says_so_everywhere(job, tmp_path, browser):
     job.write("train('out')")
-    flags = ["--runs", 7, "--junit", "junit.xml", "--html", "page.html"]
-    assert "partial: 7 of" in job.finish(*flags, status=0).stdout.splitlines()[-1]
-    assert "partial: 7 of" in (tmp_path / "junit.xml").read_text()
+    flags = ["--runs", 8, "--junit", "junit.xml", "--html", "page.html"]
+    assert "partial: 8 of" in job.finish(*flags, status=0).stdout.splitlines()[-1]
+    assert "partial: 8 of" in (tmp_path / "junit.xml").read_text()
     browser.get((tmp_path / "page.html").as_uri())
     assert browser.find_element("id", "verdict").text == "PARTIAL"
     report = job.search(*flags, status=0)

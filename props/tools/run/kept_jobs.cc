@@ -10,6 +10,7 @@
 
 #include "model/env/error.h"
 #include "model/env/files.h"
+#include "model/env/hash.h"
 #include "model/text/words.h"
 #include "props/harness/terminal.h"
 #include "sim/process/paths.h"
@@ -86,6 +87,42 @@ std::string keep_file(const KeptFile& file, const std::string& path,
   return error ? error.message() : "";
 }
 
+/// Throws Error.
+void add_tree(const std::string& folder, bool is_top, Hasher& hasher) {
+  for (const std::string& name : sim::names_in(folder)) {
+    if (is_top && name == kGuideName) continue;
+    const std::string path = join_path(folder, name);
+    const EntryKind kind = sim::look_at(path).value_or(sim::RealFile()).kind;
+    const std::string bytes = kind == EntryKind::file ? sim::read_rest(sim::open_to_read(path))
+                                                      : sim::target_if_symlink(path);
+    hasher.add(fmt::format("{} {}/{}/{}", static_cast<int>(kind), name, bytes.size(), bytes));
+    if (kind == EntryKind::directory) add_tree(path, false, hasher);
+  }
+  hasher.add("/");
+}
+
+std::string guide_for(const std::string& folder) {
+  Hasher hasher;
+  add_tree(folder, true, hasher);
+  return fmt::format("{}A later run replaces this folder, unless you have changed it. Checksum: {}\n",
+                     kGuide, to_hex(hasher.value()));
+}
+
+/// Whether it is a folder of put_beside's, with nothing added, removed or changed since.
+bool is_as_kept(const std::string& folder) {
+  const auto is = [](const std::string& path, EntryKind kind) {
+    const auto there = sim::look_at(path);
+    return there && there->kind == kind;
+  };
+  const std::string guide = join_path(folder, kGuideName);
+  try {
+    return is(folder, EntryKind::directory) && is(guide, EntryKind::file) &&
+           sim::read_rest(sim::open_to_read(guide)) == guide_for(folder);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 void keep_job(const sim::job::RunFiles& files, int number, int ranks, const std::string& folder,
@@ -124,17 +161,16 @@ std::string put_beside(const std::string& folder, const std::string& scenario_fi
   using enum std::filesystem::copy_options;
   const std::string stem = std::filesystem::path(scenario_file).replace_extension();
   std::string target = stem;
-  const auto is_users = [](const std::string& path) {
-    const auto there = sim::look_at(path);
-    return there &&
-           (there->kind != EntryKind::directory || !sim::look_at(join_path(path, kGuideName)));
-  };
-  for (int number = 2; is_users(target); ++number) target = fmt::format("{}.{}", stem, number);
+  for (int number = 2; sim::look_at(target) && !is_as_kept(target); ++number) {
+    target = fmt::format("{}.{}", stem, number);
+  }
   remove_tree(target);
+  // First, since this makes the folder. Until it has its checksum, nothing here is removed.
   write_output(join_path(target, kGuideName), kGuide);
   std::error_code error;
   std::filesystem::copy(folder, target, recursive | copy_symlinks, error);
   if (error) throw Error(fmt::format("{}: {}", target, error.message()));
+  write_output(join_path(target, kGuideName), guide_for(target));
   return target;
 }
 

@@ -25,7 +25,7 @@ void keep_job(const sim::job::RunFiles& files, int number, int ranks, const std:
               const KeptLimits& limits = {});
 
 /// Copies such a folder to beside `scenario_file`, and returns its name there. It replaces only a
-/// folder that this function has made. Throws Error.
+/// folder that this function has made, and that nobody has changed since. Throws Error.
 std::string put_beside(const std::string& folder, const std::string& scenario_file);
 
 }  // namespace derail::props::job

@@ -19,7 +19,19 @@ from .device import (
     streams,
     triton_kernels,
 )
-from .observe import draws, folders, forms, fused, gradients, loaders, loss_scale, restores, samples, snapshots, steps
+from .observe import (
+    draws,
+    folders,
+    forms,
+    fused,
+    gradients,
+    loaders,
+    loss_scale,
+    restores,
+    samples,
+    snapshots,
+    steps,
+)
 from .patches import Patch, attribute
 from .start import endings, guard, probe
 

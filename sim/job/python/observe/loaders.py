@@ -106,7 +106,9 @@ class Loaders:
         # For the data check: gets a pass, what has happened in it, and the batch with its indexes.
         self.listener: Callable[..., None] = lambda *_: None
 
-    def begin(self, call: Callable[..., Any], batches: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
+    def begin(
+        self, call: Callable[..., Any], batches: Any, loader: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         """An iterator with workers that persist makes one pass after another."""
         if hub.connected:
             self.passes[batches] = Pass(next(self.numbers), loader)

@@ -34,7 +34,9 @@ class LossScale:
         self.pending, self.is_unscaled_after_clipping = 1.0, bool(self.clipped)
         return call(*args, **kwargs)
 
-    def clip(self, call: Any, parameters: Any, max_norm: Any, total_norm: Any, *args: Any, **kwargs: Any) -> Any:
+    def clip(
+        self, call: Any, parameters: Any, max_norm: Any, total_norm: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         # A job may scale its threshold instead, or give an infinite one to log the norm.
         if float(max_norm) ** 2 < self.pending > 1 and float(max_norm) < float(total_norm):
             self.clipped = self.pending

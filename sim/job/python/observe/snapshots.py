@@ -50,7 +50,9 @@ def use(value: Any) -> None:
         if snapshot is None or snapshot.update == accountant.updates:
             continue
         if digest_of_trained(state) not in ("", snapshot.weights):
-            hub.ask("snapshot", taken=snapshot.update, used=accountant.updates, stack=snapshot.stack)
+            hub.ask(
+                "snapshot", taken=snapshot.update, used=accountant.updates, stack=snapshot.stack
+            )
 
 
 def load(call: Callable[..., Any], module: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:

@@ -175,39 +175,42 @@ TEST(Gradients, CopiesMayBeApartForAsLongAsTheyWereBeforeTheyMetAgain) {
   EXPECT_THAT(causes_in(logs), ElementsAre("ranks-diverge"));
 }
 
-TEST(SameAs, OnlyRandomnessExcusesADifference) {
-  const RankLogs job = MadeUpJob().logs();
-  const RankLogs sharded = MadeUpJob{.sharded = true}.logs();
-  EXPECT_THAT(causes_in(job, &sharded), IsEmpty());
-  EXPECT_EQ(account_for_gradients(job, &sharded).json["same_as"]["updates"], 4);
-
-  RankLogs doubled = MadeUpJob{.change = [](float value) { return 2 * value; }}.logs();
-  EXPECT_THAT(account_for_gradients(job, &doubled).findings.at(0).text, HasSubstr("0.5 times"));
-  doubled[0].gradients.backwards[0].traits = {"random"};
-  EXPECT_THAT(causes_in(job, &doubled), ElementsAre("update-differs"));
-  for (RankLog& rank : doubled) rank.gradients.applications[0].gradients["a"].values[0] += 1;
-  const GradientAccount account = account_for_gradients(job, &doubled);
-  EXPECT_THAT(account.findings, IsEmpty());
-  EXPECT_THAT(account.json["same_as"]["obstacle"].get<std::string>(), HasSubstr("dropout"));
+TEST(Gradients, ALossScaleMustNotReachTheOptimizer) {
+  RankLogs logs = MadeUpJob().logs();
+  for (RankLog& rank : logs) {
+    for (Backward& backward : rank.gradients.backwards) backward.loss_scale = 65536;
+  }
+  EXPECT_THAT(causes_in(logs), ElementsAre("gradient-misscaled"));
+  for (RankLog& rank : logs) {
+    for (Application& step : rank.gradients.applications) step.unscales = true;
+  }
+  EXPECT_THAT(causes_in(logs), IsEmpty());
+  logs[1].gradients.applications[2].clipped_scale = 65536;
+  EXPECT_THAT(causes_in(logs), ElementsAre("gradient-misscaled"));
 }
 
-TEST(SameAs, AnotherRateOrLengthIsADifference) {
-  const RankLogs job = MadeUpJob().logs();
-  RankLogs other = job;
-  for (RankLog& rank : other) rank.gradients.applications[2].rates["a"] /= 2;
-  EXPECT_THAT(causes_in(job, &other), ElementsAre("update-differs"));
-  other = job;
-  for (RankLog& rank : other) {
-    rank.steps.pop_back();
-    rank.gradients.applications.pop_back();
-  }
-  EXPECT_THAT(causes_in(job, &other), ElementsAre("update-differs"));
+TEST(Gradients, EvalModeCountsOnlyIfEveryBackwardOfAnUpdateHasIt) {
+  RankLogs logs = MadeUpJob().logs();
+  std::vector<Backward>& backwards = logs[0].gradients.backwards;
+  for (const int i : {1, 2}) backwards[i].in_eval_mode = {{"drop", "dropout", {"a"}}};
+  EXPECT_THAT(causes_in(logs), IsEmpty());
+  backwards[0].in_eval_mode = backwards[1].in_eval_mode;
+  EXPECT_THAT(causes_in(logs), ElementsAre("trains-in-eval-mode"));
+}
+
+TEST(Gradients, AParameterWithNoGradientIsAFindingOnlyIfItFeedsTheLoss) {
+  RankLogs logs = MadeUpJob{.ranks = 1}.logs();
+  for (Backward& backward : logs[0].gradients.backwards) backward.gradients.erase("a");
+  for (Application& step : logs[0].gradients.applications) step.gradients["a"].values = {};
+  EXPECT_THAT(causes_in(logs), IsEmpty());
+  logs[0].gradients.feeding_loss = {"a"};
+  EXPECT_THAT(causes_in(logs), ElementsAre("parameter-never-updated"));
 }
 
 TEST(GradientLog, AnUpdatePastTheLimitIsCutOffWhole) {
   sim::job::GradientLog log;
   for (int update = 1; update < 200; ++update) {
-    log.add("apply", {{"update", update}, {"optimizer", 0}, {"sketches", Json::array()}}, "", "");
+    log.add("apply", {{"update", update}, {"optimizer", 0}, {"unscales", false}, {"clipped_scale", 0}, {"sketches", Json::array()}}, "", {});
   }
   EXPECT_EQ(log.updates(), sim::job::GradientLog::kMostUpdates);
   EXPECT_EQ(log.cut_at, sim::job::GradientLog::kMostUpdates + 1);

@@ -1,9 +1,12 @@
 #include "props/tools/run/kept_jobs.h"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <map>
+#include <random>
 
 #include "props/harness/terminal.h"
 #include "sim/process/real_file.h"
@@ -67,6 +70,46 @@ TEST_F(KeptJobs, ReplaceOnlyAFolderThatWasKeptBefore) {
   EXPECT_EQ(read("out/hang/notes.txt"), "mine");
   EXPECT_TRUE(has("out/hang.2/new"));
   EXPECT_FALSE(has("out/hang.2/old"));
+}
+
+/// By path: a file's bytes, a link's target, or nothing for a folder.
+std::map<std::string, std::string> tree_of(const std::string& folder) {
+  std::map<std::string, std::string> tree;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    const std::string path = entry.path();
+    const bool is_file = !entry.is_symlink() && entry.is_regular_file();
+    tree[path] = is_file ? sim::read_rest(sim::open_to_read(path)) : sim::target_if_symlink(path);
+  }
+  return tree;
+}
+
+TEST_F(KeptJobs, WhateverAUserHasDoneInAKeptFolderOutlastsLaterRuns) {
+  write_output(scratch_ / "run/job-1/rank-0.log", "output");
+  write_output(scratch_ / "run/job-1/files/state.pt", "state");
+  for (int seed = 0; seed < 200; ++seed) {
+    std::mt19937 random(seed);
+    const std::string scenario = scratch_ / fmt::format("out-{}/hang.json", seed);
+    std::map<std::string, std::map<std::string, std::string>> changed;
+    for (int turn = 0; turn < 4; ++turn) {
+      const std::string kept = put_beside(scratch_ / "run", scenario);
+      ASSERT_FALSE(changed.contains(kept)) << seed;
+      const auto tree = tree_of(kept);
+      const std::string path = std::next(tree.begin(), random() % tree.size())->first;
+      const bool is_folder = std::filesystem::is_directory(path);
+      const auto action = random() % 6;
+      if (action == 0) continue;
+      if (action == 1) write_output(path + ".notes", "mine");
+      if (action == 2) write_output(is_folder ? path + "/derail-kept.txt" : path, "edits");
+      if (action == 3) std::filesystem::rename(path, path + "-renamed");
+      if (action == 4) std::filesystem::create_directory(path + "-empty");
+      if (action == 5) std::filesystem::create_symlink(scratch_ / "run", path + "-link");
+      changed[kept] = tree_of(kept);
+    }
+    put_beside(scratch_ / "run", scenario);
+    for (const auto& [folder, tree] : changed) ASSERT_EQ(tree_of(folder), tree) << seed;
+    // Those that nobody has changed are replaced.
+    EXPECT_EQ(sim::names_in(scratch_ / fmt::format("out-{}", seed)).size(), changed.size() + 1);
+  }
 }
 
 }  // namespace

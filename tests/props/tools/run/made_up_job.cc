@@ -59,6 +59,7 @@ class Maker {
   }
 
   void add_parameter(const std::string& name) {
+    for (RankLog& rank : logs_) rank.gradients.names.push_back({name, name});
     Sketch weights = noise();
     const Sketch common = noise();
     Sketch nothing = common;

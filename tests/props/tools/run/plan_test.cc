@@ -101,7 +101,7 @@ TEST_F(JobPlan, HasOnlyTheChecksThatAreAskedForAndCanRun) {
   reference_.no_restarts = {true, "it saves nothing"};
   EXPECT_THAT(names(plan()), ElementsAre("gradients: account"));
   EXPECT_FALSE(plan().is_endless());
-  for (const char* name : {"resume", "preempt", "schedule"}) {
+  for (const char* name : {"resume", "preempt", "schedule", "data", "outputs", "same-as"}) {
     EXPECT_TRUE(plan().obstacle(check_named(name)).is_not_applicable) << name;
   }
 }
@@ -121,12 +121,24 @@ TEST_F(JobPlan, AWorkloadNamesTheCheckThatWatchesIt) {
   EXPECT_EQ(workload["gradients"], true);
   EXPECT_EQ(read(workload).watcher, check_named("gradients"));
   EXPECT_EQ(plan().at(2).scenario.workload["poison"], true);
-  EXPECT_EQ(read(plan().at(1).scenario.workload).watcher, nullptr);
+  EXPECT_EQ(read(plan().at(1).scenario.workload).watcher, check_named("resume"));
+  EXPECT_EQ(read(plan().at(3).scenario.workload).watcher, nullptr);
 
   workload["jobs"] = 2;
   EXPECT_THAT([&] { read(workload); }, testing::ThrowsMessage<UsageError>(HasSubstr("1 job")));
   workload.update({{"jobs", 1}, {"poison", true}});
   EXPECT_THAT([&] { read(workload); }, testing::ThrowsMessage<UsageError>(HasSubstr("poison")));
+}
+
+TEST_F(JobPlan, AnOlderWorkloadComparesItsFormsInTheGradientsRun) {
+  const auto watcher = [](const Json& json) { return read_workload(JsonView(json, "workload")).watcher; };
+  job_.other_ranks = 1;
+  Json workload = plan().at(0).scenario.workload;
+  EXPECT_EQ(watcher(workload), check_named("gradients"));
+  workload.erase("forms");
+  EXPECT_EQ(watcher(workload), check_named("same-as"));
+  workload["cause"] = "gradient-dropped";
+  EXPECT_EQ(watcher(workload), check_named("gradients"));
 }
 
 }  // namespace

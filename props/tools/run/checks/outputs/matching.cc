@@ -39,8 +39,11 @@ std::size_t shared_ending(const NameWords& one, const NameWords& other) {
 }
 
 bool has_values_of(const SavedTensor& tensor, const sim::job::Sketch& weights) {
-  const std::set<float> different(weights.values.begin(), weights.values.end());
-  return tensor.sketch.size == weights.size && different.size() > kLeastNumbersToRecognise &&
+  std::set<float> different;
+  for (std::size_t block = 0; block < weights.values.size(); ++block) {
+    if (weights.known[block] && tensor.sketch.known[block]) different.insert(weights.values[block]);
+  }
+  return tensor.sketch.size == weights.size && different.size() >= kLeastNumbersToRecognise &&
          gap_between(tensor.sketch, weights) <= kSameValues;
 }
 
