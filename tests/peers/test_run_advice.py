@@ -47,7 +47,9 @@ def test_the_advice_mends_the_twin(run_derail, python_with, one_hash_seed, tmp_p
     ]
     assert any(fix.advice in story.partition("Advice:")[2] for story in stories), found
     if name in twins.PRODUCTS:
-        assert {each["cause"] for each in found} == {twin.cause}
+        # A job that counts on from its checkpoint, but has lost the weights, also ends too soon.
+        follows = {"resume-length-differs"} if twin.cause == "progress-lost" else set()
+        assert {each["cause"] for each in found} - follows == {twin.cause}
         run_derail("replay", found[0]["file"], status=1, cwd=tmp_path)
 
     if fix.edits is None:

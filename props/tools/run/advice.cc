@@ -74,6 +74,10 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "Set stage3_gather_16bit_weights_on_model_save, and save with the Trainer's save_model, "
      "accelerator.get_state_dict or the engine's save_16bit_model, on every rank.",
      true},
+    {"saved-model-incomplete", "DeepSpeed ZeRO-3", "no weights at all",
+     "Under ZeRO-3, set stage3_gather_16bit_weights_on_model_save. Without it, the Trainer before "
+     "5.0 saves an empty adapter.",
+     true},
     {"checkpoint-never-saved", "Trainer", "",
      "Make the Trainer's save_steps equal to its eval_steps, or use transformers 4.50 or later.",
      true},

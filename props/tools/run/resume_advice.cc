@@ -104,6 +104,22 @@ std::string advice_on_position(const UnlikeStep& step) {
   return "Save how many batches of the epoch are done, and skip just those at a restart.";
 }
 
+std::vector<std::string> unrestored_generators(const UnlikeStep& step) {
+  std::vector<std::string> unrestored;
+  for (const auto& [name, state] : step.expected.first_generators) {
+    const auto own = step.actual.first_generators.find(name);
+    // A job need not restore a generator that it never draws from.
+    const bool is_used = std::ranges::any_of(step.unbroken.steps, [&](const OptimizerStep& each) {
+      return each.first_generators.contains(name) && each.first_generators.at(name) != state;
+    });
+    if (is_used && own != step.actual.first_generators.end() && own->second != state &&
+        !step.resumed.setup.restored.contains(name)) {
+      unrestored.push_back(name);
+    }
+  }
+  return unrestored;
+}
+
 bool was_copied(std::span<const sim::Event> events) {
   return std::ranges::any_of(events, [](const sim::Event& event) {
     return event.kind == sim::EventKind::fault && event.text.find("cross-device") != std::string::npos;
@@ -162,6 +178,8 @@ std::string advice_on_data(const UnlikeStep& step) {
   constexpr std::string_view kDraws =
       "Derive each sample's random draws from a seed, the epoch and its index. A saved random "
       "state does not reach the loader's workers, nor a batch that it has fetched ahead.";
+  // With no loader, the loop most likely draws its batches.
+  if (!step.expected.loader && !unrestored_generators(step).empty()) return advice_on_generators(step);
   switch (data_change_of(step)) {
     case DataChange::dataset:
       return std::string(kDataset);
@@ -178,18 +196,7 @@ std::string advice_on_data(const UnlikeStep& step) {
 }
 
 std::string advice_on_generators(const UnlikeStep& step) {
-  std::vector<std::string> unrestored;
-  for (const auto& [name, state] : step.expected.first_generators) {
-    const auto own = step.actual.first_generators.find(name);
-    // A job need not restore a generator that it never draws from.
-    const bool is_used = std::ranges::any_of(step.unbroken.steps, [&](const OptimizerStep& each) {
-      return each.first_generators.contains(name) && each.first_generators.at(name) != state;
-    });
-    if (is_used && own != step.actual.first_generators.end() && own->second != state &&
-        !step.resumed.setup.restored.contains(name)) {
-      unrestored.push_back(name);
-    }
-  }
+  const std::vector<std::string> unrestored = unrestored_generators(step);
   if (unrestored.empty()) {
     return "The job restores its random state, but then draws from it before it trains, or "
            "restores another rank's. Each iter(DataLoader) draws, so give the loader a "

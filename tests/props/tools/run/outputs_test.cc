@@ -50,7 +50,16 @@ class FinalModel : public testing::Test {
 TEST_F(FinalModel, MayHaveItsParametersUnderOtherNamesOrInShards) {
   EXPECT_EQ(verdict_on_model({body(), head()}), "held");
   EXPECT_EQ(verdict_on_model({tensor("0", head_.last), tensor("1", body_.last)}), "held");
+  log_.ranks[0].gradients.buffers = {"weight"};
+  EXPECT_EQ(verdict_on_model({body(), tensor("1.weight", head_.last)}), "held");
   EXPECT_EQ(verdict_on({file_with("/part-1", 4, {body()}), file_with("/part-2", 4, {head()})}), "held");
+}
+
+TEST_F(FinalModel, MayHaveTwoParametersWithTheSameValuesUnderOtherNames) {
+  for (RankLog& rank : log_.ranks) {
+    for (Application& step : rank.gradients.applications) step.weights["b"] = step.weights["a"];
+  }
+  EXPECT_EQ(verdict_on_model({tensor("0", body_.last), tensor("1", body_.last)}), "held");
 }
 
 TEST_F(FinalModel, LacksAParameterUnlessItIsASubmoduleAlone) {

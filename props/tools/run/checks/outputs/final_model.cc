@@ -107,9 +107,13 @@ class FinalModelJudge {
     const SavedModel& model = *std::ranges::find_if(models_, has_file);
     if (!file.contents->has_empty_model || model.is_certain()) return;
     verdict_.files.push_back(shown(file));
+    const auto is_frozen = [](const WholeParameter& each) { return !each.is_trained(); };
     find(kModelIncomplete, file, "that holds no weights at all",
-         "The state_dict that is saved is empty. If it is narrowed to an adapter's keys, do that "
-         "only once: a library's own save narrows it too.");
+         std::ranges::any_of(whole_.parameters(), is_frozen)
+             ? "The state_dict that is saved is empty. If it is narrowed to an adapter's keys, do "
+               "that only once: a library's own save narrows it too."
+             : "The state_dict that is saved is empty. Take it from the model that is trained, and "
+               "keep that model's layers in a ModuleList, and not in a plain list.");
   }
 
   void judge_sizes(const SavedModel& model) {

@@ -67,7 +67,7 @@ class Matcher {
         if (is_training_state(tensor, key)) continue;
         if (const WholeParameter* parameter = by_name(tensor, key)) {
           add(*parameter, {file, &tensor, true}, model);
-        } else if (key.empty() || !buffers_.contains(key.back())) {
+        } else if (key.empty() || !is_buffer(key.back())) {
           nameless.push_back({file, &tensor});
         }
       }
@@ -76,6 +76,11 @@ class Matcher {
   }
 
  private:
+  /// A loss function calls its buffer "weight".
+  bool is_buffer(const std::string& attribute) {
+    return buffers_.contains(attribute) && by_attribute_[attribute].empty();
+  }
+
   void add(const WholeParameter& parameter, TensorMatch match, SavedModel& model) {
     NameWords words = words_[&parameter];
     const std::size_t shared = shared_ending(words, words_of_name(match.tensor->key));
@@ -107,11 +112,13 @@ class Matcher {
   void guess(TensorMatch match, SavedModel& model) {
     const SavedTensor& tensor = *match.tensor;
     const WholeParameter* best = nullptr;
+    std::tuple<bool, bool, double> best_fit;
     for (const WholeParameter* each : by_size_[tensor.sketch.size]) {
       const bool is_known = has_values_of(tensor, each->first) || has_values_of(tensor, each->last);
-      if (!is_known && model.matches.contains(each)) continue;
-      if (best != nullptr && distance(tensor, *each) >= distance(tensor, *best)) continue;
-      best = each;
+      // Two biases that are added up get the same gradients, and so have the same values.
+      const std::tuple fit(is_known, !model.matches.contains(each), -distance(tensor, *each));
+      if ((!is_known && model.matches.contains(each)) || (best != nullptr && fit <= best_fit)) continue;
+      std::tie(best, best_fit) = std::pair(each, fit);
       match.is_certain = is_known;
     }
     if (best != nullptr) return add(*best, std::move(match), model);
