@@ -69,7 +69,8 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
     {"trains-in-eval-mode", "Lightning", "from_pretrained",
      "Since 2.2, Lightning leaves each module in the mode that it finds."},
     {"epochs-repeat", "Lightning", "The workers get",
-     "Older releases of Lightning do that under seed_everything(workers=True)."},
+     "The workers get the same seed in each epoch, as under seed_everything(workers=True) in "
+     "Lightning 2.4. Use a later release, or a worker_init_fn that seeds from torch.initial_seed().", true},
     {"saved-model-incomplete", "DeepSpeed ZeRO-3", "empty tensors",
      "Set stage3_gather_16bit_weights_on_model_save, and save with the Trainer's save_model, "
      "accelerator.get_state_dict or the engine's save_16bit_model, on every rank.",
@@ -87,6 +88,9 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "trainer.model_accepts_loss_kwargs = False, or give it a compute_loss_func that uses it. With "
      "several ranks, set average_tokens_across_devices.",
      true},
+    {"update-differs", "Accelerate", "its learning rate is",
+     "A prepared scheduler steps once for each rank, unless the Accelerator has "
+     "step_scheduler_with_optimizer=False."},
     {"update-differs", "Accelerate", "steps after each",
      "Put the forward, the backward and the step within accelerator.accumulate(model). With "
      "sync_each_batch, that needs accelerate 0.31 or later.",

@@ -80,13 +80,20 @@ def tell(own: Pass, event: str, batch: Any = None, indexes: Any = ()) -> None:
     hub.ask("loader", event=event, number=own.number, **fields)
 
 
+def next_draws(generator: Any) -> list[Any]:
+    """Its state would not do: seeds that differ only past 32 bits give the same numbers."""
+    return [torch.rand(4, generator=generator.clone_state(), device=generator.device)]
+
+
 def generators_in(fetcher: Any) -> dict[str, tuple[Any, str]]:
     """By name: what tells whether it has been replaced or seeded, and its state."""
-    marks = {"torch": torch.initial_seed(), **seedings}
-    found = {name: (marks.get(name), state) for name, state in generator_digests().items()}
+    found: dict[str, tuple[Any, str]] = {
+        name: (seedings.get(name), state) for name, state in generator_digests().items()
+    }
+    found["torch"] = torch.initial_seed(), digest(next_draws(torch.default_generator))
     for each in parts_of([fetcher.dataset, fetcher.collate_fn]):
         if isinstance(each, torch.Generator):
-            mark, state = each.initial_seed(), [each.get_state()]
+            mark, state = each.initial_seed(), next_draws(each)
         elif isinstance(each, random.Random) and not isinstance(each, random.SystemRandom):
             mark, state = None, [each.getstate()]
         elif is_a(each, "numpy", "Generator") or is_a(each, "numpy", "RandomState"):
