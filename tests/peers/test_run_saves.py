@@ -151,3 +151,8 @@ def test_a_job_with_no_save_in_mid_run_has_nothing_to_resume(job, script, words)
     text = job.text(status=0)
     assert words in text and "not applicable: resume, preempt and schedule seed" in text
     assert "resume held" not in text
+
+
+def test_a_restart_that_refuses_a_used_folder_is_told_to_resume(job):
+    job.write("if '--resume' not in sys.argv: os.mkdir('out')\ntrain('out')")
+    job.search("--only", "preempt", "--resume-args=--resume", status=0)

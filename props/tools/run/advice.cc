@@ -54,7 +54,7 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
     {"error-ignored", "Lightning", "Permission denied",
      "Lightning passes over a PermissionError as it saves. Give it a CheckpointIO that does not.",
      true},
-    {"collective-mismatch", "Lightning", "signal",
+    {"collective-mismatch", "Lightning", "_sigterm_notifier",
      "Lightning's handler of SIGTERM makes a broadcast, whichever call the other ranks are in. Keep "
      "it from registering that handler.",
      true},

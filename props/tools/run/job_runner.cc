@@ -243,12 +243,9 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
     } else if (has_begun_to_train(reference_, job.log)) {
       job.start = start_of(job.log);
     }
-    // A job may refuse to start afresh over a part of a save. Its user then tells it to resume.
-    const auto is_part = [&](const auto& entry) { return reference_.saves.is_part(entry.second); };
+    // A job may refuse to start afresh over what it has left. Its user then tells it to resume.
     insists = restarts && !insists && resuming.empty() && !job.start && !job.log.disturbed &&
-              job.log.end == JobEnd::failed &&
-              std::ranges::any_of(files.history().files(), is_part) &&
-              !resume_arguments(files, true).empty();
+              job.log.end == JobEnd::failed && !resume_arguments(files, true).empty();
     if (insists) {
       job.log.end = JobEnd::killed;
       ++jobs;

@@ -80,6 +80,11 @@ std::string advice_on_order(const UnlikeStep& step) {
 }
 
 std::string advice_on_position(const UnlikeStep& step) {
+  const auto& first = step.resumed.steps[0];
+  if (first.loader && step.actual.loader && first.loader->pass != step.actual.loader->pass) {
+    return "The resumed epoch is right, and a later one is not. Use the saved position only once. "
+           "If a library's loader or stream keeps it, try a newer release of that.";
+  }
   const auto& loader = step.expected.loader;
   if (is_under(step, "Trainer")) {
     return loader && loader->facts.is_stream
