@@ -30,7 +30,7 @@ for name in sys.argv[2:] or JOBS:
     ]
     every, fewer = (statistics.mean(each.seconds for each in column) for column in zip(*rounds))
     print(
-        f"{name}: {rounds[0][0].runs} runs in {every:.1f} s, and {rounds[0][1].runs} in {fewer:.1f} s "
-        f"without those checks: {every / fewer:.2f} times as long",
+        f"{name}: {rounds[0][0].runs} runs in {every:.1f} s, and {rounds[0][1].runs} in "
+        f"{fewer:.1f} s without those checks: {every / fewer:.2f} times as long",
         flush=True,
     )

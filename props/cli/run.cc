@@ -91,7 +91,8 @@ std::set<const job::Check*> checks_of(const RunFlags& flags, const job::JobSpec&
   const auto skipped = flags.skip ? checks_in(*flags.skip, "--skip") : decltype(checks)();
   for (const job::Check* check : all) {
     if (check->is_implied_by(job) && skipped.contains(check)) {
-      throw UsageError(fmt::format("--skip leaves out {}, which other options ask for", check->name()));
+      throw UsageError(
+          fmt::format("--skip leaves out {}, which other options ask for", check->name()));
     }
     if (check->is_implied_by(job)) checks.insert(check);
     if (skipped.contains(check)) checks.erase(check);
@@ -145,7 +146,8 @@ Result run_job(const RunFlags& flags) {
 
 void add_run_command(Command& derail) {
   Command command = derail.add_command(
-      "run", "Test an unmodified training job: its resumes, orders, gradients, data and saved models",
+      "run",
+      "Test an unmodified training job: its resumes, orders, gradients, data and saved models",
       {"derail run -- torchrun --nproc-per-node 2 train.py --config tiny.yaml",
        "derail run -- accelerate launch --config_file zero3.yaml train.py",
        "derail run --resume-args '--resume {latest}' -- python train.py",

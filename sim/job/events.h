@@ -114,7 +114,8 @@ struct LoaderNote {
 
 /// What a thread tells, without waiting.
 struct Note {
-  std::variant<StepMade, Failure, Refusal, TensorEdited, MakingFolder, GradientNote, LoaderNote> event;
+  std::variant<StepMade, Failure, Refusal, TensorEdited, MakingFolder, GradientNote, LoaderNote>
+      event;
   std::string stack;
   /// As a Gate's.
   std::string message;

@@ -6,7 +6,8 @@ namespace derail::sim::job {
 namespace {
 
 Backward read_backward(const Json& fields, std::string_view payload) {
-  Backward backward{.update = fields.at("update"), .traits = fields.at("traits"),
+  Backward backward{.update = fields.at("update"),
+                    .traits = fields.at("traits"),
                     .loss_scale = fields.at("loss_scale")};
   for (const Json& each : fields.at("in_eval_mode")) {
     backward.in_eval_mode.push_back({each.at("module"), each.at("kind"), each.at("parameters")});

@@ -80,7 +80,8 @@ struct DataDraw {
   std::uint64_t dataset = 0;
 };
 
-/// A state_dict that is first saved or loaded some updates after it was taken, and has followed them.
+/// A state_dict that is first saved or loaded some updates after it was taken, and has followed
+/// them.
 struct LiveSnapshot {
   std::int64_t taken_after = 0, used_after = 0;
   CodePlace place;
@@ -93,7 +94,8 @@ class GradientLog {
   static constexpr std::size_t kMostSketches = 100'000;
 
   /// Takes a note of sim/job/python/observe/gradients.py, draws.py or snapshots.py.
-  void add(std::string_view call, const Json& fields, std::string_view payload, const CodePlace& place);
+  void add(std::string_view call, const Json& fields, std::string_view payload,
+           const CodePlace& place);
   /// Those that are whole.
   std::int64_t updates() const;
   /// Without those of datasets that it only evaluates on.

@@ -5,8 +5,9 @@
 namespace derail::sim::job {
 
 LoaderFacts read_loader_facts(const Json& fields) {
-  return {fields.at("selection"), fields.at("epoch"), fields.at("is_stream"),
-          fields.at("shuffles"),  fields.at("draws"), fields.at("drops_last"), fields.at("is_stateful")};
+  return {fields.at("selection"),  fields.at("epoch"), fields.at("is_stream"),
+          fields.at("shuffles"),   fields.at("draws"), fields.at("drops_last"),
+          fields.at("is_stateful")};
 }
 
 void LoaderLog::add(const Json& fields, const CodePlace& place) {

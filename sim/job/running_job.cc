@@ -251,11 +251,8 @@ class RunningJob {
 
 Json to_json(const Observation& observation) {
   const auto& [poison, gradients, gathers, snapshots, samples, form] = observation;
-  Json json = {{"poison", poison},
-               {"gradients", gradients},
-               {"gathers", gathers},
-               {"snapshots", snapshots}, {"samples", samples},
-               {"form", nullptr}};
+  Json json = {{"poison", poison},       {"gradients", gradients}, {"gathers", gathers},
+               {"snapshots", snapshots}, {"samples", samples},     {"form", nullptr}};
   if (!form) return json;
   json["form"] = {{"clips", form->clips},
                   {"merged", form->merged},

@@ -157,8 +157,8 @@ SubprocessOptions Servers::options_for(std::size_t index, const Words& hints,
   forced["PYTHONHASHSEED"] = hash_seeds_[index];
   Variables common = common_variables(start_.ranks);
   Json job = {{"scratch", own_->path()}, {"injected", injected_},       {"index", index},
-              {"hints", hints},         {"gpu", surroundings_.on_gpu}, {"forced", forced},
-              {"ranks", Json::array()},      {"unset", Json::array()}};
+              {"hints", hints},          {"gpu", surroundings_.on_gpu}, {"forced", forced},
+              {"ranks", Json::array()},  {"unset", Json::array()}};
   if (start_.parent && !start_.parent->python.empty()) job["parent"] = start_.parent->arguments;
   for (int rank = 0; rank < ranks(); ++rank) {
     std::set<std::size_t> indexes;
@@ -218,7 +218,8 @@ NewRank Servers::fork_rank(int rank, int job, Json order) const {
   const auto lost = [&] {
     return Error(fmt::format("the server of rank {} has died, or cannot fork", rank));
   };
-  order.update({{"start", start_as_json(start_, rank)}, {"size", ranks()}, {"variables", variables_}});
+  order.update(
+      {{"start", start_as_json(start_, rank)}, {"size", ranks()}, {"variables", variables_}});
   // The path of a socket may be only 107 bytes long.
   const Descriptor folder(::open(own_->path().c_str(), O_PATH | O_CLOEXEC));
   sockaddr_un address{.sun_family = AF_UNIX};

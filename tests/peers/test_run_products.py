@@ -182,7 +182,7 @@ ON_TWO_RANKS = {
         {
             **UNWRAPPED,
             twins.UNSCALE: f"[dist.reduce(p.grad, 0) for p in net.parameters()]; {twins.UNSCALE}",
-            "scaler.update()": "scaler.update(); [dist.broadcast(p.data, 0) for p in net.parameters()]",
+            "zero_grad()": "zero_grad(); [dist.broadcast(p.data, 0) for p in net.parameters()]",
         },
         "gradients held",
     ),

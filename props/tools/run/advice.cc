@@ -13,7 +13,8 @@ constexpr std::string_view kPowerAdvice =
     "then delete the old one.";
 constexpr std::string_view kRenamedKeys =
     "The Trainer passes over keys that do not match, and some models rename theirs as they are "
-    "saved. If its log names missing keys, make the model by from_pretrained(checkpoint) before you "
+    "saved. If its log names missing keys, make the model by from_pretrained(checkpoint) before "
+    "you "
     "resume.";
 
 struct FrameworkAdvice {
@@ -34,7 +35,8 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "checkpoint has reached that, and keep the batch size and the epochs the same.",
      true},
     {"resume-length-differs", "Trainer", "early stopping",
-     "The Trainer loads a callback's state only with restore_callback_states_from_checkpoint=True."},
+     "The Trainer loads a callback's state only with "
+     "restore_callback_states_from_checkpoint=True."},
     {"resume-weights-differ", "Trainer", "reads a checkpoint", kRenamedKeys, true},
     {"progress-lost", "Trainer", "reads that save", kRenamedKeys, true},
     {"resume-output-differs", "Lightning", "",
@@ -49,13 +51,15 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "ProjectConfiguration's iteration to the next number.",
      true},
     {"progress-lost", "Accelerate", "only once the new one",
-     "Accelerate deletes before it saves. Give the ProjectConfiguration a total_limit of 2 or more.",
+     "Accelerate deletes before it saves. Give the ProjectConfiguration a total_limit of 2 or "
+     "more.",
      true},
     {"error-ignored", "Lightning", "Permission denied",
      "Lightning passes over a PermissionError as it saves. Give it a CheckpointIO that does not.",
      true},
     {"collective-mismatch", "Lightning", "_sigterm_notifier",
-     "Lightning's handler of SIGTERM makes a broadcast, whichever call the other ranks are in. Keep "
+     "Lightning's handler of SIGTERM makes a broadcast, whichever call the other ranks are in. "
+     "Keep "
      "it from registering that handler.",
      true},
     {"gradient-dropped", "DeepSpeed", "",
@@ -70,7 +74,9 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "Since 2.2, Lightning leaves each module in the mode that it finds."},
     {"epochs-repeat", "Lightning", "The workers get",
      "The workers get the same seed in each epoch, as under seed_everything(workers=True) in "
-     "Lightning 2.4. Use a later release, or a worker_init_fn that seeds from torch.initial_seed().", true},
+     "Lightning 2.4. Use a later release, or a worker_init_fn that seeds from "
+     "torch.initial_seed().",
+     true},
     {"saved-model-incomplete", "DeepSpeed ZeRO-3", "empty tensors",
      "Set stage3_gather_16bit_weights_on_model_save, and save with the Trainer's save_model, "
      "accelerator.get_state_dict or the engine's save_16bit_model, on every rank.",
@@ -83,7 +89,8 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "Make the Trainer's save_steps equal to its eval_steps, or use transformers 4.50 or later.",
      true},
     {"update-differs", "Trainer", "derail has made",
-     "The Trainer weights micro-batches rightly from 4.55 on, if the model's forward divides by the "
+     "The Trainer weights micro-batches rightly from 4.55 on, if the model's forward divides by "
+     "the "
      "num_items_in_batch that it is given. If the loss is a mean that ignores that, set "
      "trainer.model_accepts_loss_kwargs = False, or give it a compute_loss_func that uses it. With "
      "several ranks, set average_tokens_across_devices.",
@@ -111,7 +118,8 @@ std::string advice_lines(const Difference& found, const Reference& reference, bo
     return each.cause == found.cause->invariant.name && runs_on(reference, each.stack) &&
            (found.text + advice).find(each.evidence) != std::string::npos;
   });
-  if (own != kFrameworkAdvice.end()) advice = (own->replaces ? "" : advice + ' ') + std::string(own->text);
+  if (own != kFrameworkAdvice.end())
+    advice = (own->replaces ? "" : advice + ' ') + std::string(own->text);
   return wrapped("Advice:", lost_power ? std::string(kPowerAdvice) : advice, 2);
 }
 

@@ -84,8 +84,11 @@ void add_gaps_of_job(const Reference& reference, Report& report) {
   std::set<std::string> unread;
   for (const auto& file : reference.unbroken.saved) {
     const std::string name = reference.shown(file.written.path);
-    if (file.contents->error.empty() || !unread.insert(sim::job::name_pattern(name)).second) continue;
-    report.gaps.push_back({"run", "a file", fmt::format("What {} holds, since derail cannot read it: {}.", name, shortened(file.contents->error, 200))});
+    if (file.contents->error.empty() || !unread.insert(sim::job::name_pattern(name)).second)
+      continue;
+    report.gaps.push_back({"run", "a file",
+                           fmt::format("What {} holds, since derail cannot read it: {}.", name,
+                                       shortened(file.contents->error, 200))});
   }
   if (reference.incomparable.empty()) return;
   report.gaps.push_back(

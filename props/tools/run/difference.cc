@@ -245,12 +245,12 @@ std::optional<Difference> find_difference(const JobLog& unbroken,
       text += fmt::format("{}\nso {}", sample_counts(unbroken, first, job),
                           words_for(data_change_of(step)));
     }
-    return Difference{
-        .cause = cause,
-        .text = fmt::format("update {} on rank {} {}{}", found->update, found->rank, text, distance),
-        .comparison = shown(found->rank),
-        .site = sim::job::Site{found->expected->place.function},
-        .advice = advice_on(found->part, step)};
+    return Difference{.cause = cause,
+                      .text = fmt::format("update {} on rank {} {}{}", found->update, found->rank,
+                                          text, distance),
+                      .comparison = shown(found->rank),
+                      .site = sim::job::Site{found->expected->place.function},
+                      .advice = advice_on(found->part, step)};
   }
   for (std::size_t rank = 0; rank < first.size(); ++rank) {
     const std::int64_t total = inherited(rank) + job.ranks[rank].updates();
@@ -258,10 +258,13 @@ std::optional<Difference> find_difference(const JobLog& unbroken,
     if (total == expected || (total < expected && !complete)) continue;
     return Difference{
         .cause = &kLengthDiffers,
-        .text = fmt::format("training on rank {} has {}{}, and the unbroken run {}{}", rank,
-                    complete ? "" : "at least ", counted(total, "update"), expected, distance),
+        .text =
+            fmt::format("training on rank {} has {}{}, and the unbroken run {}{}", rank,
+                        complete ? "" : "at least ", counted(total, "update"), expected, distance),
         .comparison = shown(rank),
-        .advice = std::abs(total - expected) == 1 ? "See whether the saved counter is the last step done or the next to do." : ""};
+        .advice = std::abs(total - expected) == 1
+                      ? "See whether the saved counter is the last step done or the next to do."
+                      : ""};
   }
   return std::nullopt;
 }

@@ -225,7 +225,8 @@ class SaveFinder {
         return sim::lies_in(name_pattern(each.path), name_pattern(file.written.path));
       };
       return std::ranges::any_of(restart.loaded, is_loaded) &&
-             std::ranges::any_of(file.contents->tensors, [&](const auto& each) { return shapes.has(each); });
+             std::ranges::any_of(file.contents->tensors,
+                                 [&](const auto& each) { return shapes.has(each); });
     });
   }
 

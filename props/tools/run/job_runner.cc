@@ -281,7 +281,8 @@ JobLog JobRunner::play_form(const JobForm& form, const sim::job::Observation& ob
 std::vector<std::string> JobRunner::resume_arguments(const sim::job::RunFiles& files,
                                                      bool always) const {
   std::vector<WrittenFile> there;
-  for (const std::string& path : paths_left(files)) there.push_back(files.history().files().at(path));
+  for (const std::string& path : paths_left(files))
+    there.push_back(files.history().files().at(path));
   const Saves& saves = reference_.saves;
   const std::string latest = saves.latest_of(there, resume_arguments_.glob());
   std::vector<std::string> words = resume_arguments_.with(latest);

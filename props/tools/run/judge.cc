@@ -92,9 +92,10 @@ class Judge {
       return "That save is still there, but the restart does not take it. Choose the newest by its "
              "step, as a number.";
     }
-    return save.is_removed ? "The job's rotation deletes its newest save. Number checkpoints by the "
-                             "global step, and sort them as numbers."
-                           : "";
+    return save.is_removed
+               ? "The job's rotation deletes its newest save. Number checkpoints by the "
+                 "global step, and sort them as numbers."
+               : "";
   }
 
   static std::string advice_on_ignored(const Save& save) {
@@ -132,7 +133,7 @@ class Judge {
             : fmt::format("job {} resumes from after update {}", number_, *start.updates);
     if (failed_save_ && *start.updates < failed_save_->update) {
       find(kErrorIgnored, fmt::format("{}, and {}", ignored_error(), resumes), failed_save_->site,
- advice_on_ignored(*failed_save_));
+           advice_on_ignored(*failed_save_));
     } else if (last_save_ && *start.updates < last_save_->update) {
       find(kProgressLost,
            fmt::format("{}, though {} had been saved after update {}", resumes, last_save_->text,
@@ -248,10 +249,12 @@ class Judge {
         }
       } else if (!write.error && save) {
         const std::string name = reference_.shown(save->path);
-        last_save_ = {update, name, {save->place.function, sim::job::name_pattern(name)}, save->path};
+        last_save_ = {
+            update, name, {save->place.function, sim::job::name_pattern(name)}, save->path};
         failed_save_.reset();
       }
-      if (last_save_ && std::ranges::count(write.removed, last_save_->path, &WrittenFile::path) > 0) {
+      if (last_save_ &&
+          std::ranges::count(write.removed, last_save_->path, &WrittenFile::path) > 0) {
         last_save_->is_removed = true;
       }
     }

@@ -104,8 +104,9 @@ void add_tree(const std::string& folder, bool is_top, Hasher& hasher) {
 std::string guide_for(const std::string& folder) {
   Hasher hasher;
   add_tree(folder, true, hasher);
-  return fmt::format("{}A later run replaces this folder, unless you have changed it. Checksum: {}\n",
-                     kGuide, to_hex(hasher.value()));
+  return fmt::format(
+      "{}A later run replaces this folder, unless you have changed it. Checksum: {}\n", kGuide,
+      to_hex(hasher.value()));
 }
 
 /// Whether it is a folder of put_beside's, with nothing added, removed or changed since.

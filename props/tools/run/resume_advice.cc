@@ -45,7 +45,9 @@ std::optional<bool> do_samples_recur(const sim::job::RankLog& rank) {
 }
 
 DataChange change_of_contents(const UnlikeStep& step) {
-  const auto draws = [](const OptimizerStep& each) { return each.loader && each.loader->facts.draws; };
+  const auto draws = [](const OptimizerStep& each) {
+    return each.loader && each.loader->facts.draws;
+  };
   if (std::ranges::any_of(step.unbroken.steps, draws)) return DataChange::draws;
   const std::optional<bool> recur = do_samples_recur(step.unbroken);
   return !recur ? DataChange::contents : *recur ? DataChange::dataset : DataChange::draws;
@@ -55,10 +57,11 @@ std::string advice_on_order(const UnlikeStep& step) {
   const auto& [expected, actual] = std::pair(step.expected.loader, step.actual.loader);
   const bool has_epochs = expected && expected->facts.epoch >= 0;
   if (is_under(step, "Accelerate")) {
-    return has_epochs ? "Call the prepared loader's set_epoch(epoch) before you skip batches. Before "
-                        "accelerate 1.15, the loader that skip_first_batches gives needs it too."
-                      : "Give Accelerate DataLoaderConfiguration(use_seedable_sampler=True), and call "
-                        "the prepared loader's set_epoch(epoch) before each epoch.";
+    return has_epochs
+               ? "Call the prepared loader's set_epoch(epoch) before you skip batches. Before "
+                 "accelerate 1.15, the loader that skip_first_batches gives needs it too."
+               : "Give Accelerate DataLoaderConfiguration(use_seedable_sampler=True), and call "
+                 "the prepared loader's set_epoch(epoch) before each epoch.";
   }
   if (is_under(step, "Trainer") && step.resumed.setup.version.starts_with("4.")) {
     return "Before transformers 5.0, the Trainer may resume in the order of another epoch. Use a "
@@ -127,7 +130,8 @@ std::vector<std::string> unrestored_generators(const UnlikeStep& step) {
 
 bool was_copied(std::span<const sim::Event> events) {
   return std::ranges::any_of(events, [](const sim::Event& event) {
-    return event.kind == sim::EventKind::fault && event.text.find("cross-device") != std::string::npos;
+    return event.kind == sim::EventKind::fault &&
+           event.text.find("cross-device") != std::string::npos;
   });
 }
 
@@ -140,7 +144,9 @@ DataChange data_change_of(const UnlikeStep& step) {
   }
   if (has_same_indexes(step)) return change_of_contents(step);
   const auto& steps = step.unbroken.steps;
-  const auto is_same = [&](const OptimizerStep& each) { return each.batches == step.actual.batches; };
+  const auto is_same = [&](const OptimizerStep& each) {
+    return each.batches == step.actual.batches;
+  };
   const auto is_in_epoch = [&](const OptimizerStep& each) {
     return is_same(each) && (!expected || (each.loader && each.loader->pass == expected->pass));
   };
@@ -154,7 +160,8 @@ DataChange data_change_of(const UnlikeStep& step) {
     return std::ranges::any_of(steps, has_indexes) ? DataChange::position : DataChange::order;
   }
   const auto has_first_sample = [&](const OptimizerStep& each) {
-    return !step.actual.samples.empty() && std::ranges::count(each.samples, step.actual.samples[0]) > 0;
+    return !step.actual.samples.empty() &&
+           std::ranges::count(each.samples, step.actual.samples[0]) > 0;
   };
   if (!std::ranges::any_of(steps, has_first_sample)) return change_of_contents(step);
   return expected && !expected->facts.shuffles ? DataChange::position : DataChange::order;
@@ -184,7 +191,8 @@ std::string advice_on_data(const UnlikeStep& step) {
       "Derive each sample's random draws from a seed, the epoch and its index. A saved random "
       "state does not reach the loader's workers, nor a batch that it has fetched ahead.";
   // With no loader, the loop most likely draws its batches.
-  if (!step.expected.loader && !unrestored_generators(step).empty()) return advice_on_generators(step);
+  if (!step.expected.loader && !unrestored_generators(step).empty())
+    return advice_on_generators(step);
   switch (data_change_of(step)) {
     case DataChange::dataset:
       return std::string(kDataset);
@@ -238,7 +246,8 @@ std::string advice_on_optimizer(const UnlikeStep& step) {
   const std::set<std::string>& restored = step.resumed.setup.restored;
   if (step.expected.optimizer == step.actual.optimizer) {
     return restored.contains("scaler") || step.resumed.setup.precision != "fp16"
-               ? "Save whatever else the loss depends on, such as a weight that changes as it trains."
+               ? "Save whatever else the loss depends on, such as a weight that changes as it "
+                 "trains."
                : "Save and load the state_dict of the GradScaler.";
   }
   if (!restored.contains("optimizer")) {
@@ -254,8 +263,11 @@ std::string advice_on_optimizer(const UnlikeStep& step) {
 std::string advice_on_restart(const Reference& reference, const sim::job::JobLog& before,
                               const sim::job::JobLog& failed, std::span<const sim::Event> events) {
   const std::string& framework = reference.unbroken.ranks[0].setup.framework;
-  const auto is_log = [](const WrittenFile& file) { return !file.is_new && !file.may_hold_tensors; };
-  if (std::ranges::all_of(before.unfinished, is_log) && !before.disturbed && !before.writes.empty()) {
+  const auto is_log = [](const WrittenFile& file) {
+    return !file.is_new && !file.may_hold_tensors;
+  };
+  if (std::ranges::all_of(before.unfinished, is_log) && !before.disturbed &&
+      !before.writes.empty()) {
     return "The job had finished its last save, so the fault is in how it resumes. The traceback "
            "shows where.";
   }
@@ -275,7 +287,9 @@ std::string advice_on_restart(const Reference& reference, const sim::job::JobLog
            "and write a marker into the folder. Give resume_from_checkpoint the newest that has "
            "one.";
   }
-  const auto renames = [](const sim::job::FaultPoint& point) { return point.address.call == "rename"; };
+  const auto renames = [](const sim::job::FaultPoint& point) {
+    return point.address.call == "rename";
+  };
   if (framework == "Accelerate") {
     return "save_state writes in place. Give it a draft folder, call wait_for_everyone(), and "
            "rename that on the main process. Resume only from names that a rename made.";

@@ -65,15 +65,15 @@ class JobSuite final : public Suite {
     const Reference& reference = runner.reference();
     const Check* watcher = workload.watcher;
     const Watch watch = watcher ? watcher->watch(workload.job) : Watch();
-    const std::vector<PlayedJob> jobs =
-        runner.play(run.world(), {.jobs = workload.jobs,
-                                  .observation = watch.observation,
-                                  .reads_files = watch.reads_files,
-                                  .kept_in = runner.kept_in});
+    const std::vector<PlayedJob> jobs = runner.play(run.world(), {.jobs = workload.jobs,
+                                                                  .observation = watch.observation,
+                                                                  .reads_files = watch.reads_files,
+                                                                  .kept_in = runner.kept_in});
     const auto& events = run.world().trace().events();
-    Judgement judgement = watcher ? watcher->judge({workload.job, reference, jobs, events,
-                                                    std::bind_front(&JobRunner::play_form, &runner)})
-                                  : Judgement{compare_with_unbroken(reference, jobs, events)};
+    Judgement judgement = watcher
+                              ? watcher->judge({workload.job, reference, jobs, events,
+                                                std::bind_front(&JobRunner::play_form, &runner)})
+                              : Judgement{compare_with_unbroken(reference, jobs, events)};
     if (judgement.findings.empty()) require_comparison(reference, workload);
     place_and_order(judgement.findings, reference, workload);
 
@@ -85,7 +85,8 @@ class JobSuite final : public Suite {
       figures["comparison"] = found.comparison;
       violations.push_back(
           {std::string(found.cause->invariant.name),
-           runner.folders().in_users_terms(found.text + '\n' + advice_lines(found, reference, lost_power)),
+           runner.folders().in_users_terms(found.text + '\n' +
+                                           advice_lines(found, reference, lost_power)),
            {{"function", found.site->function}, {"file", found.site->file}, {"figures", figures}}});
     }
     run.conclude(invariants(), std::move(violations));

@@ -90,8 +90,7 @@ Workload read_workload(const JsonView& view) {
   }
   const auto jobs = static_cast<int>(view.integer_or("jobs", 1, 1, kMaxJobsInRun));
   const Check* watcher = read_watcher(view, job, jobs);
-  return {std::move(job), jobs, watcher, view.string_or("cause", ""),
-          view.string_or("place", "")};
+  return {std::move(job), jobs, watcher, view.string_or("cause", ""), view.string_or("place", "")};
 }
 
 }  // namespace derail::props::job

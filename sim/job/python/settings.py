@@ -1,4 +1,4 @@
-"""A framework's settings for the micro-batch and accumulation, and how a second form changes them."""
+"""A framework's settings for the micro-batch and accumulation, and a second form's."""
 
 from __future__ import annotations
 

@@ -10,9 +10,9 @@ namespace derail::props::job {
   DO(resume_check)                \
   DO(preempt_check)               \
   DO(schedule_check)              \
-  DO(gradients_check) \
-  DO(data_check) \
-  DO(outputs_check) \
+  DO(gradients_check)             \
+  DO(data_check)                  \
+  DO(outputs_check)               \
   DO(same_as_check)
 
 #define DERAIL_DECLARE(function) const Check& function();

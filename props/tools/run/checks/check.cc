@@ -20,8 +20,8 @@ void Check::report(const SearchSetup& setup, CheckReport& report) const {
 
 void Check::require_finished(const JobLog& log, std::string_view how) const {
   if (log.end == sim::job::JobEnd::finished) return;
-  throw UsageError(fmt::format("the job does not finish {}; --skip {} leaves that check out. {}", how,
-                               name(), failure_of(log)));
+  throw UsageError(fmt::format("the job does not finish {}; --skip {} leaves that check out. {}",
+                               how, name(), failure_of(log)));
 }
 
 Json Check::figures_of(const Json& measured) const {

@@ -55,7 +55,8 @@ std::vector<std::string_view> repeats_in(const std::vector<sim::job::RankLog>& l
 
 TEST(Data, PaddingAndADroppedTailAreNoFindingAndEverySampleIsCounted) {
   for (int number = 0; number < 400; ++number) {
-    const MadeUpLoader loader{1 + number / 16 * 2, 1 + number % 4, number / 4 % 2 == 0, number / 8 % 2 == 0};
+    const MadeUpLoader loader{1 + number / 16 * 2, 1 + number % 4, number / 4 % 2 == 0,
+                              number / 8 % 2 == 0};
     if (loader.size < loader.ranks) continue;
     const auto logs = loader.logs();
     ASSERT_THAT(repeats_in(logs), IsEmpty()) << number;
@@ -69,7 +70,10 @@ TEST(Data, PaddingAndADroppedTailAreNoFindingAndEverySampleIsCounted) {
 
 TEST(Data, RanksThatShuffleApartRepeatSamples) {
   for (const bool is_stream : {false, true}) {
-    auto logs = MadeUpLoader{.size = 64, .is_stream = is_stream, .seed = [](int epoch, int rank) { return epoch + 9 * rank; }}.logs();
+    auto logs = MadeUpLoader{
+        .size = 64, .is_stream = is_stream, .seed = [](int epoch, int rank) {
+          return epoch + 9 * rank;
+        }}.logs();
     EXPECT_THAT(repeats_in(logs), ElementsAre("samples-repeated"));
     logs[0].loaders.passes[0].replaces = true;
     EXPECT_THAT(repeats_in(logs), IsEmpty());

@@ -210,7 +210,13 @@ TEST(Gradients, AParameterWithNoGradientIsAFindingOnlyIfItFeedsTheLoss) {
 TEST(GradientLog, AnUpdatePastTheLimitIsCutOffWhole) {
   sim::job::GradientLog log;
   for (int update = 1; update < 200; ++update) {
-    log.add("apply", {{"update", update}, {"optimizer", 0}, {"unscales", false}, {"clipped_scale", 0}, {"sketches", Json::array()}}, "", {});
+    log.add("apply",
+            {{"update", update},
+             {"optimizer", 0},
+             {"unscales", false},
+             {"clipped_scale", 0},
+             {"sketches", Json::array()}},
+            "", {});
   }
   EXPECT_EQ(log.updates(), sim::job::GradientLog::kMostUpdates);
   EXPECT_EQ(log.cut_at, sim::job::GradientLog::kMostUpdates + 1);

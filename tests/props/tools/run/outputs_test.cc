@@ -23,14 +23,17 @@ SavedFile file_with(std::string path, std::int64_t after_update, std::vector<Sav
 class FinalModel : public testing::Test {
  protected:
   FinalModel() {
-    for (RankLog& rank : log_.ranks) rank.gradients.names = {{"a", "body.weight"}, {"b", "head.weight"}};
+    for (RankLog& rank : log_.ranks)
+      rank.gradients.names = {{"a", "body.weight"}, {"b", "head.weight"}};
     log_.ranks[0].gradients.backwards[0].weights["b"].is_whole = false;
     const WholeModel whole(log_.ranks);
     body_ = whole.parameters().at(0);
     head_ = whole.parameters().at(1);
   }
 
-  static SavedTensor tensor(std::string key, const Sketch& values) { return {.key = std::move(key), .sketch = values}; }
+  static SavedTensor tensor(std::string key, const Sketch& values) {
+    return {.key = std::move(key), .sketch = values};
+  }
   SavedTensor body() const { return tensor("body.weight", body_.last); }
   SavedTensor head() const { return tensor("head.weight", head_.last); }
 
@@ -41,7 +44,9 @@ class FinalModel : public testing::Test {
     if (verdict.findings.empty()) return verdict.files.empty() ? "no model" : "held";
     return std::string(verdict.findings[0].cause->invariant.name) + ": " + verdict.findings[0].text;
   }
-  std::string verdict_on_model(std::vector<SavedTensor> tensors) { return verdict_on({file_with("/model", 4, std::move(tensors))}); }
+  std::string verdict_on_model(std::vector<SavedTensor> tensors) {
+    return verdict_on({file_with("/model", 4, std::move(tensors))});
+  }
 
   JobLog log_{.ranks = MadeUpJob().logs()};
   WholeParameter body_, head_;
@@ -52,7 +57,8 @@ TEST_F(FinalModel, MayHaveItsParametersUnderOtherNamesOrInShards) {
   EXPECT_EQ(verdict_on_model({tensor("0", head_.last), tensor("1", body_.last)}), "held");
   log_.ranks[0].gradients.buffers = {"weight"};
   EXPECT_EQ(verdict_on_model({body(), tensor("1.weight", head_.last)}), "held");
-  EXPECT_EQ(verdict_on({file_with("/part-1", 4, {body()}), file_with("/part-2", 4, {head()})}), "held");
+  EXPECT_EQ(verdict_on({file_with("/part-1", 4, {body()}), file_with("/part-2", 4, {head()})}),
+            "held");
 }
 
 TEST_F(FinalModel, MayHaveTwoParametersWithTheSameValuesUnderOtherNames) {
@@ -64,8 +70,10 @@ TEST_F(FinalModel, MayHaveTwoParametersWithTheSameValuesUnderOtherNames) {
 
 TEST_F(FinalModel, LacksAParameterUnlessItIsASubmoduleAlone) {
   EXPECT_THAT(verdict_on_model({body()}), HasSubstr("no such file has head.weight"));
-  EXPECT_THAT(verdict_on_model({body(), tensor("optimizer.state.0.exp_avg", head_.last)}), HasSubstr("saved-model-incomplete"));
-  EXPECT_THAT(verdict_on({file_with("/model", 4, {body()}), file_with("/early", 3, {head()})}), HasSubstr("saved-model-incomplete"));
+  EXPECT_THAT(verdict_on_model({body(), tensor("optimizer.state.0.exp_avg", head_.last)}),
+              HasSubstr("saved-model-incomplete"));
+  EXPECT_THAT(verdict_on({file_with("/model", 4, {body()}), file_with("/early", 3, {head()})}),
+              HasSubstr("saved-model-incomplete"));
   EXPECT_EQ(verdict_on_model({tensor("weight", body_.last)}), "held");
 }
 
@@ -73,11 +81,13 @@ TEST_F(FinalModel, HasNoEmptyTensorAndNoSingleShard) {
   EXPECT_THAT(verdict_on_model({body(), tensor("head.weight", {})}), HasSubstr("empty tensors"));
   const SavedTensor half = tensor("head.weight", {.size = 32});
   EXPECT_THAT(verdict_on_model({body(), half}), HasSubstr("one rank's part of head.weight"));
-  EXPECT_EQ(verdict_on({file_with("/rank-0", 4, {body(), half}), file_with("/rank-1", 4, {half})}), "held");
+  EXPECT_EQ(verdict_on({file_with("/rank-0", 4, {body(), half}), file_with("/rank-1", 4, {half})}),
+            "held");
 }
 
 TEST_F(FinalModel, HasFirstWeightsOnlyInACopy) {
-  EXPECT_THAT(verdict_on_model({body(), tensor("head.weight", head_.first)}), HasSubstr("saved-model-untrained"));
+  EXPECT_THAT(verdict_on_model({body(), tensor("head.weight", head_.first)}),
+              HasSubstr("saved-model-untrained"));
   EXPECT_EQ(verdict_on_model({body(), head(), tensor("old.head.weight", head_.first)}), "held");
   EXPECT_EQ(verdict_on_model({body(), tensor("ema.head.weight", head_.first)}), "held");
 }
@@ -90,9 +100,10 @@ class LeftTensors : public testing::Test {
  protected:
   LeftTensors() {
     reference_.unbroken.ranks[0].setup.shapes = {{4, 8}, {4}};
-    reference_.unbroken.saved = reference_.files_of_other_run = {
-        file_with("/ckpt-4", 4, {matrix("old")}), file_with("/ckpt-6", 6, {matrix("new"), losses("all")}),
-        file_with("/best", 2, {matrix("best")})};
+    reference_.unbroken.saved =
+        reference_.files_of_other_run = {file_with("/ckpt-4", 4, {matrix("old")}),
+                                         file_with("/ckpt-6", 6, {matrix("new"), losses("all")}),
+                                         file_with("/best", 2, {matrix("best")})};
   }
   static SavedTensor matrix(std::string digest) { return {"w", {8, 4}, true, std::move(digest)}; }
   static SavedTensor losses(std::string digest) { return {"losses", {4}, true, std::move(digest)}; }
@@ -109,7 +120,9 @@ class LeftTensors : public testing::Test {
 };
 
 TEST_F(LeftTensors, OlderSavesAndLogsMayDiffer) {
-  EXPECT_EQ(story_if_left({file_with("/ckpt-7", 6, {matrix("new"), losses("some")}), file_with("/best", 2, {matrix("best")})}), "");
+  EXPECT_EQ(story_if_left({file_with("/ckpt-7", 6, {matrix("new"), losses("some")}),
+                           file_with("/best", 2, {matrix("best")})}),
+            "");
 }
 
 TEST_F(LeftTensors, TheBestModelMustBeThereAndTheSame) {

@@ -131,7 +131,9 @@ TEST_F(JobPlan, AWorkloadNamesTheCheckThatWatchesIt) {
 }
 
 TEST_F(JobPlan, AnOlderWorkloadComparesItsFormsInTheGradientsRun) {
-  const auto watcher = [](const Json& json) { return read_workload(JsonView(json, "workload")).watcher; };
+  const auto watcher = [](const Json& json) {
+    return read_workload(JsonView(json, "workload")).watcher;
+  };
   job_.other_ranks = 1;
   Json workload = plan().at(0).scenario.workload;
   EXPECT_EQ(watcher(workload), check_named("gradients"));

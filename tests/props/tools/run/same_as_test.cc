@@ -56,7 +56,8 @@ TEST(SameAs, AnotherRateOrLengthIsADifference) {
 }
 
 TEST(SameAs, NamesTheParameterThatDiffersAndItsFactor) {
-  const MadeUpJob summed{.weight = [](const std::string& name, auto...) { return name == "b" ? 3.0 : 1.0; }};
+  const MadeUpJob summed{
+      .weight = [](const std::string& name, auto...) { return name == "b" ? 3.0 : 1.0; }};
   const std::string story = story_of(compared(summed.logs(), MadeUpJob().logs()));
   EXPECT_THAT(story, HasSubstr("b: 3 times the other form's"));
   EXPECT_THAT(story, testing::Not(HasSubstr("a: ")));

@@ -37,8 +37,9 @@ class DataCheck final : public Check {
     require_finished(log, "while derail follows its samples");
     const std::vector<TrainedLoader> loaders = trained_loaders(log.ranks);
     const auto is_cut = [](const sim::job::RankLog& rank) { return rank.loaders.is_cut; };
-    return {find_repeats(log.ranks, loaders),
-            {{"loaders", epochs_as_json(loaders)}, {"cut", std::ranges::any_of(log.ranks, is_cut)}}};
+    return {
+        find_repeats(log.ranks, loaders),
+        {{"loaders", epochs_as_json(loaders)}, {"cut", std::ranges::any_of(log.ranks, is_cut)}}};
   }
 
   void report(const SearchSetup& /*setup*/, CheckReport& report) const override {

@@ -22,8 +22,9 @@ bool splits_model(const sim::job::RankLog& rank) {
 
 /// A job may make its dataset anew for each epoch.
 bool follows(const LoaderPass& pass, const LoaderPass& last) {
-  return pass.dataset == last.dataset || (last.has_ended && pass.place == last.place && pass.size == last.size &&
-                                          pass.dataset_name == last.dataset_name);
+  return pass.dataset == last.dataset ||
+         (last.has_ended && pass.place == last.place && pass.size == last.size &&
+          pass.dataset_name == last.dataset_name);
 }
 
 /// Without a sampler that splits them, ranks may each have a dataset of their own.
@@ -76,7 +77,8 @@ std::vector<TrainedLoader> trained_loaders(const std::vector<sim::job::RankLog>&
     std::vector<std::pair<const LoaderPass*, std::size_t>> seen;
     for (const auto& [number, pass] : rank.loaders.passes) {
       if (!pass.is_trained_on) continue;
-      const auto own = std::ranges::find_if(seen, [&](const auto& each) { return follows(pass, *each.first); });
+      const auto own =
+          std::ranges::find_if(seen, [&](const auto& each) { return follows(pass, *each.first); });
       const std::size_t index = own - seen.begin();
       auto& [last, count] = own == seen.end() ? seen.emplace_back() : *own;
       last = &pass;
@@ -84,7 +86,9 @@ std::vector<TrainedLoader> trained_loaders(const std::vector<sim::job::RankLog>&
       std::vector<Epoch>& epochs = loaders[index].epochs;
       if (count == epochs.size()) epochs.emplace_back();
       auto& passes = epochs[count++].passes;
-      const auto is_copy = [&](const auto* other) { return samples_in(*other) == samples_in(pass); };
+      const auto is_copy = [&](const auto* other) {
+        return samples_in(*other) == samples_in(pass);
+      };
       if (!splits_model(rank) || std::ranges::none_of(passes, is_copy)) passes.push_back(&pass);
     }
   }
@@ -128,7 +132,8 @@ Json epochs_as_json(const std::vector<TrainedLoader>& loaders) {
 }
 
 std::vector<std::string> epoch_table(const Json& loaders) {
-  std::vector<std::vector<std::string>> rows = {{"dataset", "epochs", "never", "once", "more often"}};
+  std::vector<std::vector<std::string>> rows = {
+      {"dataset", "epochs", "never", "once", "more often"}};
   for (const Json& loader : loaders) {
     const Json& epochs = loader["epochs"];
     for (std::size_t from = 0, to = 0; from < epochs.size(); from = ++to) {
@@ -145,7 +150,8 @@ std::vector<std::string> epoch_table(const Json& loaders) {
   const std::size_t left_out = rows.size() - std::min(rows.size(), kMostRowsShown + 1);
   rows.resize(rows.size() - left_out);
   std::vector<std::string> lines = aligned(rows, 3);
-  if (left_out > 0) lines.push_back(fmt::format("and {} in the JSON", counted(left_out, "more row")));
+  if (left_out > 0)
+    lines.push_back(fmt::format("and {} in the JSON", counted(left_out, "more row")));
   return lines;
 }
 

@@ -116,24 +116,25 @@ MaybeFound find_one_order(const TrainedLoader& loader) {
     const LoaderPass& pass = *epoch.passes[0];
     const std::size_t count = alike_for(order, samples_in(pass));
     // Other data may well come in the same order.
-    const bool has_same_data = pass.dataset == first.dataset || pass.batches[0].rows == first.batches[0].rows;
+    const bool has_same_data =
+        pass.dataset == first.dataset || pass.batches[0].rows == first.batches[0].rows;
     if (count == 0 || !has_same_data) return std::nullopt;
     alike += count >= kLeastInOrder ? 1 : 0;
     sets_epoch |= pass.facts.epoch != first.facts.epoch;
   }
   if (alike < 2) return std::nullopt;
   const bool lacks_epoch = first.facts.epoch >= 0 && !sets_epoch;
-  return finding_at(
-      kEpochsRepeat, first.place,
-      fmt::format("the loader shuffles {}, but has one order in all {} epochs",
-                  shortened(first.dataset_name), loader.epochs.size()),
-      lacks_epoch ? fmt::format("Call set_epoch(epoch) on the {} before each epoch.",
-                                first.facts.is_stream ? "dataset" : "sampler")
-                  : "");
+  return finding_at(kEpochsRepeat, first.place,
+                    fmt::format("the loader shuffles {}, but has one order in all {} epochs",
+                                shortened(first.dataset_name), loader.epochs.size()),
+                    lacks_epoch ? fmt::format("Call set_epoch(epoch) on the {} before each epoch.",
+                                              first.facts.is_stream ? "dataset" : "sampler")
+                                : "");
 }
 
 MaybeFound find_same_draws(const sim::job::LoaderLog& log) {
-  std::map<std::tuple<std::uint64_t, int, std::string>, std::vector<const sim::job::FirstDraw*>> all;
+  std::map<std::tuple<std::uint64_t, int, std::string>, std::vector<const sim::job::FirstDraw*>>
+      all;
   for (const auto& draw : log.first_draws) {
     all[{draw.dataset, draw.worker, draw.generator}].push_back(&draw);
   }

@@ -8,9 +8,9 @@
 
 #include "model/text/words.h"
 #include "props/tools/run/checks/gradients/divergence.h"
-#include "props/tools/run/checks/gradients/rows.h"
 #include "props/tools/run/checks/gradients/eval_mode.h"
 #include "props/tools/run/checks/gradients/misscaled.h"
+#include "props/tools/run/checks/gradients/rows.h"
 #include "props/tools/run/checks/gradients/shared_data.h"
 #include "props/tools/run/checks/gradients/unmoved.h"
 #include "props/tools/run/checks/gradients/wrong_weights.h"
@@ -102,7 +102,8 @@ GradientAccount account_for_gradients(const RankLogs& ranks) {
                            {"unaccounted", Json::array()},
                            {"notes", unmoved.notes}}};
   for (const auto& found :
-       {find_divergence(ranks, parameters, reaches), find_shared_data(ranks, parameters), unmoved.finding, find_misscaled(ranks, reaches), find_eval_mode(ranks)}) {
+       {find_divergence(ranks, parameters, reaches), find_shared_data(ranks, parameters),
+        unmoved.finding, find_misscaled(ranks, reaches), find_eval_mode(ranks)}) {
     if (found) account.findings.push_back(*found);
   }
   add_coverage(reaches, account.json);

@@ -6,7 +6,8 @@ namespace derail::props::job {
 
 inline constexpr Cause kGradientDropped{
     {"gradient-dropped", "Each backward of each rank reaches the update that follows it."},
-    "Call zero_grad only right after a step that has updated, and give every rank's gradient to the reduction."};
+    "Call zero_grad only right after a step that has updated, and give every rank's gradient to "
+    "the reduction."};
 inline constexpr Cause kGradientRepeated{
     {"gradient-repeated", "A backward reaches only one update."},
     "Call zero_grad after each step, on the optimizer that has stepped."};
@@ -21,7 +22,8 @@ inline constexpr Cause kRanksShareData{
     {"ranks-share-data", "Data-parallel ranks get different samples and different augmentations."},
     "Give the loader a DistributedSampler, or give each rank its own share of a stream."};
 inline constexpr Cause kNeverUpdated{
-    {"parameter-never-updated", "A parameter that the loss depends on, and that is meant to train, moves."},
+    {"parameter-never-updated",
+     "A parameter that the loss depends on, and that is meant to train, moves."},
     "Make the optimizer from the model that is trained, once that is complete, wrapped and on its "
     "device."};
 inline constexpr Cause kGradientMisscaled{

@@ -22,8 +22,9 @@ class GradientsCheck final : public Check {
   std::string_view name() const override { return "gradients"; }
 
   std::vector<const Cause*> causes() const override {
-    return {&kGradientDropped, &kGradientRepeated, &kGradientMisweighted, &kRanksDiverge,
-            &kRanksShareData,  &kNeverUpdated,     &kGradientMisscaled, &kTrainsInEvalMode, &kNotFinite};
+    return {&kGradientDropped,   &kGradientRepeated, &kGradientMisweighted,
+            &kRanksDiverge,      &kRanksShareData,   &kNeverUpdated,
+            &kGradientMisscaled, &kTrainsInEvalMode, &kNotFinite};
   }
 
   CheckPlan plan(const SearchSetup& setup) const override {
@@ -32,7 +33,9 @@ class GradientsCheck final : public Check {
     return {.lists = {{only}}, .turn = 0};
   }
 
-  Watch watch(const JobSpec& /*job*/) const override { return {"gradients", {.gradients = true}, 1}; }
+  Watch watch(const JobSpec& /*job*/) const override {
+    return {"gradients", {.gradients = true}, 1};
+  }
 
   Judgement judge(const PlayedRun& run) const override {
     if (run.reference.first_step_not_finite()) return Check::judge(run);
@@ -46,7 +49,8 @@ class GradientsCheck final : public Check {
     constexpr const char* kNoWeight =
         "derail can tell the weight of no backward; --skip gradients leaves that check out";
     const Json& account = report.json["gradients"] = report.tally.measured;
-    const bool has_told = !report.tally.causes.empty() || (!account.is_null() && account["known"] != 0);
+    const bool has_told =
+        !report.tally.causes.empty() || (!account.is_null() && account["known"] != 0);
     if (report.tally.runs > 0 && !has_told) report.why_not_run = kNoWeight;
     if (account.is_null()) return;
     report.summary = fmt::format("{} of backwards in {}", counted(account["known"], "weight"),

@@ -73,21 +73,23 @@ std::pair<std::string, std::string> reason_for(const RankLogs& ranks, const Part
     const double gap = gap_between(own[0]->gradients.at(name), theirs[0]->gradients.at(name));
     if (gap > kEqualSketches) {
       return {fmt::format("in update {} they apply gradients that are {:.3g}% apart   {}", update,
-                         100 * gap, own[0]->place), ""};
+                          100 * gap, own[0]->place),
+              ""};
     }
     if (own[0]->rates.at(name) != theirs[0]->rates.at(name)) {
       return {fmt::format("in update {} their learning rates are {:g} and {:g}   {}", update,
-                         own[0]->rates.at(name), theirs[0]->rates.at(name), own[0]->place),
+                          own[0]->rates.at(name), theirs[0]->rates.at(name), own[0]->place),
               "Change the learning rate on every rank alike."};
     }
   }
-  return {"they apply the same gradients at the same rate, so their optimizers differ, or "
-         "something else changes one rank's weights",
-          "Give every rank the same optimizer, and make each change to the weights on all of them."};
+  return {
+      "they apply the same gradients at the same rate, so their optimizers differ, or "
+      "something else changes one rank's weights",
+      "Give every rank the same optimizer, and make each change to the weights on all of them."};
 }
 
 std::optional<Difference> find_parting(const RankLogs& ranks,
-                                        const std::vector<SharedParameter>& parameters) {
+                                       const std::vector<SharedParameter>& parameters) {
   std::optional<Parting> first;
   std::vector<std::string> names;
   for (const auto& [name, group] : parameters) {
@@ -105,11 +107,11 @@ std::optional<Difference> find_parting(const RankLogs& ranks,
   }
   if (!first) return std::nullopt;
   const auto [reason, advice] = reason_for(ranks, *first);
-  return divergence(fmt::format(
-      "ranks {} and {} have different copies of {} after update {}\n{}\n"
-      "this happens to {}; the first end {:.3g}% apart",
-      first->one, first->other, some_names({first->name}), first->update, reason,
-      some_names(names), 100 * first->last_gap), advice);
+  return divergence(fmt::format("ranks {} and {} have different copies of {} after update {}\n{}\n"
+                                "this happens to {}; the first end {:.3g}% apart",
+                                first->one, first->other, some_names({first->name}), first->update,
+                                reason, some_names(names), 100 * first->last_gap),
+                    advice);
 }
 
 /// Whether the update is known to have nothing of that rank's backwards.
@@ -124,7 +126,8 @@ bool lacks_rank(const Reach& reach, int rank) {
 bool is_overwritten(const RankLog& winner, const RankLog& loser, const Reach& reach) {
   const auto theirs = steps_with(winner, reach.update, reach.name);
   const auto own = steps_with(loser, reach.update, reach.name);
-  const auto next = std::ranges::find(loser.gradients.backwards, reach.update + 1, &Backward::update);
+  const auto next =
+      std::ranges::find(loser.gradients.backwards, reach.update + 1, &Backward::update);
   if (theirs.empty() || own.empty() || next == loser.gradients.backwards.end() ||
       !next->weights.contains(reach.name)) {
     return false;
@@ -134,24 +137,26 @@ bool is_overwritten(const RankLog& winner, const RankLog& loser, const Reach& re
          gap_between(next->weights.at(reach.name), kept) == 0;
 }
 
-std::optional<Difference> find_work_thrown_away(const RankLogs& ranks, const std::vector<Reach>& reaches) {
+std::optional<Difference> find_work_thrown_away(const RankLogs& ranks,
+                                                const std::vector<Reach>& reaches) {
   for (const Reach& reach : reaches) {
     for (int loser = 0; reach.on_rank && loser < std::ssize(reach.window); ++loser) {
-      if (!lacks_rank(reach, loser) || !is_overwritten(ranks[*reach.on_rank], ranks[loser], reach)) continue;
-        return divergence(
-            fmt::format("ranks {0} and {1} each apply only their own gradient to {2}   {3}\nafter "
-                        "update {4}, rank {1}'s copy is overwritten with rank {0}'s, so its work is "
-                        "lost",
-                        *reach.on_rank, loser, some_names({reach.name}), reach.place, reach.update),
-            "Call the model through its wrapper, so that the gradients are averaged. If the ranks "
-            "are meant to train apart, average their weights, and do not broadcast one rank's.");
+      if (!lacks_rank(reach, loser) || !is_overwritten(ranks[*reach.on_rank], ranks[loser], reach))
+        continue;
+      return divergence(
+          fmt::format("ranks {0} and {1} each apply only their own gradient to {2}   {3}\nafter "
+                      "update {4}, rank {1}'s copy is overwritten with rank {0}'s, so its work is "
+                      "lost",
+                      *reach.on_rank, loser, some_names({reach.name}), reach.place, reach.update),
+          "Call the model through its wrapper, so that the gradients are averaged. If the ranks "
+          "are meant to train apart, average their weights, and do not broadcast one rank's.");
     }
   }
   return std::nullopt;
 }
 
 std::optional<Difference> find_idle_rank(const RankLogs& ranks,
-                                          const std::vector<SharedParameter>& parameters) {
+                                         const std::vector<SharedParameter>& parameters) {
   for (const auto& [name, group] : parameters) {
     const auto is_idle = [&](int rank) { return ranks[rank].gradients.applications.empty(); };
     const auto idle = std::ranges::find_if(group, is_idle);
@@ -164,16 +169,17 @@ std::optional<Difference> find_idle_rank(const RankLogs& ranks,
       });
     };
     if (!moves(*busy) || moves(*idle)) continue;
-    return divergence(fmt::format("rank {} updates {}   {}\nrank {} never steps, and its copy stays as it was",
-                       *busy, some_names({name}), ranks[*busy].gradients.applications[0].place,
-                       *idle), "Step the optimizer on every rank.");
+    return divergence(
+        fmt::format("rank {} updates {}   {}\nrank {} never steps, and its copy stays as it was",
+                    *busy, some_names({name}), ranks[*busy].gradients.applications[0].place, *idle),
+        "Step the optimizer on every rank.");
   }
   return std::nullopt;
 }
 
 /// Ranks that apply the same gradient to a parameter mean to have copies of it.
 std::optional<Difference> find_unequal_start(const RankLogs& ranks,
-                                              const std::vector<SharedParameter>& parameters) {
+                                             const std::vector<SharedParameter>& parameters) {
   for (std::size_t i = 1; i < parameters.size(); ++i) {
     const std::string& name = parameters[i].name;
     if (parameters[i - 1].name != name) continue;
@@ -188,10 +194,11 @@ std::optional<Difference> find_unequal_start(const RankLogs& ranks,
         gap_between(gradient, twin) <= kEqualSketches &&
         gap_between(*first_weights(ranks[one], name), *first_weights(ranks[other], name)) >
             kEqualSketches) {
-      return divergence(fmt::format(
-          "ranks {} and {} apply the same gradient to {}   {}\nbut they start it from different "
-          "weights. derail seeds each rank differently, as a real start does",
-          one, other, some_names({name}), own[0]->place),
+      return divergence(
+          fmt::format("ranks {} and {} apply the same gradient to {}   {}\nbut they start it from "
+                      "different "
+                      "weights. derail seeds each rank differently, as a real start does",
+                      one, other, some_names({name}), own[0]->place),
           "Seed every rank alike before you make the model, or broadcast rank 0's weights.");
     }
   }
@@ -200,7 +207,7 @@ std::optional<Difference> find_unequal_start(const RankLogs& ranks,
 
 /// Stages of a pipeline have other names or get no batch, and tensor parallelism shares its batch.
 std::optional<Difference> find_separate_models(const RankLogs& ranks,
-                                                const std::vector<SharedParameter>& parameters) {
+                                               const std::vector<SharedParameter>& parameters) {
   std::map<std::string, std::size_t> copies;
   for (const auto& [name, group] : parameters) {
     if (!steps_with(ranks[group[0]], 1, name).empty()) ++copies[name];
@@ -215,16 +222,18 @@ std::optional<Difference> find_separate_models(const RankLogs& ranks,
   if (ranks.size() < 2 || copies.empty() || !all_apart || batches.size() < ranks.size()) {
     return std::nullopt;
   }
-  return divergence(fmt::format(
-      "each rank trains a model of its own   {}\nthey train the same parameters by name, but share "
-      "neither weights, gradients nor batches",
-      ranks[0].steps[0].place.line), "Wrap the model in DistributedDataParallel.");
+  return divergence(fmt::format("each rank trains a model of its own   {}\nthey train the same "
+                                "parameters by name, but share "
+                                "neither weights, gradients nor batches",
+                                ranks[0].steps[0].place.line),
+                    "Wrap the model in DistributedDataParallel.");
 }
 
 }  // namespace
 
 std::optional<Difference> find_divergence(const RankLogs& ranks,
-                                          const std::vector<SharedParameter>& parameters, const std::vector<Reach>& reaches) {
+                                          const std::vector<SharedParameter>& parameters,
+                                          const std::vector<Reach>& reaches) {
   for (const auto find : {find_unequal_start, find_parting, find_idle_rank, find_separate_models}) {
     if (auto found = find(ranks, parameters)) return found;
   }

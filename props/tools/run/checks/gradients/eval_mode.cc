@@ -12,8 +12,10 @@ namespace {
 
 using sim::job::ModuleInEvalMode;
 
-std::vector<const ModuleInEvalMode*> trained_in_eval_mode(const RankLog& rank, std::int64_t update) {
-  const auto window = std::ranges::equal_range(rank.gradients.backwards, update, {}, &Backward::update);
+std::vector<const ModuleInEvalMode*> trained_in_eval_mode(const RankLog& rank,
+                                                          std::int64_t update) {
+  const auto window =
+      std::ranges::equal_range(rank.gradients.backwards, update, {}, &Backward::update);
   std::vector<const ModuleInEvalMode*> found;
   if (window.empty()) return found;
   for (const ModuleInEvalMode& module : window.back().in_eval_mode) {

@@ -13,7 +13,8 @@ constexpr double kLeastLossScale = 64;
 
 /// That of the last backward before the update.
 double loss_scale_in(const RankLog& rank, std::int64_t update) {
-  const auto window = std::ranges::equal_range(rank.gradients.backwards, update, {}, &Backward::update);
+  const auto window =
+      std::ranges::equal_range(rank.gradients.backwards, update, {}, &Backward::update);
   return window.empty() ? 1 : window.back().loss_scale;
 }
 
@@ -25,9 +26,10 @@ std::optional<Difference> find_misscaled(const RankLogs& ranks, const std::vecto
       if (step.clipped_scale == 0) continue;
       return Difference{
           &kGradientMisscaled,
-          fmt::format("update {} has its gradient clipped while that has a loss scale of {:g}   {}\n"
-                      "it is unscaled only then, so the optimizer gets that much less than the limit",
-                      step.update, step.clipped_scale, step.place)};
+          fmt::format(
+              "update {} has its gradient clipped while that has a loss scale of {:g}   {}\n"
+              "it is unscaled only then, so the optimizer gets that much less than the limit",
+              step.update, step.clipped_scale, step.place)};
     }
   }
   for (const Reach& reach : reaches) {
@@ -41,9 +43,10 @@ std::optional<Difference> find_misscaled(const RankLogs& ranks, const std::vecto
     }
     return Difference{
         .cause = &kGradientMisscaled,
-        .text = fmt::format("update {} applies a gradient to {}   {}\nthat still has its loss scale "
-                            "of {:g}",
-                            reach.update, some_names({reach.name}), reach.place, loss_scale),
+        .text =
+            fmt::format("update {} applies a gradient to {}   {}\nthat still has its loss scale "
+                        "of {:g}",
+                        reach.update, some_names({reach.name}), reach.place, loss_scale),
         .advice = "Step through the scaler: scaler.step(optimizer), and then scaler.update()."};
   }
   return std::nullopt;

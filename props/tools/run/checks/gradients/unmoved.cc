@@ -80,15 +80,19 @@ std::int64_t last_update_in_use(const std::map<std::string, Life>& lives) {
 bool holds_nothing(const RankLogs& ranks) {
   return std::ranges::all_of(ranks, [](const RankLog& rank) {
     const auto is_empty = [](const Application& step) { return step.gradients.empty(); };
-    return rank.gradients.unaccounted.empty() && std::ranges::all_of(rank.gradients.applications, is_empty);
+    return rank.gradients.unaccounted.empty() &&
+           std::ranges::all_of(rank.gradients.applications, is_empty);
   });
 }
 
 /// `unused` are in an optimizer, and no backward reaches them.
-std::optional<Difference> find_cut_off(const RankLogs& ranks, const std::map<std::string, Life>& lives,
+std::optional<Difference> find_cut_off(const RankLogs& ranks,
+                                       const std::map<std::string, Life>& lives,
                                        std::vector<std::string> unused) {
   std::erase_if(unused, [&](const std::string& name) {
-    const auto feeds = [&](const RankLog& rank) { return rank.gradients.feeding_loss.contains(name); };
+    const auto feeds = [&](const RankLog& rank) {
+      return rank.gradients.feeding_loss.contains(name);
+    };
     return std::ranges::none_of(ranks, feeds);
   });
   if (unused.empty()) return std::nullopt;
@@ -96,18 +100,20 @@ std::optional<Difference> find_cut_off(const RankLogs& ranks, const std::map<std
     return !rank.gradients.backwards.empty() &&
            rank.gradients.backwards[0].traits.contains("custom function");
   });
-  const auto held = std::ranges::count_if(lives, [](const auto& each) { return each.second.is_held; });
+  const auto held =
+      std::ranges::count_if(lives, [](const auto& each) { return each.second.is_held; });
   return Difference{
       .cause = &kNeverUpdated,
       .text = fmt::format("the loss depends on {}, but no gradient ever reaches {}\nthat is {} of "
                           "the {} that the optimizers hold   {}",
                           some_names(unused), unused.size() == 1 ? "it" : "them", unused.size(),
                           counted(held, "tensor"), lives.at(unused[0]).place),
-      .advice = is_checkpointed
-                    ? "Reentrant checkpointing makes no graph if no input needs a gradient. Give it "
-                      "use_reentrant=False, or call the model's enable_input_require_grads()."
-                    : "Look for a detach(), a .data or a torch.tensor() between them and the loss. "
-                      "To freeze a parameter, set requires_grad to False."};
+      .advice =
+          is_checkpointed
+              ? "Reentrant checkpointing makes no graph if no input needs a gradient. Give it "
+                "use_reentrant=False, or call the model's enable_input_require_grads()."
+              : "Look for a detach(), a .data or a torch.tensor() between them and the loss. "
+                "To freeze a parameter, set requires_grad to False."};
 }
 
 }  // namespace
@@ -136,31 +142,42 @@ Unmoved find_unmoved(const RankLogs& ranks) {
 
   const auto find = [&](const std::vector<std::string>& names, const std::string& how,
                         const char* advice) {
-    result.finding = {.cause = &kNeverUpdated,
-                      .text = fmt::format("backwards reach {}, but no update moves {}\n{}",
-                                          some_names(names), names.size() == 1 ? "it" : "them", how),
-                      .advice = advice};
+    result.finding = {
+        .cause = &kNeverUpdated,
+        .text = fmt::format("backwards reach {}, but no update moves {}\n{}", some_names(names),
+                            names.size() == 1 ? "it" : "them", how),
+        .advice = advice};
   };
   if (!left_out.empty() && !unused.empty()) {
-    find(left_out, fmt::format("the optimizer holds {} instead, which the model never uses   {}",
-                               some_names(unused), lives.at(unused[0]).place), "");
+    find(left_out,
+         fmt::format("the optimizer holds {} instead, which the model never uses   {}",
+                     some_names(unused), lives.at(unused[0]).place),
+         "");
   } else if (!stuck.empty()) {
     const Life& life = lives.at(stuck[0]);
-    find(stuck, fmt::format("the optimizer steps {} times, and {}   {}", life.applied.size(),
-                            life.is_half_precision ? "half precision rounds each step away"
-                                                   : "the weights stay the same, bit for bit",
-                            life.place),
-         life.is_half_precision ? "Keep the weights in float32, and compute under autocast."
-                                : "Raise the learning rate, or find what puts the old weights back.");
+    find(stuck,
+         fmt::format("the optimizer steps {} times, and {}   {}", life.applied.size(),
+                     life.is_half_precision ? "half precision rounds each step away"
+                                            : "the weights stay the same, bit for bit",
+                     life.place),
+         life.is_half_precision
+             ? "Keep the weights in float32, and compute under autocast."
+             : "Raise the learning rate, or find what puts the old weights back.");
   } else if (!without_rate.empty() && !any_rate) {
-    find(without_rate, fmt::format("every learning rate is 0 in every update   {}",
-                                   lives.at(without_rate[0]).place),
+    find(without_rate,
+         fmt::format("every learning rate is 0 in every update   {}",
+                     lives.at(without_rate[0]).place),
          "Step the scheduler, and give it the right number of steps.");
-  } else if (const auto& steps = ranks[0].gradients.applications; !steps.empty() && holds_nothing(ranks)) {
-    result.finding = {.cause = &kNeverUpdated,
-                      .text = fmt::format("the job makes {}, but its optimizers hold no parameter that needs a gradient   {}",
-                                          counted(steps.back().update, "update"), steps[0].place),
-                      .advice = "Set requires_grad on what is to train before you make the optimizer. peft loads an adapter frozen unless it is given is_trainable=True."};
+  } else if (const auto& steps = ranks[0].gradients.applications;
+             !steps.empty() && holds_nothing(ranks)) {
+    result.finding = {
+        .cause = &kNeverUpdated,
+        .text = fmt::format(
+            "the job makes {}, but its optimizers hold no parameter that needs a gradient   {}",
+            counted(steps.back().update, "update"), steps[0].place),
+        .advice =
+            "Set requires_grad on what is to train before you make the optimizer. peft loads an "
+            "adapter frozen unless it is given is_trainable=True."};
   } else if (const auto cut_off = find_cut_off(ranks, lives, unused)) {
     result.finding = cut_off;
   } else if (const std::int64_t last = last_update_in_use(lives);

@@ -12,7 +12,8 @@
 namespace derail::props::job {
 namespace {
 
-constexpr const char* kNoModel = "the job writes no model that derail can read after its last update";
+constexpr const char* kNoModel =
+    "the job writes no model that derail can read after its last update";
 constexpr std::size_t kMostFilesNamed = 3;
 
 class OutputsCheck final : public Check {
@@ -25,8 +26,8 @@ class OutputsCheck final : public Check {
 
   Obstacle obstacle(const SearchSetup& setup) const override {
     const Reference& reference = setup.reference;
-    const bool has_subject = !final_files(reference.unbroken).empty() ||
-                             find_never_saved(reference.unbroken, reference);
+    const bool has_subject =
+        !final_files(reference.unbroken).empty() || find_never_saved(reference.unbroken, reference);
     return has_subject ? Obstacle() : Obstacle{true, kNoModel};
   }
 
@@ -46,8 +47,10 @@ class OutputsCheck final : public Check {
     if (const auto& live = log.ranks[0].gradients.live_snapshot) {
       verdict.findings.push_back(
           {.cause = &kSnapshotNotCopied,
-           .text = fmt::format("the job takes a state_dict after update {}   {}\nand first saves or loads it after update {}, when it has the weights of that update",
-                               live->taken_after, live->place.line, live->used_after),
+           .text =
+               fmt::format("the job takes a state_dict after update {}   {}\nand first saves or "
+                           "loads it after update {}, when it has the weights of that update",
+                           live->taken_after, live->place.line, live->used_after),
            .site = sim::job::Site{live->place.function}});
     }
     return {std::move(verdict.findings),
@@ -60,7 +63,8 @@ class OutputsCheck final : public Check {
     const Json& model = report.json["outputs"] = report.tally.measured;
     if (model.is_null()) return;
     if (model["files"].empty() && report.tally.causes.empty()) {
-      report.why_not_run = "no file that it writes after its last update has its parameters' names or values";
+      report.why_not_run =
+          "no file that it writes after its last update has its parameters' names or values";
       report.is_not_applicable = true;
       return;
     }
@@ -69,7 +73,8 @@ class OutputsCheck final : public Check {
                                    in_prose(model["files"], kMostFilesNamed));
     }
     for (const Json& sentence : model["left_out"]) {
-      report.gaps.push_back({report.name, "some parameters", "outputs: " + sentence.get<std::string>()});
+      report.gaps.push_back(
+          {report.name, "some parameters", "outputs: " + sentence.get<std::string>()});
     }
   }
 };

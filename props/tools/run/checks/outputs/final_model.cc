@@ -161,9 +161,8 @@ class FinalModelJudge {
     for (const SavedModel& model : models_) {
       for (const auto& [parameter, matches] : model.matches) {
         const Sketch& saved = matches[0].tensor->sketch;
-        const bool differs =
-            saved.size != parameter->first.size || saved.is_half_precision ||
-            gap_between(saved, parameter->first) > kEqualSketches;
+        const bool differs = saved.size != parameter->first.size || saved.is_half_precision ||
+                             gap_between(saved, parameter->first) > kEqualSketches;
         if (!parameter->is_trained() && matches[0].is_certain && differs) return true;
       }
     }
@@ -225,7 +224,8 @@ class FinalModelJudge {
     for (const WholeParameter* each : missing) {
       const std::string root = model_of(*each);
       if (is_part_alone.contains(root)) continue;
-      is_part_alone[root] = verdict_.parameters > 0 && (has_only_submodules(root) || lacks_only_head(root, fullest));
+      is_part_alone[root] =
+          verdict_.parameters > 0 && (has_only_submodules(root) || lacks_only_head(root, fullest));
     }
     leave_out([&](const auto* /*each*/) { return is_merged; },
               "the saved model has other frozen weights, as after a merge");

@@ -26,8 +26,8 @@ constexpr std::size_t kLeastNumbersToRecognise = 8;
 
 bool is_training_state(const SavedTensor& tensor, const NameWords& words) {
   const auto names_state = [](const std::string& word) {
-    return word.starts_with("optimizer") || word == "optim" || word.find("rng") != std::string::npos ||
-           std::ranges::count(kOptimizerStates, word) > 0;
+    return word.starts_with("optimizer") || word == "optim" ||
+           word.find("rng") != std::string::npos || std::ranges::count(kOptimizerStates, word) > 0;
   };
   return std::ranges::any_of(words, names_state) ||
          (!tensor.is_float && std::ranges::count(kRandomStateSizes, tensor.sketch.size) > 0);
@@ -117,7 +117,8 @@ class Matcher {
       const bool is_known = has_values_of(tensor, each->first) || has_values_of(tensor, each->last);
       // Two biases that are added up get the same gradients, and so have the same values.
       const std::tuple fit(is_known, !model.matches.contains(each), -distance(tensor, *each));
-      if ((!is_known && model.matches.contains(each)) || (best != nullptr && fit <= best_fit)) continue;
+      if ((!is_known && model.matches.contains(each)) || (best != nullptr && fit <= best_fit))
+        continue;
       std::tie(best, best_fit) = std::pair(each, fit);
       match.is_certain = is_known;
     }

@@ -11,7 +11,8 @@
 
 namespace derail::props::job {
 
-std::optional<Difference> find_never_saved(const sim::job::JobLog& log, const Reference& reference) {
+std::optional<Difference> find_never_saved(const sim::job::JobLog& log,
+                                           const Reference& reference) {
   std::optional<WrittenFile> last;
   std::set<std::filesystem::path> written;
   for (const FileWrite& write : log.writes) {

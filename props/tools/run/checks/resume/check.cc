@@ -12,8 +12,8 @@ class ResumeCheck final : public Check {
   std::string_view name() const override { return "resume"; }
 
   std::vector<const Cause*> causes() const override {
-    return {&kDataDiffers,      &kRngDiffers,    &kRateDiffers,
-            &kOptimizerDiffers, &kWeightsDiffer, &kLengthDiffers, &kOutputDiffers};
+    return {&kDataDiffers,   &kRngDiffers,    &kRateDiffers,  &kOptimizerDiffers,
+            &kWeightsDiffer, &kLengthDiffers, &kOutputDiffers};
   }
 
   Obstacle obstacle(const SearchSetup& setup) const override {
@@ -40,18 +40,23 @@ class ResumeCheck final : public Check {
     if (!setup.reference.has_choices) return plan;
     plan.draw = [this, setup, saves](sim::SplitMix& random) {
       if (saves.empty()) return make_case("order", {setup.job});
-      return make_case("stop", {setup.job, 2, this}, {stop_after_save(1, drawn_from(saves, random))});
+      return make_case("stop", {setup.job, 2, this},
+                       {stop_after_save(1, drawn_from(saves, random))});
     };
     return plan;
   }
 
-  /// Only these runs compare files, since a kill between two of a save's may leave one out for good.
-  Watch watch(const JobSpec& /*job*/) const override { return {.key = "files", .reads_files = true}; }
+  /// Only these runs compare files, since a kill between two of a save's may leave one out for
+  /// good.
+  Watch watch(const JobSpec& /*job*/) const override {
+    return {.key = "files", .reads_files = true};
+  }
 
   Judgement judge(const PlayedRun& run) const override {
     Judgement judgement = Check::judge(run);
     if (!judgement.findings.empty() || !run.reference.incomparable.empty()) return judgement;
-    if (const auto found = find_other_tensors(run.reference, run.jobs)) judgement.findings = {*found};
+    if (const auto found = find_other_tensors(run.reference, run.jobs))
+      judgement.findings = {*found};
     return judgement;
   }
 };

@@ -78,7 +78,8 @@ double largest_gap(const std::vector<const SavedTensor*>& lost, const SavedFile&
   for (const SavedTensor* tensor : lost) {
     const auto& others = actual.contents->tensors;
     const auto twin = std::ranges::find(others, tensor->key, &SavedTensor::key);
-    if (twin != others.end()) largest = std::max(largest, gap_between(tensor->sketch, twin->sketch));
+    if (twin != others.end())
+      largest = std::max(largest, gap_between(tensor->sketch, twin->sketch));
   }
   return largest;
 }
@@ -98,7 +99,8 @@ Difference describe_loss(const Reference& reference, std::span<const PlayedJob> 
     return found;
   }
   std::vector<std::string> keys;
-  for (const SavedTensor* tensor : lost) keys.push_back(tensor->key.empty() ? "its tensor" : tensor->key);
+  for (const SavedTensor* tensor : lost)
+    keys.push_back(tensor->key.empty() ? "its tensor" : tensor->key);
   found.text = fmt::format(
       "the job makes the updates of an unbroken run, but leaves another {}   {}\nit differs in {}, "
       "by up to {:.3g}% of their size",
@@ -130,7 +132,9 @@ std::optional<Difference> find_other_tensors(const Reference& reference,
                                              std::span<const PlayedJob> jobs) {
   const auto last = std::ranges::find_if(jobs, [](const auto& job) { return job.log.is_read; });
   const auto& unbroken = reference.unbroken.saved;
-  const auto is_off_course = [](const PlayedJob& job) { return job.start && job.start->steps.empty(); };
+  const auto is_off_course = [](const PlayedJob& job) {
+    return job.start && job.start->steps.empty();
+  };
   if (last == jobs.end() || last == jobs.begin()) return std::nullopt;
   jobs = {jobs.begin(), last + 1};
   if (std::ranges::any_of(jobs, is_off_course)) return std::nullopt;

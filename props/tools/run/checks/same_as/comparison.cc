@@ -89,11 +89,10 @@ std::string why_forms_may_differ(const std::set<std::string>& traits) {
 std::string lines_of(const std::vector<DifferingGroup>& groups) {
   std::string text;
   for (const DifferingGroup& group : groups | std::views::take(kMostGroupsShown)) {
-    text += group.factor != 0
-                ? fmt::format("\n    {}: {:.3g} times the other form's", some_names(group.names),
-                              group.factor)
-                : fmt::format("\n    {}: up to {:.3g}% away, in another direction",
-                              some_names(group.names), 100 * group.largest_gap);
+    text += group.factor != 0 ? fmt::format("\n    {}: {:.3g} times the other form's",
+                                            some_names(group.names), group.factor)
+                              : fmt::format("\n    {}: up to {:.3g}% away, in another direction",
+                                            some_names(group.names), 100 * group.largest_gap);
   }
   return text;
 }
@@ -134,7 +133,8 @@ class FormComparer {
   }
 
   void find(std::string text, std::string_view advice) {
-    result_.finding = {.cause = &kUpdateDiffers, .text = std::move(text), .advice = std::string(advice)};
+    result_.finding = {
+        .cause = &kUpdateDiffers, .text = std::move(text), .advice = std::string(advice)};
   }
   /// These two return false, for the end of the comparison.
   bool differs(const WholeUpdate& own, const std::string& how, std::string_view advice) {
@@ -195,7 +195,8 @@ class FormComparer {
     const std::string excuse = why_forms_may_differ(traits_);
     if (!excuse.empty() && !products.is_only_scaled(kSameDirection)) return cannot_compare(excuse);
     const auto groups = differing_parameters(own.gradients, theirs.gradients, tolerance, tolerance);
-    if (products.gap() > tolerance && products.is_only_scaled(std::min(tolerance, products.gap() / 3))) {
+    if (products.gap() > tolerance &&
+        products.is_only_scaled(std::min(tolerance, products.gap() / 3))) {
       if (is_merged() && is_scale_of_own_sum(job_, other_, products.factor())) {
         return cannot_compare("its loss grows with the size of a micro-batch, as a sum does");
       }
@@ -228,7 +229,8 @@ class FormComparer {
     if (samples == others) {
       std::size_t count = 0;
       for (const DifferingGroup& group : groups) count += group.names.size();
-      const bool is_partial = count < products.parameters / 2 || (groups.size() > 1 && groups.back().factor != 0);
+      const bool is_partial =
+          count < products.parameters / 2 || (groups.size() > 1 && groups.back().factor != 0);
       return differs(own, gap + "both forms give it the same samples",
                      is_partial ? kLayoutAdvice : kUpdateDiffers.advice);
     }
@@ -251,12 +253,13 @@ class FormComparer {
       // Many jobs scale their rate by the number of ranks, or by its root.
       const bool is_scaled = !has_trained_ && (has_ratio(ranks) || has_ratio(std::sqrt(ranks)));
       if (is_scaled || !judges_schedule()) return false;
-      return differs(own,
-                     fmt::format("its learning rate is {:g}, and the other form's {:g}", rate,
-                                 twin->second),
-                     kScheduleAdvice);
+      return differs(
+          own,
+          fmt::format("its learning rate is {:g}, and the other form's {:g}", rate, twin->second),
+          kScheduleAdvice);
     }
-    has_trained_ |= std::ranges::any_of(own.rates, [](const auto& each) { return each.second > 0; });
+    has_trained_ |=
+        std::ranges::any_of(own.rates, [](const auto& each) { return each.second > 0; });
     return true;
   }
 
@@ -278,7 +281,8 @@ std::map<std::string, double> weights_to_replace(const WholeModel& job, const Wh
   for (const WholeParameter& each : job.parameters()) {
     const auto twin = theirs.find(each.name);
     // Otherwise one name may stand for different things.
-    if (each.has_namesake || twin == theirs.end() || twin->second.size != each.first.size) return {};
+    if (each.has_namesake || twin == theirs.end() || twin->second.size != each.first.size)
+      return {};
     if (gap_between(each.first, twin->second) > kSameStart) {
       sizes[each.name] = std::max(each.first.typical_element(), twin->second.typical_element());
     }

@@ -90,8 +90,8 @@ std::optional<std::vector<double>> weights_of_backwards(const WholeModel& job, s
     return std::nullopt;
   }
   Fit fit = least_squares(columns, target);
-  const double mean = std::reduce(fit.weights.begin(), fit.weights.end()) /
-                      static_cast<double>(fit.weights.size());
+  const double mean =
+      std::reduce(fit.weights.begin(), fit.weights.end()) / static_cast<double>(fit.weights.size());
   for (double& weight : fit.weights) weight /= mean;
   const bool has_all =
       std::ranges::all_of(fit.weights, [](double weight) { return weight > kLeastWeight; });
