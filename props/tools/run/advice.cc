@@ -46,21 +46,20 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "with restore_callback_states_from_checkpoint=True."},
     {"resume-output-differs", "Accelerate", "No checkpoint has",
      "accelerator.register_for_checkpointing does that."},
-    {"progress-lost", "Accelerate", "rotation deletes",
-     "Accelerate numbers its checkpoints from 0 at each start. After a resume, set the "
-     "ProjectConfiguration's iteration to the next number.",
-     true},
     {"progress-lost", "Accelerate", "only once the new one",
      "Accelerate deletes before it saves. Give the ProjectConfiguration a total_limit of 2 or "
      "more.",
      true},
+    {"progress-lost", "Accelerate", "checkpoint_",
+     "Accelerate numbers its checkpoints from 0 at each start. After a resume, set the "
+     "ProjectConfiguration's iteration to the next number.",
+     true},
     {"error-ignored", "Lightning", "Permission denied",
      "Lightning passes over a PermissionError as it saves. Give it a CheckpointIO that does not.",
      true},
-    {"collective-mismatch", "Lightning", "_sigterm_notifier",
-     "Lightning's handler of SIGTERM makes a broadcast, whichever call the other ranks are in. "
-     "Keep "
-     "it from registering that handler.",
+    {"collective-mismatch", "Lightning", "SIGTERM",
+     "Lightning's own handler of SIGTERM lets the ranks part. Keep it from registering that "
+     "handler.",
      true},
     {"gradient-dropped", "DeepSpeed", "",
      "Under DeepSpeed, `derail conform deepspeed` tells whether the fault is in its release."},

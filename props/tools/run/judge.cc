@@ -190,10 +190,14 @@ class Judge {
     }
     if (log.end == edited) find(kUsedBeforeWait, log.problem, log.problem_site);
     if (log.end == finished || log.end == killed || log.end == edited) return;
+    const char* on_signal =
+        log.got_sigterm ? "In a handler of SIGTERM, only set a flag. Have all ranks agree on it at "
+                          "one place in the loop, by a collective, before any saves or stops."
+                        : "";
     if (log.end == hung || log.end == too_long || log.end == endless) {
-      find(kHang, log.problem, log.problem_site);
+      find(kHang, log.problem, log.problem_site, on_signal);
     }
-    if (log.end == mismatched) find(kCollectiveMismatch, log.problem, log.problem_site);
+    if (log.end == mismatched) find(kCollectiveMismatch, log.problem, log.problem_site, on_signal);
     if (log.end != failed) return;
     if (number_ == 1) {
       find(kJobFails,
@@ -215,7 +219,7 @@ class Judge {
           kRestartFails,
           with_traceback(
               fmt::format("job {} fails by itself, on what the one before has left", number_), log),
-          log.problem_site, advice_on_restart(reference_, *before_, log, events_));
+          log.problem_site, advice_on_restart(reference_, *before_, events_));
     }
   }
 

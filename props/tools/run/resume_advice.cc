@@ -261,7 +261,7 @@ std::string advice_on_optimizer(const UnlikeStep& step) {
 }
 
 std::string advice_on_restart(const Reference& reference, const sim::job::JobLog& before,
-                              const sim::job::JobLog& failed, std::span<const sim::Event> events) {
+                              std::span<const sim::Event> events) {
   const std::string& framework = reference.unbroken.ranks[0].setup.framework;
   const auto is_log = [](const WrittenFile& file) {
     return !file.is_new && !file.may_hold_tensors;
@@ -278,9 +278,14 @@ std::string advice_on_restart(const Reference& reference, const sim::job::JobLog
                : "A move from another file system is a copy in place. Write the draft in the "
                  "checkpoints' own folder.";
   }
-  if (failed.problem_site.file.ends_with("latest") && framework != "Trainer") {
-    return "DeepSpeed rewrites its file latest in place. Give save_checkpoint save_latest=False, "
-           "and record the tag yourself, by a rename.";
+  const auto rewrites_latest = [](const sim::job::FaultPoint& point) {
+    return point.address.call == "create" && point.kind.ends_with("latest") &&
+           point.kind.find("save_checkpoint") != std::string::npos;
+  };
+  if (framework == "PyTorch" && std::ranges::any_of(reference.unbroken.points, rewrites_latest)) {
+    return "DeepSpeed rewrites its file latest in place, before every rank has saved. Give "
+           "save_checkpoint "
+           "save_latest=False, and write that file yourself after a barrier, by a rename.";
   }
   if (framework == "Trainer") {
     return "The Trainer writes a checkpoint in place. In a callback's on_save, wait for all ranks "

@@ -42,8 +42,8 @@ std::string advice_on_generators(const UnlikeStep& step);
 std::string advice_on_rates(const UnlikeStep& step);
 std::string advice_on_optimizer(const UnlikeStep& step);
 
-/// `failed` has found what `before` had left.
+/// For a restart that fails on what `before` has left.
 std::string advice_on_restart(const Reference& reference, const sim::job::JobLog& before,
-                              const sim::job::JobLog& failed, std::span<const sim::Event> events);
+                              std::span<const sim::Event> events);
 
 }  // namespace derail::props::job

@@ -76,7 +76,7 @@ class SameAsCheck final : public Check {
     if (!why.empty()) return {.measured = measured({.obstacle = why}, {})};
     for (const SecondForm& form : merged_forms(run.reference)) {
       judgement = compare(run, form);
-      if (judgement.measured["obstacle"] == "") break;
+      if (judgement.measured["obstacle"].get<std::string>().empty()) break;
     }
     return judgement;
   }
