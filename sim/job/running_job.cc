@@ -225,6 +225,8 @@ class RunningJob {
     const FileCall& call = *gate.as<FileCall>();
     const bool adds_to_file = call.name == "append" || call.name == "write";
     const bool existed = adds_to_file && files_.view().find(call.path, false).file;
+    // The kernel says that the name is taken before it looks for room or permission.
+    if (call.name == "mkdir" && files_.view().find(call.path, false).file) error = 0;
     const CallResult result = ranks_->make_call(gate, error);
     if (error == 0) require_room(result.value);
     if (call.changes && result.value >= 0) note_progress();

@@ -1,5 +1,8 @@
 """`derail run` finds a job's saves from what it writes, and from what a restart reads."""
 
+import json
+import sys
+
 import pytest
 from small_jobs import FORGETS_OPTIMIZER, causes, results
 
@@ -156,3 +159,15 @@ def test_a_job_with_no_save_in_mid_run_has_nothing_to_resume(job, script, words)
 def test_a_restart_that_refuses_a_used_folder_is_told_to_resume(job):
     job.write("if '--resume' not in sys.argv: os.mkdir('out')\ntrain('out')")
     job.search("--only", "preempt", "--resume-args=--resume", status=0)
+
+
+def test_a_folder_that_is_there_meets_no_error(job):
+    job.write(
+        "assert not os.path.exists('out/ckpt-0009.pt'), 'this run has finished'\ntrain('out')",
+        {"        torch.save(": "        os.makedirs(out, exist_ok=True); torch.save("},
+    )
+    fault = {"task": "rank 0", "during": "job 1 update 9", "call": "mkdir", "effect": "enospc"}
+    workload = {"command": [sys.executable, "job.py"], "jobs": 2}
+    scenario = {"derail_scenario": 2, "suite": "job", "workload": workload, "faults": [fault]}
+    (job.folder / "mkdir.json").write_text(json.dumps(scenario))
+    job.run_derail("replay", "mkdir.json", cwd=job.folder)
