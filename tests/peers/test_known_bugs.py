@@ -48,7 +48,7 @@ def test_each_job_can_be_written(tmp_path):
 def test_the_manual_records_the_same(root):
     manual = (root / "docs/known-bugs.md").read_text()
     results = manual[: manual.index("## The misses")]
-    rows = dict(re.findall(r"^\| `([a-z-]+)` \|(.*)", results, re.M))
+    rows = dict(re.findall(r"^\| `([a-z0-9-]+)` \|(.*)", results, re.M))
     assert list(rows) == [bug.name for bug in BUGS]
     for bug in BUGS:
         _, faulty, fixed, said, _ = (cell.strip() for cell in rows[bug.name].split("|")[-6:-1])
