@@ -42,7 +42,8 @@ LATER_IN_THE_TRAINER = frozenset({"resume-rng-differs"})
 def titan(recipe, ran):
     command = "-- torchrun --nproc_per_node 2 -m torchtitan.train --module titan_recipes --config"
     line = f"PyTorch 2.15.0, {ran}; 5 updates, 3 saves in outputs/checkpoint/"
-    return Program("torchtitan", "import torchtitan.train", f"{command} {recipe}", line, {})
+    program = Program("torchtitan", "import torchtitan.train", f"{command} {recipe}", line, {})
+    return program._replace(not_applicable=("data", "same-as"))
 
 
 PROGRAMS = {
@@ -70,6 +71,7 @@ PROGRAMS = {
         "Fabric 2.6.6, FSDP, bf16, 2 ranks, gas 2; 5 updates, 2 saves in out/",
         {},
         frozenset({"restart-fails"}),
+        ("same-as",),
     ),
     "torchtitan-fsdp": titan("fsdp", "FSDP2, bf16, 2 ranks, gas 2"),
     "torchtitan-tensor": titan("tensor_parallel", "FSDP2, tensor parallelism, bf16, 2 ranks"),

@@ -69,7 +69,8 @@ def test_updates_in_processes_of_the_jobs_own_are_judged(job):
 
 
 def test_a_second_form_that_cannot_be_compared_gets_no_pass(job):
-    job.write("train('out')", {"manual_seed(0)": "manual_seed(len(sys.argv))"})
+    edits = {"manual_seed(0)": "manual_seed(len(sys.argv))", "(8, 2)": "(8, 2, len(sys.argv) > 1)"}
+    job.write("train('out')", edits)
     assert "different weights" in job.text("--only", "gradients", "--same-as", "x", status=2)
 
 

@@ -7,6 +7,7 @@
 #include "model/env/error.h"
 #include "model/text/words.h"
 #include "props/tools/run/checks/same_as/comparison.h"
+#include "props/tools/run/job_runner.h"
 
 namespace derail::props::job {
 namespace {
@@ -65,7 +66,6 @@ class SameAsCheck final : public Check {
 
   Judgement judge(const PlayedRun& run) const override {
     if (has_users_form(run.job)) {
-      require_finished(run.jobs[0].log, "with its dropout off");
       return compare(run, {{run.job.other_ranks, run.job.other_arguments}, 1, "of --same-as"});
     }
     const JobLog& log = run.jobs[0].log;
@@ -126,8 +126,13 @@ class SameAsCheck final : public Check {
       other = run.play_form(form.start, theirs);
     }
     for (const JobLog* log : {&job, &other}) {
-      if (has_users_form(run.job)) require_finished(*log, "in the form of --same-as");
       if (log->end == sim::job::JobEnd::finished) continue;
+      if (has_users_form(run.job)) {
+        throw UsageError(fmt::format(
+            "{} does not finish: {}",
+            log == &job ? "with its dropout off, the job" : "the job's other form, of --same-as,",
+            failure_of(*log)));
+      }
       const std::string why = fmt::format("the job does not finish {}: {}", form.description,
                                           log->problem.substr(0, log->problem.find('\n')));
       return {.measured = measured({.obstacle = why}, form)};
