@@ -152,7 +152,7 @@ def test_a_job_that_saves_and_never_resumes_gets_no_pass(job):
 def test_a_job_with_no_save_in_mid_run_has_nothing_to_resume(job, script, words):
     job.write(script)
     text = job.text(status=0)
-    assert words in text and "not applicable: resume, preempt and schedule seed" in text
+    assert words in text and "not applicable: resume, preempt, schedule, data" in text
     assert "resume held" not in text
 
 
