@@ -238,7 +238,7 @@ def test_two_forms_of_a_correct_job_are_no_finding(check, job, other, result):
     text = check(2, JOBS / f"train_{name}.py", *options, status=status, flags=["--json", *other])
     same_as = json.loads(text)["checks"][-1]
     assert (same_as["name"], same_as["result"]) == ("same-as", result)
-    assert same_as["tried"]["update"] >= (4 if result == "held" else 0)
+    assert result != "held" or same_as["tried"]["update"] >= 4
 
 
 @pytest.mark.short
