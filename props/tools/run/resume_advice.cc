@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "props/findings/text.h"
 #include "sim/job/pattern.h"
@@ -54,7 +55,7 @@ DataChange change_of_contents(const UnlikeStep& step) {
 }
 
 std::string advice_on_order(const UnlikeStep& step) {
-  const auto& [expected, actual] = std::pair(step.expected.loader, step.actual.loader);
+  const auto& [expected, actual] = std::tie(step.expected.loader, step.actual.loader);
   const bool has_epochs = expected && expected->facts.epoch >= 0;
   if (is_under(step, "Accelerate")) {
     return has_epochs
@@ -138,7 +139,7 @@ bool was_copied(std::span<const sim::Event> events) {
 }  // namespace
 
 DataChange data_change_of(const UnlikeStep& step) {
-  const auto& [expected, actual] = std::pair(step.expected.loader, step.actual.loader);
+  const auto& [expected, actual] = std::tie(step.expected.loader, step.actual.loader);
   if (expected && actual && expected->facts.selection != actual->facts.selection) {
     return DataChange::dataset;
   }

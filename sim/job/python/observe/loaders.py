@@ -30,7 +30,7 @@ class Pass:
 
     number: int
     loader: Any
-    # As sim/job/log.h has them in LoaderFacts.
+    # As sim/job/loader_log.h has them in LoaderFacts.
     facts: dict[str, Any] = field(default_factory=dict)
     # Those that the sampler has given, for batches that have not come yet.
     requested: deque[list[str]] = field(default_factory=deque)

@@ -176,10 +176,12 @@ class FormComparer {
                                                : update == 1            ? kFirstTolerance
                                                                         : kLaterTolerance);
     // A small parameter's gradient may be wrong without showing in the whole.
-    const auto wrong =
-        differing_parameters(own.gradients, theirs.gradients,
-                             std::min(kSuddenGrowth * tolerance, kLargestOwnTolerance), tolerance);
-    if (products.gap() > tolerance || (update == 1 && !is_merged() && !wrong.empty())) {
+    const auto has_wrong_parameter = [&] {
+      const double own_tolerance = std::min(kSuddenGrowth * tolerance, kLargestOwnTolerance);
+      return !differing_parameters(own.gradients, theirs.gradients, own_tolerance, tolerance)
+                  .empty();
+    };
+    if (products.gap() > tolerance || (update == 1 && !is_merged() && has_wrong_parameter())) {
       return explain_gap(own, theirs, products, tolerance);
     }
     const bool has_same_rates = compare_rates(own, theirs);
