@@ -12,6 +12,7 @@
 #include <csignal>
 
 #include "model/env/error.h"
+#include "model/os/broken_pipes.h"
 #include "model/os/exec.h"
 #include "model/os/interrupts.h"
 #include "model/os/process.h"
@@ -24,20 +25,9 @@ Descriptor nonblocking(Descriptor end) {
   return end;
 }
 
-/// write(2) that reports a closed pipe by EPIPE alone.
 ssize_t write_without_signal(int descriptor, std::string_view bytes) {
-  sigset_t pipe;
-  sigset_t before;
-  sigemptyset(&pipe);
-  sigaddset(&pipe, SIGPIPE);
-  ::pthread_sigmask(SIG_BLOCK, &pipe, &before);
-  const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
-  const int error = errno;
-  const timespec no_wait{};
-  if (written < 0 && error == EPIPE) ::sigtimedwait(&pipe, nullptr, &no_wait);
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  errno = error;
-  return written;
+  const IgnoreBrokenPipes ignore;
+  return ::write(descriptor, bytes.data(), bytes.size());
 }
 
 /// Takes at most what a pipe can hold, so that a child which never stops cannot hold up a deadline.

@@ -10,6 +10,7 @@
 
 #include "model/backends/c10d/transport.h"
 #include "model/backends/sockets.h"
+#include "model/os/broken_pipes.h"
 
 namespace derail {
 namespace {
@@ -56,6 +57,9 @@ struct GlooTransport::Group {
 };
 
 GlooTransport::GlooTransport(const Rendezvous& rendezvous) : group_(std::make_unique<Group>()) {
+  // Gloo writes to its sockets without MSG_NOSIGNAL, in the caller's thread and in its own, which
+  // start here. A peer's death would kill this process too.
+  const IgnoreBrokenPipes ignore;
   auto options = gloo_options(rendezvous);
   group_->store = open_store(rendezvous);
   group_->backend = c10::make_intrusive<c10d::ProcessGroupGloo>(
@@ -66,11 +70,13 @@ GlooTransport::GlooTransport(const Rendezvous& rendezvous) : group_(std::make_un
 GlooTransport::~GlooTransport() = default;
 
 GlooTransport::Transfer GlooTransport::send(const at::Tensor& tensor, int peer, int tag) {
+  const IgnoreBrokenPipes ignore;
   std::vector<at::Tensor> tensors{tensor};
   return [work = group_->backend->send(tensors, peer, tag)] { work->wait(); };
 }
 
 GlooTransport::Transfer GlooTransport::receive(const at::Tensor& tensor, int peer, int tag) {
+  const IgnoreBrokenPipes ignore;
   std::vector<at::Tensor> tensors{tensor};
   return [work = group_->backend->recv(tensors, peer, tag)] { work->wait(); };
 }
