@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <charconv>
 #include <ranges>
 
 #include "model/backends/local.h"
@@ -28,6 +29,9 @@ struct RunFlags {
   std::string resume_arguments;
   std::optional<std::string> same_as;
   std::optional<std::int64_t> same_as_ranks;
+  std::optional<std::string> resume_ranks;
+  std::optional<std::int64_t> machines;
+  std::string storage = "shared";
   std::optional<std::string> only;
   std::optional<std::string> skip;
   bool allows_network = false;
@@ -44,6 +48,25 @@ struct RunFlags {
   ReportFlags reports{.opens_on_overview = true};
 };
 
+std::set<int> counts_in(const std::string& list) {
+  std::set<int> counts;
+  for (const auto range : std::views::split(list, ',')) {
+    const std::string_view word(range.begin(), range.end());
+    int count = 0;
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), count);
+    if (end != word.data() + word.size() || count < 1 || count > job::kMaxRanks) {
+      throw UsageError(fmt::format("--resume-nproc: \"{}\" is no number from 1 to {}",
+                                   shortened(word), job::kMaxRanks));
+    }
+    counts.insert(count);
+  }
+  if (counts.empty() || counts.size() > job::kMaxResumeCounts) {
+    throw UsageError(fmt::format("--resume-nproc takes 1 to {} numbers of ranks, as in 1,4",
+                                 job::kMaxResumeCounts));
+  }
+  return counts;
+}
+
 job::JobSpec job_of(const RunFlags& flags) {
   job::JobSpec job = flags.job;
   if (job.command.empty()) throw UsageError("a command is required, after --: python train.py");
@@ -58,6 +81,12 @@ job::JobSpec job_of(const RunFlags& flags) {
           "--same-as '--batch 8 --accumulate 1'.");
     }
   }
+  if (flags.resume_ranks) job.resume_ranks = counts_in(*flags.resume_ranks);
+  job.machines = static_cast<int>(flags.machines.value_or(0));
+  const auto& storages = sim::job::kStorageKinds;
+  job.storage = static_cast<sim::job::StorageKind>(std::ranges::find(storages, flags.storage) -
+                                                   storages.begin());
+  if (flags.model == "power") job::require_one_disk(job);
   job.on_gpu = flags.device == "cuda";
   job.time_limit = flags.job_timeout.value_or(job.time_limit);
   return job::without_secrets(job);
@@ -94,8 +123,11 @@ std::set<const job::Check*> checks_of(const RunFlags& flags, const job::JobSpec&
       throw UsageError(
           fmt::format("--skip leaves out {}, which other options ask for", check->name()));
     }
+    if (check->lacks_option(job) && flags.only && checks.contains(check)) {
+      throw UsageError(fmt::format("--only {} needs {}", check->name(), check->needed_option()));
+    }
     if (check->is_implied_by(job)) checks.insert(check);
-    if (skipped.contains(check)) checks.erase(check);
+    if (skipped.contains(check) || check->lacks_option(job)) checks.erase(check);
   }
   if (checks.empty()) throw UsageError("--skip leaves no check to run");
   return checks;
@@ -151,12 +183,19 @@ void add_run_command(Command& derail) {
       {"derail run -- torchrun --nproc-per-node 2 train.py --config tiny.yaml",
        "derail run -- accelerate launch --config_file zero3.yaml train.py",
        "derail run --resume-args '--resume {latest}' -- python train.py",
+       "derail run --nproc 4 --nodes 2 --storage nfs --resume-nproc 2 -- python train.py",
        "derail run --only gradients --same-as '--batch 8 --gas 1' -- python train.py --gas 4",
        "derail run --nproc 2 --only schedule --time 5m --html report.html -- python -m my.train"});
   const auto flags = std::make_shared<RunFlags>();
   command.integer("--nproc", flags->ranks, 1, job::kMaxRanks,
                   "Ranks (default: as many as the command starts). A plain script then gets "
                   "torchrun's variables");
+  command.text("--resume-nproc", flags->resume_ranks,
+               "Also restart on these numbers of ranks, as in 1,4");
+  command.integer("--nodes", flags->machines, 1, job::kMaxRanks,
+                  "Split the ranks among this many machines (default: the launcher's --nnodes)");
+  command.choice("--storage", flags->storage, {"shared", "nfs", "local"},
+                 "What those have: one file system, NFS with its late changes, or a disk each");
   command.text(
       "--dir", flags->job.directory,
       "Name files from this folder in stories. derail sees where the job saves without it");

@@ -24,6 +24,8 @@ bool Collectives::blocks(const Gate& gate) const {
 }
 
 bool Collectives::is_broken(Ticket ticket) const {
+  const Post& post = exchange_.post_of(ticket);
+  if (!closed_.empty() && closed_.contains({post.channel, post.members})) return true;
   // One that waits for a rank that has finished would hang under NCCL, and does so here.
   if (recorder_.log().end == JobEnd::finished) return false;
   return exchange_.is_mismatched(ticket) ||
@@ -43,11 +45,18 @@ const std::string& Collectives::operation_awaited(const Gate& gate) const {
 std::string Collectives::serve(const Gate& gate, const CodePlace& place) {
   if (const auto* request = gate.as<StartCollective>()) start(gate, *request, place);
   if (const auto* request = gate.as<WaitForCollective>()) {
-    if (request->polls_for) return blocks(gate) ? "" : "complete";
+    if (!request->collects) return blocks(gate) ? "" : "complete";
     return collect(gate.rank, *request, place);
   }
   const auto* use = gate.as<UseStore>();
   return use != nullptr ? use_store(gate, *use, place) : "";
+}
+
+std::string Collectives::time_out(const Gate& gate) {
+  const auto& wait = std::get<WaitForCollective>(gate.request);
+  const Post& post = exchange_.post_of({gate.rank, wait.number});
+  if (wait.collects) closed_.insert({post.channel, post.members});
+  return "timeout";
 }
 
 std::string Collectives::use_store(const Gate& gate, const UseStore& use, const CodePlace& place) {
@@ -79,7 +88,7 @@ std::string Collectives::collect(int rank, const WaitForCollective& request,
                                  const CodePlace& place) {
   const Ticket ticket{rank, request.number};
   if (is_broken(ticket)) {
-    failed_.insert(rank);
+    if (recorder_.log().end != JobEnd::finished) failed_.insert(rank);
     return {};
   }
   const Started& call = last_waited_[rank] = not_waited_for_.at(ticket);

@@ -27,6 +27,8 @@ class Collectives {
 
   /// Returns the reply, which is empty for a gate of another kind.
   std::string serve(const Gate& gate, const CodePlace& place);
+  /// The same for a wait whose timeout has expired.
+  std::string time_out(const Gate& gate);
   void tensor_edited(int rank, const TensorEdited& edit);
   /// Whether a collective has given it an error, as another rank has died.
   bool has_failed(int rank) const { return failed_.contains(rank); }
@@ -55,6 +57,8 @@ class Collectives {
   std::map<Ticket, Started, std::greater<>> not_waited_for_;
   std::map<int, Started> last_waited_;
   std::set<int> failed_;
+  /// The channels on which a collective has timed out. Gloo and NCCL close their connections.
+  std::set<std::pair<std::string, std::vector<int>>> closed_;
 };
 
 }  // namespace derail::sim::job

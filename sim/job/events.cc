@@ -17,8 +17,13 @@ std::optional<Request> read_request(const std::string& call, const Json& fields,
                                     std::string& payload) {
   if (call == "thread") return StartThread{};
   if (call == "update") return StartUpdate{};
-  if (call == "wait") return WaitForCollective{fields.at("number"), fields.at("asked_for")};
-  if (call == "poll") return WaitForCollective{fields.at("number"), false, read_seconds(fields)};
+  if (call == "wait") {
+    return WaitForCollective{fields.at("number"), fields.at("asked_for"), std::nullopt,
+                             read_seconds(fields), fields.at("collects")};
+  }
+  if (call == "poll") {
+    return WaitForCollective{fields.at("number"), false, read_seconds(fields), std::nullopt, false};
+  }
   if (call == "post") {
     return StartCollective{
         fields.at("number"),
@@ -55,6 +60,7 @@ StepMade read_step(const Json& fields) {
            .optimizer = fields.at("optimizer"),
            .batches = fields.at("batches"),
            .samples = fields.at("samples"),
+           .sample_indexes = fields.at("sample_indexes"),
            .inputs = fields.at("inputs"),
            .generators = fields.at("generators"),
            .outputs = fields.at("outputs"),

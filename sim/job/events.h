@@ -30,6 +30,10 @@ struct WaitForCollective {
   bool is_asked_for = false;
   /// If set, it only asks whether the collective is complete, and waits at most this long.
   std::optional<Duration> polls_for;
+  /// After this it gives up, and the collective's group is broken if it `collects`.
+  std::optional<Duration> timeout;
+  /// False if it leaves the outputs for a later wait.
+  bool collects = true;
 };
 struct UseStore {
   std::string store, operation, key, value;
@@ -69,7 +73,7 @@ struct Gate {
   const Kind* as() const {
     return std::get_if<Kind>(&request);
   }
-  /// After how long it goes on in any case, if it does.
+  /// After how long it goes on in any case, if it does. See Timeouts for those of collectives.
   std::optional<Duration> timeout() const;
 };
 

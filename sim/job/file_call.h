@@ -23,6 +23,10 @@ struct FileCall {
   std::uint64_t flags = 0;
   /// Whether it sets the file's time to the present, and changes nothing else.
   bool touches = false;
+  /// Whether it only asks for the file's attributes.
+  bool only_looks = false;
+  /// If set, such a call gets those of this real file.
+  std::string stand_in;
 
   /// Whether it is a rename that swaps two names, and so removes neither.
   bool exchanges() const;

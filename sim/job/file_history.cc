@@ -18,12 +18,13 @@ std::string origin_of(const std::string& stack, std::string_view below = {}) {
 
 std::vector<WrittenFile> FileHistory::add(const FileCall& call, bool existed, const FileView& view,
                                           const Writer& writer) {
+  of_all_disks_.reset();
   if (call.exchanges()) {
     exchanged(call, view, writer);
   } else if (call.name == "rename" && !call.new_path.empty()) {
-    moved(taken(call.path), call.new_path, view, writer);
+    moved(taken(call.path, writer.disk), call.new_path, view, writer);
   } else if (call.name == "rename" || call.name == "unlink" || call.name == "rmdir") {
-    std::vector<WrittenFile> gone = removed(call.path);
+    std::vector<WrittenFile> gone = removed(call.path, writer.disk);
     // It was the user's, then.
     if (gone.empty()) gone.push_back({.path = call.path});
     for (WrittenFile& file : gone) file.removed_at = writer.place.line;
@@ -36,23 +37,44 @@ std::vector<WrittenFile> FileHistory::add(const FileCall& call, bool existed, co
   return {};
 }
 
+const FileHistory::Files& FileHistory::files() const {
+  if (disks_.empty() || disks_.rbegin()->first == 0) return disks_[0];
+  if (of_all_disks_) return *of_all_disks_;
+  Files& all = of_all_disks_.emplace();
+  for (const auto& [disk, files] : disks_) {
+    for (const auto& [path, file] : files) {
+      WrittenFile& first = all.try_emplace(path, file).first->second;
+      first.named = std::max(first.named, file.named);
+      if (file.written <= first.written) continue;
+      first.written = file.written;
+      first.job = file.job;
+      first.after_update = file.after_update;
+    }
+  }
+  return all;
+}
+
 void FileHistory::made(const std::string& path, bool is_folder, const Writer& writer) {
   ++time_;
-  files_[path] = {path,       is_folder, origin_of(writer.stack), writer.place,
-                  writer.job, time_,     writer.after_update,     time_};
+  disks_[writer.disk][path] = {path,       is_folder, origin_of(writer.stack), writer.place,
+                               writer.job, time_,     writer.after_update,     time_,
+                               writer.disk};
 }
 
 void FileHistory::wrote(const std::string& path, const Writer& writer) {
   WrittenFile& file =
-      files_.try_emplace(path, WrittenFile{.path = path, .place = writer.place}).first->second;
+      disks_[writer.disk]
+          .try_emplace(path, WrittenFile{.path = path, .place = writer.place, .disk = writer.disk})
+          .first->second;
   file.job = writer.job;
   file.after_update = writer.after_update;
   file.written = ++time_;
 }
 
-FileHistory::Moving FileHistory::taken(const std::string& from) {
+FileHistory::Moving FileHistory::taken(const std::string& from, int disk) {
   Moving files;
-  for (WrittenFile& file : removed(from)) files[file.path.substr(from.size())] = std::move(file);
+  for (WrittenFile& file : removed(from, disk))
+    files[file.path.substr(from.size())] = std::move(file);
   return files;
 }
 
@@ -62,8 +84,8 @@ void FileHistory::exchanged(const FileCall& call, const FileView& view, const Wr
     for (const auto& [below, file] : files) last = std::max(last, file.written);
     return last;
   };
-  const Moving first = taken(call.path);
-  const Moving second = taken(call.new_path);
+  const Moving first = taken(call.path, writer.disk);
+  const Moving second = taken(call.new_path, writer.disk);
   const bool first_is_newer = last_written(first, call.path) > last_written(second, call.new_path);
   if (!call.new_path.empty()) moved(first, call.new_path, view, writer, !first_is_newer);
   if (!call.path.empty()) moved(second, call.path, view, writer, first_is_newer);
@@ -71,7 +93,7 @@ void FileHistory::exchanged(const FileCall& call, const FileView& view, const Wr
 
 void FileHistory::moved(const Moving& files, const std::string& to, const FileView& view,
                         const Writer& writer, bool is_displaced) {
-  removed(to);
+  removed(to, writer.disk);
   ++time_;
   for (std::vector<Found> left = {view.find(to, false)}; !left.empty();) {
     const Found found = std::move(left.back());
@@ -82,8 +104,10 @@ void FileHistory::moved(const Moving& files, const std::string& to, const FileVi
     const WrittenFile arrived{.place = writer.place,
                               .job = writer.job,
                               .written = time_,
-                              .after_update = writer.after_update};
-    WrittenFile& file = files_[found.path] = files.contains(below) ? files.at(below) : arrived;
+                              .after_update = writer.after_update,
+                              .disk = writer.disk};
+    WrittenFile& file = disks_[writer.disk][found.path] =
+        files.contains(below) ? files.at(below) : arrived;
     file.path = found.path;
     file.is_folder = found.is(EntryKind::directory);
     if (!is_displaced) {
@@ -96,14 +120,15 @@ void FileHistory::moved(const Moving& files, const std::string& to, const FileVi
   }
 }
 
-std::vector<WrittenFile> FileHistory::removed(const std::string& path) {
+std::vector<WrittenFile> FileHistory::removed(const std::string& path, int disk) {
+  Files& files = disks_[disk];
   std::vector<WrittenFile> gone;
   if (path.empty()) return gone;
-  if (auto itself = files_.extract(path)) gone.push_back(std::move(itself.mapped()));
+  if (auto itself = files.extract(path)) gone.push_back(std::move(itself.mapped()));
   const std::string prefix = path + '/';
-  for (auto at = files_.lower_bound(prefix); at != files_.end() && at->first.starts_with(prefix);) {
+  for (auto at = files.lower_bound(prefix); at != files.end() && at->first.starts_with(prefix);) {
     gone.push_back(std::move(at->second));
-    at = files_.erase(at);
+    at = files.erase(at);
   }
   return gone;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct WrittenFile {
   std::int64_t after_update = 0;
   /// When it got its name; 0 if it was there before the run.
   std::uint64_t named = 0;
+  /// Which has it, where each machine has its own.
+  int disk = 0;
 
   // These are set in a FileWrite.
   /// Whether that made it, and did not just write to it.
@@ -47,15 +50,19 @@ class FileHistory {
     std::int64_t after_update = 0;
     std::string stack;
     CodePlace place;
+    int disk = 0;
   };
+  /// By path. A power loss may have taken some away.
+  using Files = std::map<std::string, WrittenFile>;
 
   /// `call` has succeeded, and `existed` is whether its path led to something before. Returns what
   /// it has removed.
   std::vector<WrittenFile> add(const FileCall& call, bool existed, const FileView& view,
                                const Writer& writer);
 
-  /// By path. A power loss may have taken some away.
-  const std::map<std::string, WrittenFile>& files() const { return files_; }
+  /// Those of all disks. Of several at one path it has the first, with the latest times of any.
+  const Files& files() const;
+  const Files& files_on(int disk) const { return disks_[disk]; }
   /// That of the last change.
   std::uint64_t time() const { return time_; }
 
@@ -65,15 +72,17 @@ class FileHistory {
   /// What a rename takes along, by the rest of its path.
   using Moving = std::map<std::string, WrittenFile>;
   /// `from` is empty for what comes from a place that is not followed.
-  Moving taken(const std::string& from);
+  Moving taken(const std::string& from, int disk);
   /// What `is_displaced` is no new save, though it has a new name.
   void moved(const Moving& files, const std::string& to, const FileView& view, const Writer& writer,
              bool is_displaced = false);
   void exchanged(const FileCall& call, const FileView& view, const Writer& writer);
   /// Returns all that goes with it.
-  std::vector<WrittenFile> removed(const std::string& path);
+  std::vector<WrittenFile> removed(const std::string& path, int disk);
 
-  std::map<std::string, WrittenFile> files_;
+  mutable std::map<int, Files> disks_;
+  /// Made when it is asked for, and only if there are several disks.
+  mutable std::optional<Files> of_all_disks_;
   std::uint64_t time_ = 0;
 };
 

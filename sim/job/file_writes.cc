@@ -36,9 +36,9 @@ std::vector<WrittenFile> FileWriteTracker::unfinished() const {
     if (std::max(file.written, file.named) <= since_) continue;
     WrittenFile& left = files.emplace_back(file);
     left.is_new = file.named > since_;
-    const std::optional<RealFile> real = look_at(files_.layer().real(path));
+    const std::optional<RealFile> real = look_at(files_.real(file));
     left.is_symlink = real && real->kind == EntryKind::symlink;
-    left.may_hold_tensors = may_hold_tensors(files_.layer().real(path));
+    left.may_hold_tensors = may_hold_tensors(files_.real(file));
   }
   return files;
 }

@@ -39,6 +39,10 @@ Application read_application(const Json& fields, std::string_view payload) {
                                                   {"whole start", &application.whole_start}};
   for (const Json& head : fields.at("sketches")) {
     const std::string name = head.at("name");
+    if (head.at("kind") == "state") {
+      application.states[name][head.at("key")] = read_sketch(head, payload);
+      continue;
+    }
     (*kinds.at(head.at("kind")))[name] = read_sketch(head, payload);
     if (head.contains("rate")) application.rates[name] = head.at("rate");
   }

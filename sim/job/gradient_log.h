@@ -53,6 +53,13 @@ struct Backward {
   std::vector<ModuleInEvalMode> in_eval_mode;
 };
 
+/// A rank's part of a parameter, and of what an optimizer keeps for it. By their keys in the
+/// optimizer's state_dict, or these two.
+using ParameterState = Sketches;
+inline constexpr const char* kModelWeights = "model weights";
+/// Those that the optimizer updates, which may be a master copy.
+inline constexpr const char* kOptimizedWeights = "optimized weights";
+
 /// One step of one optimizer.
 struct Application {
   std::int64_t update = 0;
@@ -69,6 +76,8 @@ struct Application {
   /// With Observation::gathers, by ParameterName::whole: the same of each DTensor as a whole. The
   /// rank's first step also has the weights that it starts from, the frozen ones too.
   Sketches whole_gradients, whole_weights, whole_start;
+  /// With Observation::states, by ParameterName::whole: what the step starts from.
+  std::map<std::string, ParameterState> states;
 };
 
 /// Random numbers that went into a batch.

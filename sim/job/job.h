@@ -48,6 +48,8 @@ struct Observation {
   bool gathers = false;
   /// With `gradients`: they also look for a LiveSnapshot.
   bool snapshots = false;
+  /// With `gathers`: they also fill in Application::states.
+  bool states = false;
   /// They fill in their LoaderLogs.
   bool samples = false;
   /// With `gradients`.

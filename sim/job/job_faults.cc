@@ -32,11 +32,20 @@ void JobFaults::open_gate(const Gate& gate, const std::function<std::string(int)
   const std::string process = fmt::format("rank {}", gate.rank);
   const std::string lane = recorder_.lane_of(gate);
   const std::string activity = recorder_.activity(log.ranks[gate.rank].updates());
-  const std::optional<Effect> effect =
-      world_.faults().strike(call, {process, lane, activity}, world_.choices());
-  if (effect == Effect::kill || effect == Effect::kill_all || effect == Effect::power_loss) {
+  std::optional<Effect> effect =
+      world_.faults().strike(call, {process, recorder_.task_of(gate), activity}, world_.choices());
+  const std::string machine = recorder_.machine_name(gate.rank);
+  const bool is_of_machine =
+      !effect && std::ranges::count(world_.faults().faults(), machine, &Fault::task) > 0;
+  if (is_of_machine) {
+    effect = world_.faults().strike(call, {machine, machine, activity}, world_.choices());
+  }
+  if (effect == Effect::kill) {
+    return kill_before(gate, is_of_machine ? Victim::machine : Victim::rank);
+  }
+  if (effect == Effect::kill_all || effect == Effect::power_loss) {
     log.lost_power = effect == Effect::power_loss;
-    return kill_before(gate, effect != Effect::kill);
+    return kill_before(gate, Victim::job);
   }
   const bool signals = effect == Effect::sigterm && !signalled_at_;
   const std::string description =
@@ -94,19 +103,28 @@ void JobFaults::send_sigterm() {
   ranks_.send_sigterm();
 }
 
-void JobFaults::kill_before(const Gate& gate, bool all) {
+void JobFaults::kill_before(const Gate& gate, Victim victim) {
   const std::string call = describe_call(gate, collectives_, recorder_.folders());
   const std::string stack = gate.as<FileCall>() ? ranks_.stack_before_death(gate) : gate.stack;
   const std::string lane = recorder_.lane_of(gate);
   const std::int64_t updates = recorder_.log().ranks[gate.rank].updates();
-  recorder_.record(all ? recorder_.job_name() : lane, EventKind::fault,
+  recorder_.record(victim == Victim::job       ? recorder_.job_name()
+                   : victim == Victim::machine ? recorder_.machine_name(gate.rank)
+                                               : lane,
+                   EventKind::fault,
                    fmt::format("is killed after {}, before {}{}", counted(updates, "update"),
-                               all ? lane + "'s " : "", call),
+                               victim == Victim::rank ? "" : recorder_.task_of(gate) + "'s ", call),
                    recorder_.place(gate, stack).line);
-  if (all) return recorder_.stop(JobEnd::killed);
+  if (victim == Victim::job) return recorder_.stop(JobEnd::killed);
   recorder_.give_up(JobEnd::killed);
-  recorder_.rank_ended(gate.rank);
-  ranks_.kill_rank(gate.rank);
+  for (int rank = 0; rank < recorder_.ranks(); ++rank) {
+    const bool is_neighbour = recorder_.machine_of(rank) == recorder_.machine_of(gate.rank);
+    if (!recorder_.runs(rank) || !(victim == Victim::machine ? is_neighbour : rank == gate.rank)) {
+      continue;
+    }
+    recorder_.rank_ended(rank);
+    ranks_.kill_rank(rank);
+  }
 }
 
 }  // namespace derail::sim::job

@@ -40,8 +40,10 @@ class JobFaults {
   }
 
  private:
+  enum class Victim : std::uint8_t { rank, machine, job };
+
   void send_sigterm();
-  void kill_before(const Gate& gate, bool all);
+  void kill_before(const Gate& gate, Victim victim);
 
   World& world_;
   Ranks& ranks_;

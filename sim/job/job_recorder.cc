@@ -41,7 +41,7 @@ JobRecorder::JobRecorder(World& world, const Servers& servers, RunFiles& files,
       servers_(servers),
       files_(files),
       launch_(launch),
-      log_{.ranks = std::vector<RankLog>(servers.ranks())},
+      log_{.ranks = std::vector<RankLog>(servers.ranks()), .machines = servers.machines()},
       running_(servers.ranks(), true),
       begun_(servers.ranks()),
       named_threads_(servers.ranks()),
@@ -53,12 +53,25 @@ JobLog JobRecorder::finish() {
   for (int rank = 0; rank < std::ssize(log_.ranks); ++rank) {
     if (may_have_loaded_[rank]) throw_steps_away(rank);
   }
+  log_.conflicts = conflicts_.finish();
   file_uses_.finish(log_);
   log_.unfinished = writes_.unfinished();
   return std::move(log_);
 }
 
-std::string JobRecorder::lane_of(const Gate& gate) {
+std::string JobRecorder::machine_name(int rank) const {
+  return fmt::format("machine {}", machine_of(rank));
+}
+
+std::string JobRecorder::on_machine(int rank) const {
+  return log_.machines == 1 ? "" : " on " + machine_name(rank);
+}
+
+std::string JobRecorder::lane_of(int rank) const {
+  return fmt::format("rank {}{}", rank, on_machine(rank));
+}
+
+std::string JobRecorder::task_of(const Gate& gate) {
   if (gate.is_main) return fmt::format("rank {}", gate.rank);
   std::string& lane = lanes_[gate.thread];
   if (lane.empty()) lane = fmt::format("rank {} thread {}", gate.rank, ++named_threads_[gate.rank]);
@@ -93,6 +106,11 @@ void JobRecorder::record(std::string lane, EventKind kind, const std::string& te
 
 void JobRecorder::give_up(JobEnd end, std::string problem, Site site) {
   if (log_.end != JobEnd::finished) return;
+  if (timeout_ && (end == JobEnd::failed || end == JobEnd::hung)) {
+    end = JobEnd::hung;
+    std::tie(problem, site) = *timeout_;
+    log_.has_timed_out = true;
+  }
   // To wait for a rank that SIGTERM has ended is no fault.
   const bool lacks_rank = log_.got_sigterm && ranks_running() < ranks();
   log_.end = lacks_rank && end == JobEnd::hung ? JobEnd::killed : end;
@@ -105,6 +123,10 @@ void JobRecorder::stop(JobEnd end, std::string problem, Site site) {
   is_over_ = true;
 }
 
+void JobRecorder::note_timeout(std::string problem, Site site) {
+  if (!timeout_) timeout_ = {std::move(problem), std::move(site)};
+}
+
 int JobRecorder::ranks_running() const {
   return static_cast<int>(std::ranges::count(running_, true));
 }
@@ -112,7 +134,7 @@ int JobRecorder::ranks_running() const {
 void JobRecorder::rank_finished(int rank) {
   rank_ended(rank);
   begun_[rank] = std::numeric_limits<std::int64_t>::max();
-  record(fmt::format("rank {}", rank), EventKind::log, "exits with 0", "");
+  record(lane_of(rank), EventKind::log, "exits with 0", "");
 }
 
 void JobRecorder::rank_failed(int rank, int status, std::string output) {
@@ -123,7 +145,7 @@ void JobRecorder::rank_failed(int rank, int status, std::string output) {
     text = status > 128 ? fmt::format("the signal \"{}\"", ::strsignal(status - 128))
                         : fmt::format("exit status {}", status);
   }
-  const std::string lane = fmt::format("rank {}", rank);
+  const std::string lane = lane_of(rank);
   const std::string first_line = shortened(text.substr(0, text.find('\n')), kLongestErrorLine);
   const bool is_first = log_.end == JobEnd::finished;
   if (is_first) log_.failure_event = world_.trace().events().size();
@@ -170,6 +192,10 @@ void JobRecorder::add_step(int rank, const StepMade& made, CodePlace place) {
     may_have_loaded_[rank] = false;
   }
   last_files_[rank].clear();
+  if (log_.end == JobEnd::finished) {
+    timeout_.reset();
+    conflicts_.add_update();
+  }
   if (made.setup) own.setup = *made.setup;
   const bool continues = !own.steps.empty() && made.continues;
   const std::int64_t update = own.updates() + (continues ? 0 : 1);
@@ -180,7 +206,7 @@ void JobRecorder::add_step(int rank, const StepMade& made, CodePlace place) {
   own.last_weights[step.size] = made.weights_after;
   if (continues) return;
   if (own.steps.size() == 1) tell_start(rank);
-  record(fmt::format("rank {}", rank), EventKind::log,
+  record(lane_of(rank), EventKind::log,
          fmt::format("update {} of this job gives weights {}", own.updates(), step.after),
          step.place.line);
 }
@@ -224,8 +250,10 @@ void JobRecorder::add_point(const Gate& gate, const Call& call, const std::strin
                                  file ? name_pattern(file->describe(folders())) : "");
   // An empty file and a cut one are different things, but one cut is much like another.
   if (call.name == "write" && calls_made_[kind + address.during]++ > 0) kind += " again";
-  log_.points.push_back(
-      {std::move(address), call.effects, std::move(kind), updates, file && file->changes});
+  Fault of_machine{.task = machine_name(gate.rank), .call = address.call, .during = address.during};
+  of_machine.nth = ++calls_made_[of_machine.task + address.call + address.during];
+  log_.points.push_back({std::move(address), call.effects, std::move(kind), updates,
+                         file && file->changes, std::move(of_machine)});
 }
 
 std::string JobRecorder::add_file_call(const Gate& gate, const MadeCall& made) {
@@ -236,6 +264,12 @@ std::string JobRecorder::add_file_call(const Gate& gate, const MadeCall& made) {
   if (result < 0) text += ": " + error_text(static_cast<int>(-result));
   record(lane_of(gate), made.was_made_to_fail ? EventKind::fault : EventKind::call, text,
          where.line);
+  const int machine = machine_of(gate.rank);
+  if (!made.stale_belief.empty() && conflicts_.add_stale_answer(machine, made.stale_belief)) {
+    record(lane_of(gate), EventKind::milestone, made.stale_belief + ", from its NFS cache",
+           where.line);
+  }
+  conflicts_.add_call(machine, call, result, log_.ranks[gate.rank].updates());
   // Crossing file systems is a way of life, and no failure to be reported.
   const bool disturbs = made.was_made_to_fail && result != -EXDEV;
   log_.disturbed |= disturbs;
@@ -252,17 +286,18 @@ void JobRecorder::add_change(const Gate& gate, const MadeCall& made, const CodeP
     if (!path.empty() && call.name != "fsync") log_.changed.insert(name_pattern(path));
   }
   if (made.result.value < 0 && error.empty()) return;
+  const int machine = machine_of(gate.rank);
   const int dating_rank = launch_.counts_by_first_rank ? 0 : gate.rank;
   FileWriteTracker::Change change{log_.ranks[dating_rank].updates(), begun_[dating_rank]};
   if (const auto began_after = background_.began_after(gate.thread)) {
     change.after_update = change.update_begun = *began_after;
-    background_.changed_file(gate.thread, may_hold_tensors(files_.layer().real(call.path)));
+    background_.changed_file(gate.thread, may_hold_tensors(files_.layer(machine).real(call.path)));
   }
   if (!error.empty()) change.error = {error, site(gate.rank, where), !gate.is_main};
   if (made.result.value >= 0) {
-    change.removed =
-        files_.history().add(call, made.existed, files_.view(),
-                             {launch_.number, change.after_update, made.result.stack, where});
+    change.removed = files_.history().add(
+        call, made.existed, files_.view(machine),
+        {launch_.number, change.after_update, made.result.stack, where, files_.disk_of(machine)});
   }
   writes_.add(std::move(change));
 }
@@ -275,6 +310,7 @@ void JobRecorder::note_read(int rank, const std::string& path) {
   const bool has_resumed = inherited_.value_or(0) > 0 || log_.updates_thrown_away > 0;
   if (updates > 0 && (has_resumed || updates > kMostUpdatesThrownAway)) return;
   log_.files_read.insert(path);
+  conflicts_.add_load(machine_of(rank), path);
   for (std::size_t each = 0; updates > 0 && each < log_.ranks.size(); ++each) {
     may_have_loaded_[each] = !log_.ranks[each].steps.empty();
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "sim/job/background_work.h"
+#include "sim/job/conflict_finder.h"
 #include "sim/job/file_uses.h"
 #include "sim/job/file_writes.h"
 #include "sim/job/job.h"
@@ -26,8 +27,13 @@ class JobRecorder {
   const JobFolders& folders() const { return files_.folders(); }
   /// By rank: the update that it has begun or last made. It is far ahead for one that has ended.
   const std::vector<std::int64_t>& updates_begun() const { return begun_; }
-  /// "rank 0", or "rank 0 thread 1".
-  std::string lane_of(const Gate& gate);
+  /// For Fault::task: "rank 0", or "rank 0 thread 1".
+  std::string task_of(const Gate& gate);
+  /// For stories: the same, and " on machine 1" if there are several.
+  std::string lane_of(const Gate& gate) { return task_of(gate) + on_machine(gate.rank); }
+  std::string lane_of(int rank) const;
+  int machine_of(int rank) const { return servers_.machine_of(rank); }
+  std::string machine_name(int rank) const;
   std::string job_name() const;
   /// For Fault::during.
   std::string activity(std::int64_t updates) const;
@@ -45,6 +51,8 @@ class JobRecorder {
   void give_up(JobEnd end, std::string problem = {}, Site site = {});
   /// The same, but no rank goes on.
   void stop(JobEnd end, std::string problem = {}, Site site = {});
+  /// Should the job fail before its next update, it has hung in this way.
+  void note_timeout(std::string problem, Site site);
   bool is_over() const { return is_over_; }
 
   int ranks() const { return static_cast<int>(running_.size()); }
@@ -66,6 +74,8 @@ class JobRecorder {
     /// Of an append or a write: whether its path led to something before.
     bool existed = false;
     bool was_made_to_fail = false;
+    /// As StaleAnswer::belief.
+    std::string stale_belief;
   };
   /// Returns its place.
   std::string add_file_call(const Gate& gate, const MadeCall& made);
@@ -76,6 +86,7 @@ class JobRecorder {
                                    ThreadId last_let_through);
 
  private:
+  std::string on_machine(int rank) const;
   void add_step(int rank, const StepMade& made, CodePlace place);
   void add_change(const Gate& gate, const MadeCall& made, const CodePlace& where,
                   const std::string& error);
@@ -93,6 +104,8 @@ class JobRecorder {
   /// By rank: the exception that is ending it, and its stack.
   std::map<int, std::pair<std::string, std::string>> failures_;
   std::vector<std::int64_t> begun_;
+  std::optional<std::pair<std::string, Site>> timeout_;
+  ConflictFinder conflicts_{files_, servers_.machines()};
   std::optional<std::int64_t> inherited_;
   std::map<ThreadId, std::string> lanes_;
   std::map<ThreadId, std::string> origins_;

@@ -40,6 +40,8 @@ struct OptimizerStep {
   /// What the first forward of each backward was given, whole and row by row.
   std::string batches;
   std::vector<std::string> samples;
+  /// With Observation::samples: each one's index in its dataset, or an empty text if not known.
+  std::vector<std::string> sample_indexes;
   /// Of every forward that a backward reached.
   std::string inputs, generators, outputs;
   std::string buffers;
@@ -121,6 +123,18 @@ struct FaultPoint {
   std::string kind;
   std::int64_t after_update = 0;
   bool changes_files = false;
+  /// The same call, for a fault that strikes its rank's machine.
+  Fault address_of_machine;
+};
+
+/// Where the machines of a job are at odds over a file. Each is a sentence on the first, or empty.
+struct MachineConflicts {
+  /// One needs a file that only another's disk has.
+  std::string lacked;
+  /// One has been answered from an NFS cache that is out of date, since the last update.
+  std::string stale;
+  /// Two write one file in the same save.
+  std::string written_by_two;
 };
 
 enum class JobEnd : std::uint8_t {
@@ -137,6 +151,7 @@ enum class JobEnd : std::uint8_t {
 
 struct JobLog {
   std::vector<RankLog> ranks;
+  int machines = 1;
   std::vector<FileWrite> writes;
   /// What it had made or written since the last of those, when it ended.
   std::vector<WrittenFile> unfinished;
@@ -173,6 +188,9 @@ struct JobLog {
   /// Whether an error was injected, or a signal sent.
   bool disturbed = false;
   bool got_sigterm = false;
+  /// Whether it `hung` in that a collective's timeout expired.
+  bool has_timed_out = false;
+  MachineConflicts conflicts;
   bool lost_power = false;
   /// The collective that the job most likely used too early, if it did.
   std::string late_collective;

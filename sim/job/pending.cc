@@ -38,9 +38,9 @@ std::string describe_ranks(Ranks& ranks, JobRecorder& recorder, const Collective
           gate->stack);
     }
     if (!recorder.runs(rank)) {
-      add(fmt::format("rank {} has ended", rank), "");
+      add(recorder.lane_of(rank) + " has ended", "");
     } else if (!shown) {
-      add(fmt::format("rank {} is in", rank), ranks.stack_of(rank));
+      add(recorder.lane_of(rank) + " is in", ranks.stack_of(rank));
     }
   }
   return fmt::format("{}", fmt::join(lines, "\n"));

@@ -11,9 +11,11 @@
 #include "sim/job/job.h"
 #include "sim/job/job_faults.h"
 #include "sim/job/job_recorder.h"
+#include "sim/job/nfs_clients.h"
 #include "sim/job/pending.h"
 #include "sim/job/ranks.h"
 #include "sim/job/room.h"
+#include "sim/job/timeouts.h"
 #include "sim/job/turns.h"
 
 namespace derail::sim::job {
@@ -50,7 +52,10 @@ class RunningJob {
         files_(files),
         launch_(launch),
         recorder_(world, servers, files, launch),
-        ranks_(start({[this] { return now(); }, [this] { return keep_waiting(); }})) {}
+        ranks_(start({[this] { return now(); }, [this] { return keep_waiting(); }})) {
+    if (files.storage() == StorageKind::nfs)
+      nfs_.emplace(world.scheduler(), files, servers.machines());
+  }
 
   JobLog run() && {
     for (take_stock(0); !recorder_.is_over();) {
@@ -166,19 +171,40 @@ class RunningJob {
     if (recorder_.log().end != JobEnd::finished) {
       return pass_time(std::min(next, faults_.next_deadline().value_or(now())) - now());
     }
+    std::optional<Timeouts::Due> due = timeouts_.first(ranks_->waiting());
+    if (due && due->time > std::min(next, faults_.next_deadline().value_or(next))) due.reset();
     if (next != Duration::max()) {
+      if (due) return time_out(*due);
       const Duration least = ++idle_sleeps_ > kExactIdleSleeps ? 1s : 0s;
       // What the job waits for may take real time: a child, or a lock that another run holds.
       if (least > 0s && ranks_->stirs_within(kPauseOfSleep)) return;
-      return pass_time(std::max(next - now(), least));
+      const Duration asked = next - now();
+      if (least > asked) timeouts_.leave_out(least - asked, ranks_->waiting());
+      return pass_time(std::max(asked, least));
     }
     const bool all_at_gates = main_threads == recorder_.ranks_running();
-    if (!ranks_->stirs_within(all_at_gates ? kSilenceAtGates : kSilenceElsewhere)) {
-      stop_as_hung("no rank can go on");
-    }
+    if (ranks_->stirs_within(all_at_gates ? kSilenceAtGates : kSilenceElsewhere)) return;
+    if (due && due->length < kLongTimeout) return time_out(*due);
+    stop_as_hung("no rank can go on");
+  }
+
+  void time_out(const Timeouts::Due& due) {
+    const Gate& gate = due.gate;
+    if (due.time > now()) pass_time(due.time - now());
+    const CodePlace place = recorder_.place(gate, gate.stack);
+    const std::string text = fmt::format("times out after {:g} s in {}", due.length / 1.0s,
+                                         collectives_.operation_awaited(gate));
+    recorder_.note_timeout(fmt::format("{} {}\n{}", recorder_.lane_of(gate), text, stacks()),
+                           {place.function});
+    recorder_.record(recorder_.lane_of(gate), EventKind::milestone, text, place.line);
+    timeouts_.gate_opened(gate);
+    ranks_->reply(gate, collectives_.time_out(gate));
   }
 
   void let_through(const Gate& gate) {
+    timeouts_.gate_opened(gate);
+    // An update of a tiny job stands for so many of a real one that they outlast any cache.
+    if (nfs_ && gate.as<StartUpdate>()) nfs_->forget(recorder_.machine_of(gate.rank));
     if (gate.as<StartThread>()) {
       recorder_.thread_started(gate);
       return ranks_->reply(gate, {});
@@ -221,16 +247,21 @@ class RunningJob {
   }
 
   /// Returns its place.
-  std::string make_file_call(const Gate& gate, int error) {
-    const FileCall& call = *gate.as<FileCall>();
-    const bool adds_to_file = call.name == "append" || call.name == "write";
-    const bool existed = adds_to_file && files_.view().find(call.path, false).file;
+  std::string make_file_call(Gate gate, int error) {
+    auto& call = std::get<FileCall>(gate.request);
+    const int machine = recorder_.machine_of(gate.rank);
+    const auto exists = [&] {
+      return files_.view(machine).find(call.path, false).file.has_value();
+    };
+    const bool existed = (call.name == "append" || call.name == "write") && exists();
     // The kernel says that the name is taken before it looks for room or permission.
-    if (call.name == "mkdir" && files_.view().find(call.path, false).file) error = 0;
-    const CallResult result = ranks_->make_call(gate, error);
+    if (call.name == "mkdir" && exists()) error = 0;
+    const StaleAnswer stale = nfs_ && error == 0 ? nfs_->answer(machine, call) : StaleAnswer();
+    call.stand_in = stale.stand_in;
+    const CallResult result = ranks_->make_call(gate, error != 0 ? error : stale.error);
     if (error == 0) require_room(result.value);
     if (call.changes && result.value >= 0) note_progress();
-    return recorder_.add_file_call(gate, {result, existed, error != 0});
+    return recorder_.add_file_call(gate, {result, existed, error != 0, stale.belief});
   }
 
   World& world_;
@@ -241,6 +272,8 @@ class RunningJob {
   JobRecorder recorder_;
   Turns turns_{world_.choices()};
   Collectives collectives_{recorder_};
+  Timeouts timeouts_;
+  std::optional<NfsClients> nfs_;
   int idle_gates_ = 0;
   int idle_looks_ = 0;
   int idle_sleeps_ = 0;
@@ -252,9 +285,10 @@ class RunningJob {
 }  // namespace
 
 Json to_json(const Observation& observation) {
-  const auto& [poison, gradients, gathers, snapshots, samples, form] = observation;
+  const auto& [poison, gradients, gathers, snapshots, states, samples, form] = observation;
   Json json = {{"poison", poison},       {"gradients", gradients}, {"gathers", gathers},
-               {"snapshots", snapshots}, {"samples", samples},     {"form", nullptr}};
+               {"snapshots", snapshots}, {"states", states},       {"samples", samples},
+               {"form", nullptr}};
   if (!form) return json;
   json["form"] = {{"clips", form->clips},
                   {"merged", form->merged},
@@ -265,7 +299,7 @@ Json to_json(const Observation& observation) {
 
 JobLog run_job(World& world, const Servers& servers, RunFiles& files, const Launch& launch,
                const RanksStarter& start) {
-  files.begin_job();
+  files.begin_job(servers.machines());
   const RanksStarter real = [&](Ranks::Clock clock) {
     return start_ranks(servers, files, launch, std::move(clock));
   };

@@ -83,7 +83,7 @@ std::vector<SavedFile> SavedFileReader::read(const Servers& servers, const RunFi
   std::vector<SavedFile> saved;
   std::map<std::string, ReadUnit> units;
   for (const auto& [path, file] : files.history().files()) {
-    const Found found = files.view().find(path, true);
+    const Found found = files.view(file.disk).find(path, true);
     if (!found.is(EntryKind::file) || found.is_original()) continue;
     if (path.ends_with(".json") && found.file->size_bytes <= kLargestJsonBytes) {
       FileContents json{.text = read_rest(open_to_read(found.real))};

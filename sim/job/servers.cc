@@ -140,7 +140,7 @@ Servers::Servers(JobStart start, const Words& hints, const Surroundings& surroun
 std::optional<Servers> Servers::for_one_rank() const {
   if (!start_.is_resizable) return std::nullopt;
   Servers alone = *this;
-  alone.start_ = resized(start_, 1);
+  alone.start_ = resized(start_, 1, 1);
   alone.variables_ = changes_as_json(start_.ranks[0].variables, alone.start_.ranks[0].variables);
   return alone;
 }

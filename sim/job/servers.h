@@ -46,6 +46,8 @@ class Servers {
   std::optional<Servers> for_one_rank() const;
 
   int ranks() const { return static_cast<int>(start_.ranks.size()); }
+  int machines() const { return start_.machines; }
+  int machine_of(int rank) const { return rank / (ranks() / machines()); }
   bool allows_network() const { return surroundings_.allows_network; }
   const CodeFolders& code_folders() const { return folders_; }
   CodePlace place_of(std::string_view stack) const { return places_.of(stack, folders_); }

@@ -12,9 +12,14 @@ NfsCache::Cached& NfsCache::entry(InodeId inode) {
 
 std::optional<InodeId> NfsCache::lookup(const Tree& server, InodeId directory,
                                         std::string_view name) {
+  return lookup(directory, name, server.find(directory, name));
+}
+
+std::optional<InodeId> NfsCache::lookup(InodeId directory, std::string_view name,
+                                        std::optional<InodeId> current) {
   auto& names = entry(directory).names;
   auto found = names.find(name);
-  if (found == names.end()) found = names.emplace(name, server.find(directory, name)).first;
+  if (found == names.end()) found = names.emplace(name, current).first;
   return found->second;
 }
 

@@ -19,6 +19,9 @@ class NfsCache {
 
   /// Tree::find, as this client believes it.
   std::optional<InodeId> lookup(const Tree& server, InodeId directory, std::string_view name);
+  /// The same, where `current` is what the server has by that name.
+  std::optional<InodeId> lookup(InodeId directory, std::string_view name,
+                                std::optional<InodeId> current);
   /// `current` unless older attributes are still believed.
   FileStatus status(InodeId inode, const FileStatus& current);
   bool has_status(InodeId inode) const;
@@ -27,6 +30,7 @@ class NfsCache {
   void refresh(InodeId inode) { entries_.erase(inode); }
   /// The same when the client has opened, listed or synced it.
   void revalidate(const Tree& server, InodeId inode);
+  void clear() { entries_.clear(); }
 
  private:
   struct Cached {

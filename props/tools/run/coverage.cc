@@ -119,6 +119,7 @@ std::string describe_checks(const Plan& plan, const JobSearchResult& found, Repo
   std::vector<std::string> not_applicable;
   bool has_any_run = false;
   for (const Check* check : all_checks()) {
+    if (check->lacks_option(plan.setup().job)) continue;
     const CheckReport own = report_of_check(check, plan, found);
     report.json["checks"].push_back(result_json(own));
     report.json.update(own.json, true);

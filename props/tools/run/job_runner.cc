@@ -88,7 +88,7 @@ void require_no_harm_by_guard(const JobLog& log, const Reference& reference) {
 std::set<std::string> paths_left(const sim::job::RunFiles& files) {
   std::set<std::string> paths;
   for (const auto& [path, file] : files.history().files()) {
-    if (sim::look_at(files.layer().real(path))) paths.insert(path);
+    if (sim::look_at(files.real(file))) paths.insert(path);
   }
   return paths;
 }
@@ -139,7 +139,8 @@ TypedCommand JobRunner::typed_command() const {
   return {with_directory(job_.command),
           job_.ranks,
           {with_directory(job_.resume_arguments), with_directory(job_.other_arguments)},
-          {job_.on_gpu, is_network_allowed}};
+          {job_.on_gpu, is_network_allowed},
+          job_.machines};
 }
 
 JobLog JobRunner::begin(const sim::job::JobStart& start) {
@@ -159,22 +160,27 @@ JobLog JobRunner::begin(const sim::job::JobStart& start) {
 
   TypedCommand command = typed_command();
   ranks_ = static_cast<int>(start.ranks.size());
-  const int other_ranks = job_.other_ranks > 0 ? job_.other_ranks : ranks_;
+  if (job_.storage != sim::job::StorageKind::shared && start.machines == 1) {
+    throw UsageError("--storage makes a difference only on several machines. Give --nodes.");
+  }
+  reference_.storage = job_.storage;
+  std::set<int> counts = job_.resume_ranks;
+  if (job_.other_ranks > 0) counts.insert(job_.other_ranks);
+  counts.erase(ranks_);
   const auto serve = [&](const sim::job::JobStart& form) {
     show_progress("doing the job's imports");
     servers_.try_emplace(static_cast<int>(form.ranks.size()), form, job_.other_arguments,
                          command.surroundings, folders_);
   };
   serve(start);
-  if (other_ranks != ranks_ && start.is_resizable) {
-    serve(resized(start, other_ranks));
-  } else if (other_ranks != ranks_) {
-    command.ranks = other_ranks;
-    serve(find_start(command, folders_, false));
+  for (const int count : counts) {
+    command.ranks = count;
+    serve(start.is_resizable ? resized(start, count, sim::job::machines_for(count, start.machines))
+                             : find_start(command, folders_, false));
   }
   if (auto alone = servers_.at(ranks_).for_one_rank()) servers_.try_emplace(1, std::move(*alone));
   reference_.can_run_on_one_rank = servers_.contains(1);
-  return run_unbroken();
+  return run_unbroken(start);
 }
 
 JobRunner& JobRunner::of(const JobSpec& job) {
@@ -188,8 +194,9 @@ void JobRunner::allow_network() { is_network_allowed = true; }
 void JobRunner::allow_short_cuts() { are_short_cuts_allowed = true; }
 
 std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& options) const {
-  sim::job::RunFiles files(folders_);
+  sim::job::RunFiles files(folders_, job_.storage);
   std::optional<sim::job::DiskMirror> disk;
+  if (world.faults().plans(sim::Effect::power_loss)) require_one_disk(job_);
   if (world.faults().plans(sim::Effect::power_loss)) disk.emplace(files);
   std::vector<PlayedJob> played;
   // Ancestors point into it.
@@ -208,7 +215,10 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
     };
     const bool restarts = !played.empty();
     JobForm form = played.size() < options.forms.size() ? options.forms[played.size()] : JobForm();
+    if (restarts && options.restart_ranks != kSameRanks) form.ranks = options.restart_ranks;
     if (form.ranks == kSameRanks) form.ranks = ranks_;
+    // The digests of its weights cannot say where such a job resumes.
+    const bool is_unlike_reference = form.ranks != ranks_ || options.observation.form;
     std::vector<std::string> more = form.more_arguments;
     const std::vector<std::string> resuming =
         restarts ? resume_arguments(files, options.always_resumes || insists)
@@ -222,11 +232,14 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
                             .counts_by_first_rank = reference_.is_uneven()};
     launch.find_save = [&](const FileWrite& write) { return reference_.saves.made_by(write); };
     launch.keep_going = keep_going;
-    if (restarts && !reference_.stands_still()) {
+    if (restarts && !reference_.stands_still() && !is_unlike_reference) {
       launch.updates_inherited = [&](const JobLog& log) { return start_of(log).updates; };
     }
-    if (restarts)
-      tell(more.empty() ? "starts" : fmt::format("starts with {}", fmt::join(more, " ")));
+    if (restarts) {
+      tell(fmt::format("starts{}{}{}",
+                       form.ranks == ranks_ ? "" : " on " + counted(form.ranks, "rank"),
+                       more.empty() ? "" : " with ", fmt::join(more, " ")));
+    }
     const std::set<std::string> found = paths_left(files);
     PlayedJob& job = played.emplace_back(make_job(world, form.ranks, files, launch));
     job.log.files_found = found;
@@ -241,7 +254,7 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
     if (!restarts) {
       job.start = {0, std::vector<std::size_t>(form.ranks)};
     } else if (has_begun_to_train(reference_, job.log)) {
-      job.start = start_of(job.log);
+      job.start = is_unlike_reference ? ResumePoint() : start_of(job.log);
     }
     // A job may refuse to start afresh over what it has left. Its user then tells it to resume.
     insists = restarts && !insists && resuming.empty() && !job.start && !job.log.disturbed &&
@@ -316,7 +329,7 @@ std::vector<PlayedJob> JobRunner::play_plainly(const PlayOptions& options,
   return play(world, options);
 }
 
-JobLog JobRunner::run_unbroken() {
+JobLog JobRunner::run_unbroken(const sim::job::JobStart& start) {
   show_progress("running the job unbroken");
   // It cannot be the reference: it shows what else to import, and which files the job changes.
   JobLog other = reference_.unbroken = play_plainly({.reads_files = true})[0].log;
@@ -343,7 +356,10 @@ JobLog JobRunner::run_unbroken() {
     if (!reference_.works()) reference_.unbroken = other;
     other = unbroken;
   }
-  if (unbroken.end == JobEnd::failed) require_another_order_to_work();
+  if (unbroken.end == JobEnd::failed) {
+    reference_.plainer_cluster = find_plainer_cluster(start);
+    if (reference_.plainer_cluster.empty()) require_another_order_to_work();
+  }
   if (!reference_.works() || reference_.first_step_not_finite()) return other;
   if (reference_.stands_still()) {
     reference_.incomparable = "the job's updates stop changing its weights";
@@ -358,6 +374,24 @@ JobLog JobRunner::run_unbroken() {
         "a second unbroken run differs: " + found->text.substr(0, found->text.find_first_of(";\n"));
   }
   return other;
+}
+
+std::string JobRunner::find_plainer_cluster(const sim::job::JobStart& start) {
+  const auto works_on = [&](const sim::job::Servers& servers) {
+    sim::World world(sim::replay_strategy({}));
+    sim::job::RunFiles files(folders_);
+    return run_job(world, servers, files, {.time_limit = job_.time_limit, .keep_going = keep_going})
+               .end == JobEnd::finished;
+  };
+  if (start.machines == 1) return {};
+  show_progress("the job fails; trying a plainer cluster");
+  if (job_.storage != sim::job::StorageKind::shared && works_on(servers_.at(ranks_))) {
+    return "with shared storage";
+  }
+  return works_on({resized(start, ranks_, 1), job_.other_arguments, typed_command().surroundings,
+                   folders_})
+             ? "on one machine"
+             : "";
 }
 
 void JobRunner::require_another_order_to_work() const {

@@ -23,6 +23,8 @@ struct PlayOptions {
   sim::job::Observation observation;
   /// By job. Those past its end are the user's command as it is.
   std::vector<JobForm> forms;
+  /// Those of each job after the first, in the place of its form's.
+  int restart_ranks = kSameRanks;
   /// The first has this number, and so that job's seeds.
   int first_job = 1;
   /// Whether a restart gets resume arguments without `{latest}` even before a save is known.
@@ -51,7 +53,8 @@ class JobRunner {
   const sim::job::JobFolders& folders() const { return folders_; }
   /// In one fresh private copy. Throws Error.
   std::vector<PlayedJob> play(sim::World& world, const PlayOptions& options) const;
-  /// One job in the plainest order. Its ranks are the command's, those of --same-as-nproc, or one.
+  /// One job in the plainest order. Its ranks are the command's, those of --same-as-nproc, one, or
+  /// those of --resume-nproc.
   JobLog play_form(const JobForm& form, const sim::job::Observation& observation) const;
 
   /// Calls `run`, which plays one run in a world of its own, as often as it takes. Meanwhile play
@@ -78,7 +81,9 @@ class JobRunner {
   /// Starts the servers, and makes the unbroken runs. Returns one that is not the reference.
   JobLog begin(const sim::job::JobStart& start);
   /// Returns another unbroken run.
-  JobLog run_unbroken();
+  JobLog run_unbroken(const sim::job::JobStart& start);
+  /// For an unbroken job that fails: Reference::plainer_cluster, which may be empty.
+  std::string find_plainer_cluster(const sim::job::JobStart& start);
   void require_another_order_to_work() const;
   void learn_restarts(const JobLog& other_unbroken);
 

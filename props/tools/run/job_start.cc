@@ -85,18 +85,36 @@ void require_words_to_pass(const TypedCommand& command, const sim::job::Words& a
                   command.words[0], fmt::join(added, " "))));
 }
 
-JobStart with_ranks_asked_for(JobStart start, int ranks) {
-  const auto found = static_cast<int>(start.ranks.size());
-  if (ranks != 0 && start.is_resizable) return resized(std::move(start), ranks);
+/// `expected` is the number of machines that its launcher is told of. `start` is that of one.
+JobStart with_ranks_asked_for(JobStart start, const TypedCommand& command, int expected) {
+  const int ranks = command.ranks;
+  const int found = static_cast<int>(start.ranks.size()) * expected;
+  const int count = ranks != 0 ? ranks : found;
+  if (count > kMaxRanks) {
+    throw UsageError(fmt::format("the command starts {} ranks, and the limit is {}. Give --nproc.",
+                                 found, kMaxRanks));
+  }
+  const int machines =
+      command.machines != 0 ? command.machines : sim::job::machines_for(count, expected);
+  if (count % machines != 0) {
+    throw UsageError(fmt::format(
+        "--nodes: {} cannot be split evenly among {} machines. Give --nproc, for the ranks of all "
+        "machines together.",
+        counted(count, "rank"), machines));
+  }
+  if (start.is_resizable && (ranks != 0 || machines > 1 || expected > 1)) {
+    return resized(std::move(start), count, machines);
+  }
+  if (machines > 1) {
+    throw UsageError(
+        "the job starts its own ranks, and derail cannot split those among machines. Have torchrun "
+        "start them, or give --nodes 1.");
+  }
   if (ranks != 0 && ranks != found) {
     throw UsageError(fmt::format(
         "the job starts {} of its own on a machine with {}, and derail cannot make that {}. Set "
         "their number by the job's own option.",
         counted(found, "rank"), counted(ranks, "GPU"), ranks));
-  }
-  if (found > kMaxRanks) {
-    throw UsageError(fmt::format("the command starts {} ranks, and the limit is {}. Give --nproc.",
-                                 found, kMaxRanks));
   }
   return start;
 }
@@ -118,6 +136,7 @@ JobStart find_start(const TypedCommand& command, const JobFolders& folders, bool
   refuse_other_machines(command.words);
   may_guess &= command.ranks != 0 || !sim::job::names_several_gpus(sim::job::own_variables());
   JobStart start;
+  int machines_expected = 1;
   if (auto plain = may_guess ? plain_python(command.words) : std::nullopt) {
     plain->variables = sim::job::own_variables();
     plain->directory = folders.working;
@@ -126,11 +145,12 @@ JobStart find_start(const TypedCommand& command, const JobFolders& folders, bool
     const Probed probed = probe_for_ranks(command, folders, may_guess);
     require_ranks(probed);
     start = start_of(probed.command, probed.family);
+    machines_expected = probed.machines;
     start.is_guess = probed.has_stopped_at_script;
     // The job must start as many again.
     if (!start.is_resizable) start.gpus = std::max(start.gpus, probed.gpus);
   }
-  start = with_ranks_asked_for(std::move(start), command.ranks);
+  start = with_ranks_asked_for(std::move(start), command, machines_expected);
   require_runnable(start);
   for (const sim::job::Words& added : command.additions) {
     if (!start.passes_words_on && !added.empty()) require_words_to_pass(command, added, folders);

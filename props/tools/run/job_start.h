@@ -19,6 +19,8 @@ struct TypedCommand {
   /// What some jobs add to the command.
   std::vector<sim::job::Words> additions;
   sim::job::Surroundings surroundings;
+  /// The user's --nodes, or 0.
+  int machines = 0;
 };
 
 /// With `may_guess`, it spares a plain script the probe. Throws UsageError for a command that

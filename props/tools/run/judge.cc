@@ -20,6 +20,10 @@ constexpr std::size_t kCallsAfterFailure = 2;
 /// A job that takes this many times as long as the unbroken one is in a loop, and not just slow.
 constexpr double kSlowest = 10;
 
+constexpr const char* kTimeoutAdvice =
+    "Give init_process_group a timeout that is longer than any work that one rank does alone, such "
+    "as an evaluation or a save. If a rank never comes, have all ranks make the same calls.";
+
 /// The last file calls before the first rank failed, and the next ones of the others.
 std::string calls_around_failure(const JobLog& log, std::span<const sim::Event> events) {
   const auto failure = events.begin() + log.failure_event.value_or(events.size());
@@ -39,12 +43,6 @@ std::string calls_around_failure(const JobLog& log, std::span<const sim::Event> 
   const auto after = calls_in(std::span(failure, events.end()), kCallsAfterFailure);
   if (!after.empty()) text += "\nand only then came";
   for (const std::string& line : after) text += line;
-  return text;
-}
-
-std::string with_traceback(std::string text, const JobLog& log) {
-  if (!log.traceback.empty()) text += "\nthe traceback, with the innermost call last:";
-  for (const std::string& line : log.traceback) text += "\n    " + line;
   return text;
 }
 
@@ -180,6 +178,13 @@ class Judge {
     findings_.push_back(std::move(*found));
   }
 
+  std::string when_it_fails() const {
+    return reference_.plainer_cluster.empty()
+               ? "in this order of its ranks, and works in another"
+               : fmt::format("on {}, and works {}", reference_.cluster(),
+                             reference_.plainer_cluster);
+  }
+
   void judge_end(const JobLog& log) {
     using enum sim::job::JobEnd;
     // A job that stops on a fault is no finding. One that is asked to stop, and cannot, is.
@@ -195,14 +200,15 @@ class Judge {
                           "one place in the loop, by a collective, before any saves or stops."
                         : "";
     if (log.end == hung || log.end == too_long || log.end == endless) {
-      find(kHang, log.problem, log.problem_site, on_signal);
+      find(kHang, log.problem, log.problem_site,
+           log.has_timed_out && !log.got_sigterm ? kTimeoutAdvice : on_signal);
     }
     if (log.end == mismatched) find(kCollectiveMismatch, log.problem, log.problem_site, on_signal);
     if (log.end != failed) return;
     if (number_ == 1) {
       find(kJobFails,
-           with_traceback("the job fails in this order of its ranks, and works in another; " +
-                              calls_around_failure(log, events_),
+           with_traceback(fmt::format("the job fails {}; {}", when_it_fails(),
+                                      calls_around_failure(log, events_)),
                           log),
            log.problem_site,
            log.problem.find("FileExistsError") == std::string::npos
@@ -281,6 +287,12 @@ class Judge {
 };
 
 }  // namespace
+
+std::string with_traceback(std::string text, const JobLog& log) {
+  if (!log.traceback.empty()) text += "\nthe traceback, with the innermost call last:";
+  for (const std::string& line : log.traceback) text += "\n    " + line;
+  return text;
+}
 
 std::vector<Difference> compare_with_unbroken(const Reference& reference,
                                               std::span<const PlayedJob> jobs,

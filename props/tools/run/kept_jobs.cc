@@ -135,10 +135,13 @@ void keep_job(const sim::job::RunFiles& files, int number, int ranks, const std:
         files.in_users_terms(output_within(files.output_file(number, rank), limits.output_bytes)));
   }
   std::vector<KeptFile> written;
-  for (const auto& [path, file] : files.history().files()) {
-    const std::string real = files.layer().real(path);
-    if (const auto status = sim::look_at(real)) {
-      written.push_back({real, kept_name(path, files.folders()), *status});
+  for (int disk = 0; disk < files.disks(); ++disk) {
+    const std::string machine = files.disks() == 1 ? "" : fmt::format("machine-{}/", disk);
+    for (const auto& [path, file] : files.history().files_on(disk)) {
+      const std::string real = files.real(file);
+      if (const auto status = sim::look_at(real)) {
+        written.push_back({real, machine + kept_name(path, files.folders()), *status});
+      }
     }
   }
   // Symlinks come last, so that nothing is written through one.

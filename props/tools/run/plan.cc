@@ -28,7 +28,8 @@ Plan::Plan(const SearchSetup& setup, std::set<const Check*> asked)
   }
   std::vector<Part> parts;
   for (const Check* check : all_checks()) {
-    obstacles_[check] = !is_asked_for(check)       ? Obstacle{false, "it was not asked for"}
+    obstacles_[check] = !is_asked_for(check) || check->lacks_option(setup.job)
+                            ? Obstacle{false, "it was not asked for"}
                         : reference.updates() == 0 ? Obstacle{false, "the job makes no update"}
                                                    : check->obstacle(setup);
     if (!obstacles_[check]) parts.emplace_back(check, check->plan(setup));

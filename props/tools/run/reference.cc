@@ -3,9 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 namespace derail::props::job {
+
+std::string Reference::cluster() const {
+  constexpr std::array kStorages = {"shared storage", "NFS", "local disks"};
+  if (unbroken.machines == 1) return {};
+  return fmt::format("{} machines with {}", unbroken.machines,
+                     kStorages.at(static_cast<std::size_t>(storage)));
+}
 
 std::size_t Reference::first_training_rank() const {
   const auto trains = [](const sim::job::RankLog& rank) { return !rank.steps.empty(); };

@@ -8,6 +8,7 @@
 
 #include "props/tools/run/saves.h"
 #include "sim/job/log.h"
+#include "sim/job/storage_kind.h"
 
 namespace derail::props::job {
 
@@ -25,6 +26,9 @@ struct Obstacle {
 struct Reference {
   /// In the plainest order. If it did not finish, that is a finding, and nothing else is known.
   sim::job::JobLog unbroken;
+  sim::job::StorageKind storage = sim::job::StorageKind::shared;
+  /// If it fails on its machines, and works otherwise: "with shared storage" or "on one machine".
+  std::string plainer_cluster;
   /// Whether its ranks and threads had more than one order.
   bool has_choices = false;
   /// Whether its command could also start it on one rank.
@@ -57,6 +61,8 @@ struct Reference {
   std::function<std::string(const std::string&)> shown_whole = std::identity();
 
   bool works() const { return unbroken.end == sim::job::JobEnd::finished; }
+  /// "2 machines with NFS". Empty for one machine.
+  std::string cluster() const;
   /// Those of first_training_rank().
   std::int64_t updates() const;
   /// The first rank that makes an update, or 0.

@@ -199,7 +199,9 @@ JobSearchResult search_job(const Plan& plan, std::uint64_t runs, WorkPlan worker
     result.jobs += tried.scenario.workload["jobs"].get<std::uint64_t>();
     result.overruled_runs += message["overruled"] == true ? 1 : 0;
     result.jobs_not_started += message["not_started"].get<std::uint64_t>();
-    if (!message["measured"].is_null()) tally.measured = message["measured"];
+    if (!message["measured"].is_null()) {
+      tally.all_measured.push_back(tally.measured = message["measured"]);
+    }
     ++tally.kinds[std::string(tried.kind)];
     tally.planned_runs += run < plan.planned().size() ? 1 : 0;
     for (const Json& cause : message["causes"]) tally.causes.insert(cause.get<std::string>());

@@ -6,6 +6,7 @@
 #include "model/env/error.h"
 #include "props/tools/run/advice.h"
 #include "props/tools/run/checks/check.h"
+#include "props/tools/run/cluster_advice.h"
 #include "props/tools/run/job_runner.h"
 #include "props/tools/run/judge.h"
 
@@ -52,7 +53,8 @@ class JobSuite final : public Suite {
   }
 
   std::optional<FaultTargets> fault_targets() const override {
-    return FaultTargets{{"job", "rank N", "rank N thread N"}, {"job N", "job N update N"}, true};
+    return FaultTargets{
+        {"job", "rank N", "rank N thread N", "machine N"}, {"job N", "job N update N"}, true};
   }
 
   void prepare(const JsonView& workload) const override {
@@ -65,16 +67,19 @@ class JobSuite final : public Suite {
     const Reference& reference = runner.reference();
     const Check* watcher = workload.watcher;
     const Watch watch = watcher ? watcher->watch(workload.job) : Watch();
-    const std::vector<PlayedJob> jobs = runner.play(run.world(), {.jobs = workload.jobs,
-                                                                  .observation = watch.observation,
-                                                                  .reads_files = watch.reads_files,
-                                                                  .kept_in = runner.kept_in});
+    const std::vector<PlayedJob> jobs =
+        runner.play(run.world(), {.jobs = workload.jobs,
+                                  .observation = watch.observation,
+                                  .restart_ranks = workload.restart_ranks,
+                                  .reads_files = watch.reads_files,
+                                  .kept_in = runner.kept_in});
     const auto& events = run.world().trace().events();
     Judgement judgement = watcher
                               ? watcher->judge({workload.job, reference, jobs, events,
                                                 std::bind_front(&JobRunner::play_form, &runner)})
                               : Judgement{compare_with_unbroken(reference, jobs, events)};
     if (judgement.findings.empty()) require_comparison(reference, workload);
+    for (Difference& found : judgement.findings) add_cluster_evidence(jobs, found);
     place_and_order(judgement.findings, reference, workload);
 
     const bool lost_power =

@@ -68,6 +68,7 @@ void describe_what_ran(const Reference& reference, Report& report) {
   words.insert(words.end(), setup.strategies.begin(), setup.strategies.end());
   words.push_back(setup.precision);
   words.push_back(counted(reference.unbroken.ranks.size(), "rank"));
+  if (!reference.cluster().empty()) words.back() += " on " + reference.cluster();
   if (gas > 1) words.push_back(fmt::format("gas {}", gas));
   std::erase(words, "");
   report.subject =
@@ -78,17 +79,20 @@ void describe_what_ran(const Reference& reference, Report& report) {
     report.subject += " in " + shortened(folder, kLongestFolderShown);
   }
   report.opening = fmt::format("{:<11} {}\n", "Job", report.subject);
-  report.json["job"] = {{"summary", report.subject},
-                        {"framework", setup.framework},
-                        {"version", setup.version},
-                        {"strategies", setup.strategies},
-                        {"precision", setup.precision},
-                        {"ranks", reference.unbroken.ranks.size()},
-                        {"gas", gas},
-                        {"updates", reference.updates()},
-                        {"saves", saves},
-                        {"saves_in", folder},
-                        {"stand_ins", setup.stand_ins}};
+  report.json["job"] = {
+      {"summary", report.subject},
+      {"framework", setup.framework},
+      {"version", setup.version},
+      {"strategies", setup.strategies},
+      {"precision", setup.precision},
+      {"ranks", reference.unbroken.ranks.size()},
+      {"nodes", reference.unbroken.machines},
+      {"storage", sim::job::kStorageKinds.at(static_cast<std::size_t>(reference.storage))},
+      {"gas", gas},
+      {"updates", reference.updates()},
+      {"saves", saves},
+      {"saves_in", folder},
+      {"stand_ins", setup.stand_ins}};
   for (const std::string& text : setup.stand_ins) {
     report.gaps.push_back({"run", text, fmt::format("A kernel for GPUs: {}.", text)});
   }

@@ -6,11 +6,14 @@
 #include <vector>
 
 #include "model/text/json.h"
+#include "sim/job/storage_kind.h"
 
 namespace derail::props::job {
 
 inline constexpr int kMaxRanks = 64;
 inline constexpr int kMaxJobsInRun = 8;
+/// Each costs the job's imports once more.
+inline constexpr int kMaxResumeCounts = 8;
 /// For a second form that has as many ranks as the first.
 inline constexpr int kSameRanks = -1;
 
@@ -31,6 +34,11 @@ struct JobSpec {
   int other_ranks = 0;
   /// The variables whose values are to replace ${VARIABLE} in its words.
   std::set<std::string> secrets;
+  /// 0 for as many as the command's launcher expects.
+  int machines = 0;
+  sim::job::StorageKind storage = sim::job::StorageKind::shared;
+  /// The other numbers of ranks on which it is to be resumed.
+  std::set<int> resume_ranks;
 
   /// Whether the command has "{}".
   bool has_braces() const;
@@ -55,7 +63,12 @@ struct Workload {
   std::string cause;
   /// Which place of that cause to tell of, as text_of has it.
   std::string place;
+  /// Those of each job after the first: one of JobSpec::resume_ranks.
+  int restart_ranks = kSameRanks;
 };
+
+/// Throws UsageError if the job's storage cannot lose power.
+void require_one_disk(const JobSpec& job);
 
 Json to_json(const Workload& workload);
 /// Throws UsageError.

@@ -26,7 +26,7 @@ bool stops_rank(SystemCall& call) {
          call.action == Action::submit_aio;
 }
 
-std::optional<FileCall> descriptor_call(const Stop& stop, const RunFiles& files) {
+std::optional<FileCall> descriptor_call(const Stop& stop, const RunFiles& files, int machine) {
   const Action action = stop.action();
   if (action == Action::reflink || action >= Action::map_shared) return std::nullopt;
   if (action == Action::sync_all || action == Action::sync_file_system) {
@@ -35,10 +35,11 @@ std::optional<FileCall> descriptor_call(const Stop& stop, const RunFiles& files)
   const bool syncs = action == Action::sync || action == Action::sync_mapping;
   const std::string real = file_behind(stop);
   if (real.empty()) return std::nullopt;
-  const std::string path = files.view().path_of(real);
+  const std::string path = files.view(machine).path_of(real);
   // A folder of the user's is synced for the sake of the job's own entries.
-  const bool is_ours = lies_in(real, files.layer().files()) ||
-                       (syncs && files.view().find(path, false).layer == &files.layer());
+  const bool is_ours =
+      lies_in(real, files.layer(machine).files()) ||
+      (syncs && files.view(machine).find(path, false).layer == &files.layer(machine));
   return is_ours ? std::optional(FileCall{syncs ? "fsync" : "write", path, "", true})
                  : std::nullopt;
 }
@@ -117,18 +118,18 @@ std::string file_behind(const Stop& stop) {
   return mapped.empty() ? "" : mapped[0];
 }
 
-bool changes_unseen(const Stop& stop, const RunFiles& files) {
+bool changes_unseen(const Stop& stop, const RunFiles& files, int machine) {
   const Action action = stop.action();
   const bool maps_to_write = action == Action::map_shared && (stop.flags() & PROT_WRITE) != 0;
   return action == Action::submit_aio || ((maps_to_write || action == Action::reflink) &&
-                                          lies_in(file_behind(stop), files.layer().files()));
+                                          lies_in(file_behind(stop), files.layer(machine).files()));
 }
 
 std::optional<FileCall> file_call_of(const Stop& stop, const std::optional<InspectedCall>& access,
-                                     const RunFiles& files) {
-  if (!access) return descriptor_call(stop, files);
+                                     const RunFiles& files, int machine) {
+  if (!access) return descriptor_call(stop, files, machine);
   const auto lasting = [&](const std::optional<Found>& found) {
-    const bool lasts = found && found->layer == &files.layer();
+    const bool lasts = found && found->layer == &files.layer(machine);
     // A device, such as /dev/null, is no file.
     return lasts && !(found->is(EntryKind::other) && found->is_original()) ? found->path : "";
   };
@@ -148,6 +149,7 @@ std::optional<FileCall> file_call_of(const Stop& stop, const std::optional<Inspe
   call.reads = access->action == Action::open && call.name != "create" &&
                (access->flags & O_ACCMODE) != O_WRONLY;
   call.touches = access->action == Action::set_attributes && sets_time_to_now(stop);
+  call.only_looks = access->action == Action::look;
   if (call.changes || call.touches) return call;
   if (may_change(*access->first, call.name == "list", files.folders())) return call;
   return std::nullopt;

@@ -28,9 +28,9 @@ std::optional<HubCall> hub_call_of(const Stop& stop);
 /// The kernel's name for what a write or a sync acts on. Empty if that has no path.
 std::string file_behind(const Stop& stop);
 /// Whether the call is no gate, and yet lets a file of the private copy change.
-bool changes_unseen(const Stop& stop, const RunFiles& files);
+bool changes_unseen(const Stop& stop, const RunFiles& files, int machine);
 /// Nothing if the call is no gate. `access` is what the isolation makes of it.
 std::optional<FileCall> file_call_of(const Stop& stop, const std::optional<InspectedCall>& access,
-                                     const RunFiles& files);
+                                     const RunFiles& files, int machine);
 
 }  // namespace derail::sim::job

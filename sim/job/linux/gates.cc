@@ -31,7 +31,8 @@ std::unique_ptr<Ranks> start_ranks(const Servers& servers, RunFiles& files, cons
 }
 
 Gates::Gates(const Servers& servers, RunFiles& files, const Launch& launch, Clock clock)
-    : files_(files),
+    : servers_(servers),
+      files_(files),
       launch_(launch),
       isolator_(servers.allows_network() ? nullptr
                                          : std::function([this] { return tracer_.thread_ids(); })),
@@ -52,6 +53,12 @@ Gates::Gates(const Servers& servers, RunFiles& files, const Launch& launch, Cloc
     };
     Descriptor stacks(::open(file("stacks").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
     if (stacks.get() < 0) fail_in_scratch("make a file", errno);
+    const int machine = servers.machine_of(rank);
+    // A restart gets other machines.
+    const std::string host =
+        servers.machines() == 1
+            ? ""
+            : fmt::format("node{}", (launch.number - 1) * servers.machines() + machine);
     // A job that seeds nothing must neither differ between runs nor be right by luck at a restart.
     const Json order = {{"arguments", launch.arguments},
                         {"observation", to_json(launch.observation)},
@@ -60,7 +67,9 @@ Gates::Gates(const Servers& servers, RunFiles& files, const Launch& launch, Cloc
                         {"stacks", file("stacks")},
                         {"tracer", ::getpid()},
                         {"filter", rank_filter()},
-                        {"temporary", files.temporary()}};
+                        {"host", host},
+                        {"temporary", files.temporary(machine)},
+                        {"meeting_place", files.temporary()}};
     const NewRank forked = servers.fork_rank(rank, launch.number, order);
     tracer_.adopt(forked.process, rank, "the job");
     ranks_.push_back({forked.process, files.output_file(launch.number, rank), std::move(stacks)});
@@ -76,17 +85,17 @@ void Gates::settle() {
 
 void Gates::on_call(const Stop& stop) {
   if (const std::optional<HubCall> call = hub_call_of(stop)) return on_hub_call(stop, *call);
-  std::optional<InspectedCall> access = isolator_.inspect(stop, files_.view());
+  std::optional<InspectedCall> access = isolator_.inspect(stop, view_of(stop.thread));
   if (access && access->refusal && !access->refusal->text.empty()) {
     return hold(stop,
                 {.request = RefusedConnection{access->refusal->text, access->refusal->error}});
   }
   if (access && access->first) note_file_use(stop.thread, *access);
-  if (!access && changes_unseen(stop, files_)) {
+  if (!access && changes_unseen(stop, files_, machine_of(stop.thread))) {
     news_of(stop.thread).files.insert({FileUse::Kind::goes_unseen});
   }
   if (stop.action() >= Action::map_shared) return tracer_.release(stop.thread);
-  if (std::optional<FileCall> call = file_call_of(stop, access, files_)) {
+  if (std::optional<FileCall> call = file_call_of(stop, access, files_, machine_of(stop.thread))) {
     return hold(stop, {.request = std::move(*call)});
   }
   pass_call(stop, std::move(access), nullptr);
@@ -129,7 +138,7 @@ void Gates::note_file_use(pid_t thread, const InspectedCall& call) {
     const bool changes =
         call.action >= Action::truncate && !(call.action == Action::make_folder && found.file);
     std::set<FileUse>& uses = news_of(thread).files;
-    if (found.layer != &files_.layer()) {
+    if (found.layer != &files_.layer(machine_of(thread))) {
       uses.insert({makes     ? makes_elsewhere
                    : changes ? changes_elsewhere
                              : looks_elsewhere,
@@ -199,14 +208,19 @@ CallResult Gates::make_call(const Gate& gate, int error) {
   } else {
     const Stop stop = held_.at(gate.thread).stop;
     const auto on_return = [this, call = *gate.as<FileCall>(), thread = gate.thread,
+                            machine = machine_of(gate.thread),
                             result](std::optional<std::int64_t> returned) {
       if (!returned) return;
       *result = *returned;
-      if (returned >= 0 && (call.changes || call.touches)) files_.stamp(call, clock_.now());
+      if (returned >= 0 && (call.changes || call.touches))
+        files_.stamp(call, clock_.now(), machine);
       ask_for_stack(thread);
     };
     // Anew, since others may have changed the files while it waited.
-    pass_call(stop, isolator_.inspect(stop, files_.view()), on_return);
+    std::optional<InspectedCall> access = isolator_.inspect(stop, view_of(stop.thread));
+    const std::string& stand_in = gate.as<FileCall>()->stand_in;
+    if (access && !stand_in.empty()) access->first = {.real = stand_in, .is_diverted = true};
+    pass_call(stop, std::move(access), on_return);
     held_.erase(stop.thread);
   }
   settle();
@@ -217,7 +231,8 @@ void Gates::pass_call(const Stop& stop, std::optional<InspectedCall> access,
                       Tracer::OnReturn on_return) {
   Journal* const journal = launch_.disk != nullptr ? &launch_.disk->journal() : nullptr;
   if (journal != nullptr && access) copy_what_is_destroyed(*access, files_);
-  const Rewrite rewrite = access ? isolator_.prepare(stop, files_.view(), *access) : Rewrite();
+  const Rewrite rewrite =
+      access ? isolator_.prepare(stop, view_of(stop.thread), *access) : Rewrite();
   const std::optional<Stop> made = tracer_.rewrite(stop, rewrite);
   if (!made) {
     if (on_return) on_return(rewrite.answer.value_or(-EFAULT));

@@ -56,8 +56,13 @@ class Gates final : public Ranks {
   void fail_call(const Gate& gate, int error);
   /// What the rank's threads have written since the last call.
   std::string take_stack(int rank);
+  int machine_of(pid_t thread) const {
+    return servers_.machine_of(tracer_.threads().at(thread).group);
+  }
+  FileView& view_of(pid_t thread) const { return files_.view(machine_of(thread)); }
   RankNews& news_of(pid_t thread) { return ranks_[tracer_.threads().at(thread).group].news; }
 
+  const Servers& servers_;
   RunFiles& files_;
   const Launch& launch_;
   bool settles_later_ = false;

@@ -8,7 +8,11 @@ namespace derail::sim::job {
 
 std::uint64_t digest_of_launch(const Servers& servers, const RunFiles& files,
                                const Launch& launch) {
-  const Json all = {launch.number, launch.arguments, servers.ranks(), to_json(launch.observation),
+  const Json all = {launch.number,
+                    launch.arguments,
+                    servers.ranks(),
+                    servers.machines(),
+                    to_json(launch.observation),
                     files.folders().changed};
   std::string bytes;
   Json::to_cbor(all, bytes);

@@ -8,10 +8,13 @@
 namespace derail::sim::job {
 namespace {
 
-/// A memo has no model of the disk, and no room for gradients or samples.
-bool can_be_memoized(const Memo& memo, const Servers& servers, const Launch& launch) {
-  return memo.is_job_deterministic() && launch.disk == nullptr && !launch.observation.gradients &&
-         !launch.observation.samples && !servers.allows_network();
+/// A memo knows one file system, with no model of its disk or caches, and has no room for gradients
+/// or samples.
+bool can_be_memoized(const Memo& memo, const Servers& servers, const RunFiles& files,
+                     const Launch& launch) {
+  return memo.is_job_deterministic() && files.storage() == StorageKind::shared &&
+         launch.disk == nullptr && !launch.observation.gradients && !launch.observation.samples &&
+         !servers.allows_network();
 }
 
 }  // namespace
@@ -36,7 +39,7 @@ JobLog ShortCut::run_job(World& world, const Servers& servers, RunFiles& files,
                          const Launch& launch) {
   memo_.refresh();
   const bool was_missed = launch.number == missed_job_;
-  if (!is_past_return_ && !was_missed && can_be_memoized(memo_, servers, launch)) {
+  if (!is_past_return_ && !was_missed && can_be_memoized(memo_, servers, files, launch)) {
     memoized_jobs_.insert(launch.number);
     return job::run_job(world, servers, files, launch, [&](Ranks::Clock clock) {
       return start_memoized_ranks(memo_, servers, files, launch, std::move(clock));
@@ -51,7 +54,7 @@ JobLog ShortCut::run_job(World& world, const Servers& servers, RunFiles& files,
 
 JobLog run_job_and_learn(Memo& memo, World& world, const Servers& servers, RunFiles& files,
                          const Launch& launch, bool* is_known) {
-  if (!can_be_memoized(memo, servers, launch)) return run_job(world, servers, files, launch);
+  if (!can_be_memoized(memo, servers, files, launch)) return run_job(world, servers, files, launch);
   StepRecorder recorder(servers, files, launch);
   JobLog log = run_job(world, servers, files, launch,
                        [&](Ranks::Clock clock) { return recorder.start_ranks(std::move(clock)); });

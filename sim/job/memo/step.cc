@@ -13,8 +13,10 @@ auto members(FileEffect& all) {
   return std::tie(change, bytes, mode, modified_ns);
 }
 auto members(FileCall& all) {
-  auto& [name, path, new_path, changes, reads, syncs_all, crosses, flags, touches] = all;
-  return std::tie(name, path, new_path, changes, reads, syncs_all, crosses, flags, touches);
+  auto& [name, path, new_path, changes, reads, syncs_all, crosses, flags, touches, only_looks,
+         stand_in] = all;
+  return std::tie(name, path, new_path, changes, reads, syncs_all, crosses, flags, touches,
+                  only_looks, stand_in);
 }
 auto members(RankNews& all) {
   auto& [files, notes, exit_status, has_read_clock] = all;

@@ -140,7 +140,7 @@ class StepRecorder::WatchedRanks final : public Ranks {
     change.news.files.clear();
     for (const auto& [kind, path] : news.files) {
       // Caches are shared with other runs too, so no order decides what they hold.
-      if (!lies_in(path, files_.temporary()) && !lies_in(path, "/dev/shm")) continue;
+      if (!files_.is_temporary(path) && !lies_in(path, "/dev/shm")) continue;
       change.news.files.insert({kind, files_.in_users_terms(path)});
       bytes_ += path.size();
     }

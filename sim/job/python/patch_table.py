@@ -33,7 +33,7 @@ from .observe import (
     steps,
 )
 from .patches import Patch, attribute
-from .start import endings, guard, probe
+from .start import endings, guard, host, probe
 
 PRIVATE_NAMES = [
     Patch("atexit:_run_exitfuncs"),
@@ -60,6 +60,7 @@ TABLE: dict[str, list[Patch]] = {
     "every job": [
         *PRIVATE_NAMES,
         *clock.PATCHES,
+        *host.PATCHES,
         *distributed.PATCHES,
         *steps.PATCHES,
         *fused.PATCHES,
@@ -71,6 +72,7 @@ TABLE: dict[str, list[Patch]] = {
     ],
     "a child of a rank": [
         *clock.PATCHES,
+        *host.PATCHES,
         *guard.PATCHES,
         *(patch for adapter in ADAPTERS for patch in adapter.patches),
     ],

@@ -26,7 +26,7 @@ from .observe import gradients, samples
 from .observe.steps import observer
 from .patch_table import TABLE
 from .settings import merging
-from .start import child, endings, guard, program
+from .start import child, endings, guard, host, program
 from .start.handover import Handover
 
 PR_SET_SECCOMP = 22
@@ -112,7 +112,7 @@ def run_parent(seed: int, arguments: list[str]) -> NoReturn:
 
 def forced_variables(order: dict[str, Any], job: dict[str, Any]) -> dict[str, str]:
     for_children = {
-        **{key: order[key] for key in ("stacks", "seed", "temporary")},
+        **{key: order[key] for key in ("stacks", "seed", "temporary", "host")},
         "rank": hub.rank,
         "ranks": hub.ranks,
         "gpu": job["gpu"],
@@ -120,6 +120,7 @@ def forced_variables(order: dict[str, Any], job: dict[str, Any]) -> dict[str, st
     }
     return {
         **job["forced"],
+        **({"HOSTNAME": order["host"]} if order["host"] else {}),
         "TMPDIR": order["temporary"],
         "DERAIL_PYTHONPATH": job["injected"],
         child.SETTINGS_VARIABLE: json.dumps(for_children),
@@ -140,7 +141,7 @@ def observe(asked: dict[str, Any]) -> None:
         samples.install()
     if asked["gradients"]:
         patches.apply(TABLE["gradients check"])
-        observer.accountant = gradients.install(asked["gathers"], asked["form"])
+        observer.accountant = gradients.install(asked["gathers"], asked["states"], asked["form"])
     if asked["snapshots"]:
         patches.apply(TABLE["outputs check"])
     if (form := asked["form"]) is None:
@@ -158,7 +159,7 @@ def live(
 ) -> NoReturn:
     forced = forced_variables(order, job)
     os.environ.update(forced)
-    tempfile.tempdir = None
+    tempfile.tempdir, host.own = None, order["host"]
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     redirect(os.devnull, os.O_RDONLY, 0)
     redirect(order["output"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)
@@ -166,7 +167,7 @@ def live(
     submit_to_tracer(connection, order)
     guard.rank_process, guard.expects_launch = os.getpid(), bool(order["start"]["stand_ins"])
     guard.is_guess = order["start"]["is_guess"]
-    handover = Handover(order["start"], order["arguments"], forced)
+    handover = Handover(order["start"], order["arguments"], forced, order["meeting_place"])
     hub.ask("thread")
     handover.start_parent(functools.partial(run_parent, order["seed"] + 1))
     if handover.listener is not None:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from . import clock, hub, late_imports, patches, sources
 from .early_imports import Arguments, Share, import_early
-from .start import guard, launchers, program
+from .start import guard, host, launchers, program
 from .start.stand_in import FREE_DESCRIPTORS
 
 WARMING_STEPS = 10
@@ -166,8 +166,8 @@ def main(job: dict[str, Any]) -> None:
     # Where the parent writes the ranks' script in each job, the job's own code is the parent's.
     is_generated = "parent" in job and sources.main_file(programs[0]) is None
     found = sources.Sources([job["parent"]] if is_generated else programs, job["hints"])
-    # Before torch, whose modules take the clock's functions by name.
-    patches.apply(clock.PATCHES)
+    # Before torch, whose modules take these functions by name.
+    patches.apply([*clock.PATCHES, *host.PATCHES])
     importlib.import_module("torch")
     try:
         with hub.own_work():

@@ -60,6 +60,7 @@ class Reports {
 
   void add(const Json& report, Probed& probed) {
     if (report.contains("refused")) throw UsageError(report["refused"].get<std::string>());
+    probed.machines = std::max(probed.machines, report.value("machines", 1));
     if (!indexes_.contains(report["id"])) {
       indexes_[report["id"]] = probed.family.size();
       probed.family.push_back(python_of(report));
@@ -190,8 +191,8 @@ Probed probe(const Words& command, const ProbeOptions& options, const JobFolders
         reports.ranks() == 0
             ? fmt::format("the command has not begun to train after {} minutes. It printed:\n{}",
                           kTimeToFirstRank.count(), probed.output)
-            : fmt::format("the command starts {} of its {}, and derail has one machine. Let it "
-                          "start them all. It printed:\n{}",
+            : fmt::format("the command starts only {} of its {}. Let it start them all, or "
+                          "have torchrun start them. It printed:\n{}",
                           reports.ranks(), counted(reports.size(), "rank"), probed.output));
   }
 }

@@ -32,6 +32,8 @@ struct Probed {
   bool has_stopped_at_script = false;
   /// How many rank 0 saw.
   int gpus = 1;
+  /// How many its launcher expects. The family is that of one.
+  int machines = 1;
 };
 
 /// Whether the user has named several. A script that sees them may start a rank for each.

@@ -26,17 +26,22 @@ void add_torchruns_variables(Variables& variables) {
   }
 }
 
-Program as_rank(Program program, int rank, int count) {
+Program as_rank(Program program, int rank, int count, int machines) {
+  const int on_machine = count / machines;
   const auto set = [&](std::initializer_list<const char*> names, int value) {
     for (const char* name : names) {
       if (program.variables.contains(name)) program.variables[name] = std::to_string(value);
     }
   };
-  set({"RANK", "LOCAL_RANK", "ROLE_RANK"}, rank);
-  set({"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE", "LOCAL_SIZE"}, count);
+  set({"RANK", "ROLE_RANK"}, rank);
+  set({"WORLD_SIZE", "ROLE_WORLD_SIZE"}, count);
+  set({"LOCAL_RANK"}, rank % on_machine);
+  set({"LOCAL_WORLD_SIZE", "LOCAL_SIZE"}, on_machine);
+  set({"GROUP_RANK", "NODE_RANK", "CROSS_RANK"}, rank / on_machine);
+  set({"GROUP_WORLD_SIZE", "CROSS_SIZE"}, machines);
   for (std::string& word : program.arguments) {
     if (word == "--local_rank=0" || word == "--local-rank=0") {
-      word.replace(word.size() - 1, 1, std::to_string(rank));
+      word.replace(word.size() - 1, 1, std::to_string(rank % on_machine));
     }
   }
   return program;
@@ -50,22 +55,33 @@ const StandIn* JobStart::stand_in_of(int rank) const {
   return found == stand_ins.end() ? nullptr : &*found;
 }
 
-JobStart resized(JobStart start, int count) {
+JobStart resized(JobStart start, int count, int machines) {
   Program first = start.ranks[0];
   const bool has_launcher =
       first.variables.contains("LOCAL_RANK") && first.variables.contains("MASTER_ADDR");
-  if (has_launcher && std::ssize(start.ranks) == count) return start;
+  const auto size = first.variables.find("WORLD_SIZE");
+  const bool is_whole = size == first.variables.end() || size->second == std::to_string(count);
+  if (has_launcher && is_whole && std::ssize(start.ranks) == count && start.machines == machines) {
+    return start;
+  }
   if (!has_launcher) add_torchruns_variables(first.variables);
   start.ranks.clear();
-  for (int rank = 0; rank < count; ++rank) start.ranks.push_back(as_rank(first, rank, count));
+  for (int rank = 0; rank < count; ++rank)
+    start.ranks.push_back(as_rank(first, rank, count, machines));
   for (StandIn& stand_in : start.stand_ins) {
     if (stand_in.ranks.empty()) continue;
     stand_in.ranks.resize(count);
     std::iota(stand_in.ranks.begin(), stand_in.ranks.end(), 0);
     stand_in.is_launcher = true;
   }
-  start.gpus = count;
+  start.machines = machines;
+  start.gpus = count / machines;
   return start;
+}
+
+int machines_for(int ranks, int most) {
+  while (ranks % most != 0) --most;
+  return most;
 }
 
 std::map<std::string, std::optional<std::string>> changes(const Variables& from,

@@ -42,7 +42,9 @@ struct JobStart {
   std::optional<Program> parent;
   /// A rank that has one waits until the parent, or another rank, has started that.
   std::vector<StandIn> stand_ins;
-  /// How many the machine seems to have.
+  /// The ranks are split evenly among them, in their order.
+  int machines = 1;
+  /// How many each machine seems to have.
   int gpus = 1;
   /// Whether one launcher starts all ranks alike, so that it could start any number.
   bool is_resizable = true;
@@ -56,8 +58,10 @@ struct JobStart {
 };
 
 /// With `count` ranks, which have torchrun's variables unless they have another launcher's. `start`
-/// must be resizable.
-JobStart resized(JobStart start, int count);
+/// must be resizable, and `machines` must divide `count`.
+JobStart resized(JobStart start, int count, int machines);
+/// The most machines, up to `most`, among which `ranks` can be split evenly.
+int machines_for(int ranks, int most);
 
 /// What to set to turn `from` into `to`. Nothing stands for a variable that is to be unset.
 std::map<std::string, std::optional<std::string>> changes(const Variables& from,

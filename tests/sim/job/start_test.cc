@@ -94,7 +94,7 @@ TEST(Resized, KeepsALaunchersVariablesAndRenumbers) {
   const Program first{
       .arguments = {"a.py", "--local_rank=0"},
       .variables = {{"LOCAL_RANK", "0"}, {"WORLD_SIZE", "8"}, {"MASTER_ADDR", "m"}}};
-  const JobStart start = resized({.ranks = {first}}, 3);
+  const JobStart start = resized({.ranks = {first}}, 3, 1);
   EXPECT_EQ(start.gpus, 3);
   EXPECT_THAT(start.ranks.at(2).arguments, ElementsAre("a.py", "--local_rank=2"));
   EXPECT_EQ(start.ranks[2].variables,
@@ -102,7 +102,7 @@ TEST(Resized, KeepsALaunchersVariablesAndRenumbers) {
 }
 
 TEST(Resized, GivesEvenOnePlainProcessTorchrunsVariables) {
-  const JobStart start = resized({.ranks = {{}}}, 1);
+  const JobStart start = resized({.ranks = {{}}}, 1, 1);
   EXPECT_EQ(start.ranks[0].variables.at("RANK"), "0");
   EXPECT_EQ(start.ranks[0].variables.at("WORLD_SIZE"), "1");
 }

@@ -13,7 +13,8 @@ namespace derail::props::job {
   DO(gradients_check)             \
   DO(data_check)                  \
   DO(outputs_check)               \
-  DO(same_as_check)
+  DO(same_as_check)               \
+  DO(resume_nproc_check)
 
 #define DERAIL_DECLARE(function) const Check& function();
 DERAIL_FOR_EACH_CHECK(DERAIL_DECLARE)

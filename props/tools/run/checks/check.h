@@ -73,6 +73,8 @@ struct CheckTally {
   std::set<std::string> causes;
   /// The latest Judgement::measured.
   Json measured;
+  /// Those of all its runs, in no order.
+  Json all_measured = Json::array();
 };
 
 /// An entry of the JSON's `checks`, and what else a check adds to the report.
@@ -103,6 +105,11 @@ class Check {
   virtual std::vector<const Cause*> causes() const = 0;
   /// Whether `job` has an option that asks for it, whatever --only says.
   virtual bool is_implied_by(const JobSpec& /*job*/) const { return false; }
+  /// The option without which it has nothing to do, and is no part of the report; or empty.
+  virtual std::string_view needed_option() const { return {}; }
+  bool lacks_option(const JobSpec& job) const {
+    return !needed_option().empty() && !is_implied_by(job);
+  }
 
   /// These two are asked only if the unbroken job works and makes updates.
   virtual Obstacle obstacle(const SearchSetup& /*setup*/) const { return {}; }

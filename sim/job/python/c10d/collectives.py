@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, Callable
 
 import torch
@@ -12,6 +13,7 @@ import torch.distributed as dist
 from .. import hub
 from ..tensors import awaited, bytes_of, flat_tensor
 from .reduction import Reduction
+from .timeouts import Timeout
 from .work import Call, Channel, Work, Works, unpack
 
 Tensors = Sequence[torch.Tensor]
@@ -42,6 +44,9 @@ class Collectives(dist.ProcessGroup):
         # The calls since _start_coalescing.
         self.batch: list[Work] | None = None
 
+    def timeout(self) -> timedelta:
+        raise NotImplementedError
+
     def post(
         self,
         call: Call,
@@ -60,7 +65,8 @@ class Collectives(dist.ProcessGroup):
             if any(tensor.layout != torch.strided for tensor in inputs):
                 raise hub.Refused(f"{call.operation} of a sparse tensor is not supported")
             share_of = reduction.share_of if reduction else None
-            work = Work(channel or self.channel, call, inputs, outputs, values, share_of)
+            timeout = Timeout(self.timeout().total_seconds(), self.is_nccl)
+            work = Work(channel or self.channel, call, inputs, outputs, values, timeout, share_of)
         if self.batch is not None:
             self.batch.append(work)
         return work
@@ -103,7 +109,11 @@ class Collectives(dist.ProcessGroup):
         return self.post(Call("barrier"), [], [], lambda sent: [])
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
-        self.barrier().wait()
+        work = self.barrier()
+        # A group's own method takes the timeout, and torch's function gives it in options.
+        if timeout := getattr(timeout, "timeout", timeout):
+            work.timeout = Timeout(timeout.total_seconds(), is_nccl=False)
+        work.wait()
 
     def gather_into(self, call: Call, outputs: Tensors, own: Tensors) -> Work:
         """`outputs` has all of the first member's tensors, then all of the next one's."""

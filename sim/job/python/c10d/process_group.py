@@ -61,6 +61,9 @@ class Group(Collectives):
     def get_group_store(self) -> Any:
         return self.store
 
+    def timeout(self) -> timedelta:
+        return self.default_backend.options._timeout  # type: ignore[no-any-return]
+
     def set_timeout(self, timeout: timedelta) -> None:
         for backend in self.backends.values():
             backend.set_timeout(timeout)
@@ -86,7 +89,7 @@ class Group(Collectives):
             ranks.index(self.index),
             {device: self.backends[device].name() for device in devices},
             dist.PrefixStore(f"{name}:{ranks}/", self.store),
-            timeout or self.default_backend.options._timeout,
+            timeout or self.timeout(),
         )
         group.own_name = group_name or name
         group.description = group_desc or f"{self.description}:split:{self.splits - 1}"

@@ -15,6 +15,7 @@ import torch.distributed as dist
 
 from .. import hub
 from ..tensors import bytes_of, digest, local, poison
+from .timeouts import EXPIRED, Timeout
 
 # Gets what each member sent, in rank order, and gives the values of the outputs.
 Values = Callable[[list[memoryview]], Sequence[torch.Tensor]]
@@ -22,6 +23,8 @@ Values = Callable[[list[memoryview]], Sequence[torch.Tensor]]
 # A loop that does nothing but poll waits twice as long each time, in virtual time.
 SHORTEST_POLL_SECONDS = 1e-3
 LONGEST_POLL_SECONDS = 1.0
+# derail counts nanoseconds in 64 bits, and a job may mean "never" by timedelta.max.
+LONGEST_TIMEOUT_SECONDS = 1e9
 
 # Whether outputs hold poison in flight, so that reading them too early changes the results.
 poisons = False
@@ -108,7 +111,7 @@ class Works(dist.Work):
         self.results: list[torch.Tensor] = [each for work in works for each in work.results]
 
     def wait(self, timeout: Any = None) -> bool:
-        return all(work.wait() for work in self.works)
+        return all(work.wait(timeout) for work in self.works)
 
     def is_completed(self) -> bool:
         return all(work.is_completed() for work in self.works)
@@ -149,11 +152,13 @@ class Work(Works):
         inputs: Sequence[torch.Tensor],
         outputs: Sequence[torch.Tensor],
         values: Values,
+        timeout: Timeout,
         share_of: Callable[[torch.Tensor], torch.Tensor] | None = None,
     ) -> None:
         """Call it where torch functions are disabled. `share_of` gives what is sent of an input."""
         super().__init__([])
         self.channel, self.values, self.results = channel, values, list(outputs)
+        self.operation, self.timeout = call.operation, timeout
         self.error: Exception | None = None
         # The memory counts, whatever the job later binds its tensors to.
         self.inputs = [local(each) for each in inputs]
@@ -197,6 +202,14 @@ class Work(Works):
         is_kept = list(map(span_of, self.inputs)) == self.reads
         return is_kept and digest(self.inputs) != self.inputs_as_posted
 
+    def ask(self, timeout: Timeout, asked_for: bool, collects: bool) -> bytearray:
+        fields = {
+            "seconds": min(timeout.seconds, LONGEST_TIMEOUT_SECONDS),
+            "asked_for": asked_for,
+            "collects": collects,
+        }
+        return hub.ask("wait", number=self.number, **fields, stack=hub.stack())
+
     def complete(self, asked_for: bool) -> None:
         if _in_flight.pop(self.number, None) is None:
             return
@@ -207,7 +220,10 @@ class Work(Works):
                 self.channel.writers.pop(span.storage, None)
         with torch._C.DisableTorchFunction():
             check_inputs(_being_read.values())
-            reply = hub.ask("wait", number=self.number, asked_for=asked_for, stack=hub.stack())
+            reply = self.ask(self.timeout, asked_for, collects=True)
+            if reply == EXPIRED:
+                self.error = self.timeout.expire(self.operation)
+                return
             if not reply:
                 self.error = dist.DistBackendError(
                     "Connection closed by peer: a rank of this process group has died"
@@ -222,6 +238,13 @@ class Work(Works):
         self.inputs = self.outputs = []
 
     def wait(self, timeout: Any = None) -> bool:
+        if timeout and self.number in _in_flight:
+            own = Timeout(timeout.total_seconds(), self.timeout.is_nccl, is_of_wait=True)
+            if own.is_nccl:
+                self.timeout = own
+            elif self.ask(own, asked_for=False, collects=False) == EXPIRED:
+                # Gloo's call goes on, and can be waited for again.
+                raise own.expire(self.operation)
         # NCCL runs a group's calls in order, and ZeRO-3 relies on it.
         works = self.channel.in_flight.values()
         for work in list(itertools.takewhile(lambda each: each.number <= self.number, works)):

@@ -15,7 +15,7 @@ from .. import hub
 from ..adapters import ADAPTERS
 from ..patches import Patch, around
 from ..tensors import generator_digests, observing, tensors_in
-from . import shards
+from . import shards, states
 from .draws import draws
 from .feeds import Feeds
 from .forms import Form
@@ -55,6 +55,8 @@ class Accountant:
         self.feeds = Feeds(self.parameters)
         # Whether it also sketches each DTensor whole, and the form if two are compared.
         self.gathers = False
+        # Whether it sketches the weights and the optimizer's state that each step starts from.
+        self.tells_states = False
         self.form: Form | None = None
         # The parameters that go into the running backward's loss, and those that it has weighed
         # for the first time, in the model's order.
@@ -264,6 +266,8 @@ class Accountant:
         self.of_step = loss_scale.describe_step(optimizer)
         self.gather(note, "whole start", [] if self.optimizers else self.parameters.known)
         self.gather(note, "whole gradient", self.trained_by(optimizer))
+        if self.tells_states:
+            states.add(note, self.parameters, optimizer, self.held_in)
 
     @observing()
     def read_shards(self, optimizer: Any) -> Note:
@@ -357,9 +361,9 @@ PATCHES = [
 ]
 
 
-def install(gathers: bool, form: dict[str, Any] | None) -> Accountant:
+def install(gathers: bool, tells_states: bool, form: dict[str, Any] | None) -> Accountant:
     """In a rank, and only for the runs that need it."""
-    accountant.gathers = gathers
+    accountant.gathers, accountant.tells_states = gathers, tells_states
     if form is not None:
         accountant.form = Form(accountant.parameters, form["new_weights"])
         modules.register_module_forward_pre_hook(accountant.form.look_at)

@@ -14,6 +14,7 @@ from .. import hub
 from ..patches import Patch, around, attribute
 from ..tensors import MOST_NESTING, digest, generator_digests, observing
 from .callers import is_a
+from .indexes import note_batch
 from .loaders import Pass, loaders, orderers_of, size_of
 from .objects import attributes_of, parts_of
 
@@ -77,6 +78,7 @@ def tell(own: Pass, event: str, batch: Any = None, indexes: Any = ()) -> None:
     if event == "batch":
         most = len(indexes) or own.loader.batch_size or 0
         fields = {"indexes": indexes, "rows": rows_of(batch, most)}
+        note_batch(own, columns_in(batch), indexes)
     hub.ask("loader", event=event, number=own.number, **fields)
 
 

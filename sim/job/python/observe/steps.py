@@ -7,7 +7,7 @@ import functools
 import itertools
 import threading
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable
 
 import torch
@@ -16,14 +16,14 @@ from torch.optim import optimizer as optimizers
 from .. import hub
 from ..adapters import ADAPTERS
 from ..patches import Patch, around
-from ..tensors import bytes_of, digest, generator_digests, local, observing, tensors_in
+from ..tensors import digest, generator_digests, local, observing, tensors_in
 from .fused import State, digest_of_weights, fused, parameters_of
 from .gradients import STEPS_THAT_MAY_SKIP, Accountant
+from .indexes import indexes_of, row_digests
 from .loaders import Pass, loaders
 from .setup import Setup
 
 SAMPLED_WEIGHTS = 128
-MOST_SAMPLES = 4096
 
 # By id: when a module got the parameter. That order is the same in each job, unlike a set's.
 _registered: dict[int, int] = {}
@@ -42,19 +42,14 @@ class Forward:
     buffers: str
     fused: list[State]
     passes: list[Pass]
+    indexes: list[str] = field(default_factory=list)
     outputs: str = ""
     # Which backward of the window reached it first, from 1.
     backward: int = 0
 
 
 def samples_of(inputs: list[torch.Tensor]) -> list[str]:
-    """A digest of each row of the first input."""
-    rows = next((local(tensor) for tensor in inputs if tensor.dim() > 0), None)
-    if rows is None or not 0 < len(rows) <= MOST_SAMPLES or not rows.numel():
-        return []
-    data = bytes_of(rows)
-    size = len(data) // len(rows)
-    return [digest([data[start : start + size]]) for start in range(0, len(data), size)]
+    return next((row_digests(tensor) for tensor in inputs if tensor.dim() > 0), [])
 
 
 def saved_buffers(module: torch.nn.Module) -> list[torch.Tensor]:
@@ -146,6 +141,7 @@ class Observer:
                 fused.states_in(module),
                 loaders.reach_model(),
             )
+            record.indexes = indexes_of(record.samples, [*record.passes, loaders.current])
         self.thread.inside = True
         try:
             result = self.accountant.forward(run, inputs) if self.accountant else run()
@@ -237,6 +233,7 @@ class Observer:
             "micro_batches": micro_batches_in(window, self.skipped) or self.backwards,
             "batches": digest(record.data for record in leading),
             "samples": [sample for record in leading for sample in record.samples],
+            "sample_indexes": [index for record in leading for index in record.indexes],
             "inputs": digest(record.data for record in window),
             "generators": digest(each for record in window for each in record.generators.values()),
             "first_generators": window[0].generators if window else {},

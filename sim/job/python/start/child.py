@@ -44,12 +44,13 @@ def prepare(settings: dict[str, Any], seed: int) -> None:
     # Not at the top, since a stand-in needs none of it.
     from .. import clock, hub, patches
     from ..on_import import when_imported
-    from . import guard, launchers
+    from . import guard, host, launchers
 
+    host.own = settings["host"]
     hub.connected, hub.rank, hub.ranks = True, settings["rank"], settings["ranks"]
     guard.expects_launch = bool(settings["stand_ins"])
     write_stacks_to(settings["stacks"])
-    patches.apply([*clock.PATCHES, *launchers.LABELS])
+    patches.apply([*clock.PATCHES, *host.PATCHES, *launchers.LABELS])
     random.seed(seed)
     when_imported("numpy.random", lambda module: module.seed(seed))
     when_imported("torch", functools.partial(prepare_torch, settings["gpu"], seed))

@@ -58,10 +58,15 @@ def through_launcher(seen: list[str], given: list[str], own: list[str]) -> list[
 
 
 class Handover:
-    """`start` is that of sim/job/servers.cc. `forced` are the variables that no job may change."""
+    """`start` is that of sim/job/servers.cc. `forced` are the variables that no job may change.
 
-    def __init__(self, start: dict[str, Any], added: list[str], forced: dict[str, str]) -> None:
-        self.start, self.added, self.forced = start, added, forced
+    `folder` is the TMPDIR of the first machine, on which the stand-ins run.
+    """
+
+    def __init__(
+        self, start: dict[str, Any], added: list[str], forced: dict[str, str], folder: str
+    ) -> None:
+        self.start, self.added, self.forced, self.folder = start, added, forced, folder
         self.process = os.getpid()
         self.connection: socket.socket | None = None
         self.keeper: int | None = None
@@ -72,7 +77,7 @@ class Handover:
             self.listener.listen()
 
     def address_of(self, rank: int) -> str:
-        return stand_in.address_of(self.forced["TMPDIR"], rank)
+        return stand_in.address_of(self.folder, rank)
 
     def dismiss_ranks(self) -> None:
         """Those that the job has not started end with 0."""

@@ -55,12 +55,7 @@ def be_rank(rank: int, size: int) -> NoReturn:
 
 
 def meet_on_one_machine(parameters: Any) -> Any:
-    if parameters.min_nodes > 1 and not _settings["has_nproc"]:
-        text = (
-            f"the command asks for {parameters.min_nodes} machines, and derail has one. Give "
-            "--nproc, to run that many ranks on it"
-        )
-        tell_and_stop({"refused": text})
+    tell({**_self, "machines": parameters.min_nodes})
     return launchers.meet_alone(parameters)
 
 
@@ -121,6 +116,11 @@ def main() -> None:
     if local_rank not in (None, _settings["local_rank"]) and not is_helper:
         numbers = [os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")]
         rank, local, size = (int(each) if each.isdigit() else 0 for each in numbers)
+        own = os.environ.get("LOCAL_WORLD_SIZE", os.environ.get("LOCAL_SIZE", ""))
+        if own.isdigit() and local < int(own) < size and size % int(own) == 0:
+            # Its launcher starts the ranks of one machine.
+            _self["machines"] = size // int(own)
+            be_rank(local, int(own))
         if size > max(rank, local):
             be_rank(max(rank, local), size)
     tell(_self)

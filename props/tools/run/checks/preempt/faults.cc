@@ -131,16 +131,22 @@ std::vector<Cases> planned_faults(const SearchSetup& setup) {
   std::erase_if(in_saves, [&](const FaultPoint* point) { return !is_in_save(point); });
   // What follows a job's only save may be just a log or an export.
   if (in_saves.empty()) std::ranges::copy_if(early, std::back_inserter(in_saves), is_in_save);
-  return {strikes(late, Effect::kill_all, "kill"), errors(setup, in_saves),
-          of_variety("in a copy", copies), power_losses(setup, in_saves),
-          taking_turns<Case>(
-              {strikes(early, Effect::kill_all, "kill"),
-               strikes(mixed, Effect::sigterm, "SIGTERM", kPlannedSignals),
-               of_variety("in recovery", second_kills),
-               of_variety(
-                   "of one rank",
-                   strikes(mixed, Effect::kill, "kill",
-                           setup.reference.unbroken.ranks.size() > 1 ? kPlannedSingleKills : 0))})};
+  Cases machine_kills;
+  for (const FaultPoint* point :
+       mixed | std::views::take(setup.reference.unbroken.machines > 1 ? kPlannedSingleKills : 0)) {
+    machine_kills.push_back(make_case("kill", {setup.job, 2}, {point->address_of_machine}));
+  }
+  return {
+      strikes(late, Effect::kill_all, "kill"), errors(setup, in_saves),
+      of_variety("in a copy", copies), power_losses(setup, in_saves),
+      taking_turns<Case>(
+          {strikes(early, Effect::kill_all, "kill"),
+           strikes(mixed, Effect::sigterm, "SIGTERM", kPlannedSignals),
+           of_variety("in recovery", second_kills),
+           of_variety("of one rank",
+                      strikes(mixed, Effect::kill, "kill",
+                              setup.reference.unbroken.ranks.size() > 1 ? kPlannedSingleKills : 0)),
+           of_variety("of one machine", machine_kills)})};
 }
 
 Case drawn_fault(const SearchSetup& setup, sim::SplitMix& random) {
@@ -156,6 +162,9 @@ Case drawn_fault(const SearchSetup& setup, sim::SplitMix& random) {
   if (power) effect = Effect::power_loss;
   const bool fails = !kills && effect != Effect::sigterm;
   std::vector<sim::Fault> faults = {fault_at(point, effect)};
+  if (effect == Effect::kill && reference.unbroken.machines > 1 && random.below(2) == 0) {
+    faults = {point.address_of_machine};
+  }
   if (fails) faults.push_back(stop_after_save(1, point.after_update));
   const bool twice = !reference.recovery_points.empty() && random.below(4) == 0;
   if (twice)

@@ -11,22 +11,13 @@
 #include "props/tools/run/checks/gradients/replicas.h"
 #include "props/tools/run/checks/same_as/merged.h"
 #include "props/tools/run/checks/same_as/products.h"
+#include "props/tools/run/checks/same_as/rounding.h"
 
 namespace derail::props::job {
 namespace {
 
-/// How far apart rounding may take two gradients: from the same weights, from weights that have
-/// been rounded differently, and in half precision.
-constexpr double kFirstTolerance = 1e-3;
-constexpr double kLaterTolerance = 1e-2;
-constexpr double kHalfTolerance = 5e-2;
-/// Training magnifies rounding, but not this much in one update. Nor does one parameter's gradient
-/// round this much worse than the whole.
-constexpr double kSuddenGrowth = 10;
 constexpr double kLargestOwnTolerance = 0.3;
-constexpr double kTooFarApart = 0.1;
 constexpr double kSameDirection = 1e-5;
-constexpr double kSameRate = 1e-6;
 /// One form may round its first weights to half precision.
 constexpr double kSameStart = 1e-2;
 constexpr std::size_t kMostGroupsShown = 4;
@@ -50,19 +41,6 @@ sim::job::Sketches start_of(const WholeModel& model) {
   return weights;
 }
 
-std::set<std::string> traits_of(const RankLogs& ranks) {
-  std::set<std::string> traits;
-  for (const RankLog& rank : ranks) {
-    if (!rank.gradients.draws().empty()) traits.insert("random data");
-    for (const Backward& backward : rank.gradients.backwards) {
-      traits.insert(backward.traits.begin(), backward.traits.end());
-      const auto is_half = [](const auto& entry) { return entry.second.is_half_precision; };
-      if (std::ranges::any_of(backward.gradients, is_half)) traits.insert("half");
-    }
-  }
-  return traits;
-}
-
 /// Ranks that split a model have the same samples, or none.
 std::set<std::string> samples_of(const RankLogs& ranks, std::int64_t update) {
   std::set<std::string> samples;
@@ -72,18 +50,6 @@ std::set<std::string> samples_of(const RankLogs& ranks, std::int64_t update) {
     }
   }
   return samples;
-}
-
-std::string why_forms_may_differ(const std::set<std::string>& traits) {
-  if (traits.contains("batch statistics")) {
-    return "batch normalization makes a gradient depend on how the batch is split";
-  }
-  if (traits.contains("random")) {
-    return "the model draws random numbers even without dropout, so the two forms differ";
-  }
-  return traits.contains("random data")
-             ? "the data are augmented at random, so the two forms differ"
-             : "";
 }
 
 std::string lines_of(const std::vector<DifferingGroup>& groups) {
@@ -171,10 +137,7 @@ class FormComparer {
     const Products products(own.gradients, theirs.gradients);
     if (products.parameters == 0) return cannot_compare("their optimizers hold different tensors");
     if (!std::isfinite(products.gap())) return false;
-    const double tolerance =
-        std::max(kSuddenGrowth * largest_gap_, traits_.contains("half") ? kHalfTolerance
-                                               : update == 1            ? kFirstTolerance
-                                                                        : kLaterTolerance);
+    const double tolerance = gradient_tolerance(traits_, update == 1, largest_gap_);
     // A small parameter's gradient may be wrong without showing in the whole.
     const auto has_wrong_parameter = [&] {
       const double own_tolerance = std::min(kSuddenGrowth * tolerance, kLargestOwnTolerance);
@@ -248,12 +211,8 @@ class FormComparer {
         static_cast<double>(job_.ranks().size()) / static_cast<double>(other_.ranks().size());
     for (const auto& [name, rate] : own.rates) {
       const auto twin = theirs.rates.find(name);
-      const auto has_ratio = [&](double ratio) {
-        return std::abs(rate - ratio * twin->second) <= kSameRate * std::abs(rate);
-      };
-      if (twin == theirs.rates.end() || has_ratio(1)) continue;
-      // Many jobs scale their rate by the number of ranks, or by its root.
-      const bool is_scaled = !has_trained_ && (has_ratio(ranks) || has_ratio(std::sqrt(ranks)));
+      if (twin == theirs.rates.end() || has_ratio(rate, twin->second, 1)) continue;
+      const bool is_scaled = !has_trained_ && is_scaled_by_ranks(rate, twin->second, ranks);
       if (is_scaled || !judges_schedule()) return false;
       return differs(
           own,
