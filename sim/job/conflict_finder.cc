@@ -19,8 +19,9 @@ void ConflictFinder::add_call(int machine, const FileCall& call, std::int64_t re
   if (!writes_anew || files_.disks() > 1 || call.path.ends_with(".lock")) return;
   const int first = writers_.try_emplace({call.path, updates}, machine).first->second;
   if (first == machine || !conflicts_.written_by_two.empty()) return;
-  conflicts_.written_by_two = fmt::format("machines {} and {} both write {}", first, machine,
-                                          files_.folders().shown(call.path));
+  conflicts_.written_by_two =
+      fmt::format("machines {} and {} both write {}", std::min(first, machine),
+                  std::max(first, machine), files_.folders().shown(call.path));
 }
 
 bool ConflictFinder::add_stale_answer(int machine, const std::string& belief) {

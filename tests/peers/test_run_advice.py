@@ -16,6 +16,8 @@ def options_of(name):
         return ["--only", "gradients", *twin.flags]
     if name in twins.PRODUCTS:
         return twin.flags
+    if name in twins.CLUSTER:
+        return ["--runs", 4, *twin.flags]
     is_rare = twin.cause in ("job-fails", "result-differs", "error-ignored")
     return ["--runs", 22 if name in twins.STOCK else 40 if is_rare else 8, *twin.flags]
 
@@ -30,6 +32,7 @@ SHORT = [
     "exports-no-biases",
     "streams-all-to-each-worker",
     "stays-in-eval-mode",
+    "reads-before-nfs-shows-it",
 ]
 
 
@@ -46,7 +49,7 @@ def test_the_advice_mends_the_twin(run_derail, python_with, one_hash_seed, tmp_p
         " ".join(each["explanation"].split()) for each in found if each["cause"] == twin.cause
     ]
     assert any(fix.advice in story.partition("Advice:")[2] for story in stories), found
-    if name in twins.PRODUCTS:
+    if name in twins.PRODUCTS | twins.CLUSTER:
         # A job that counts on from its checkpoint, but has lost the weights, also ends too soon.
         follows = {"resume-length-differs"} if twin.cause == "progress-lost" else set()
         assert {each["cause"] for each in found} - follows == {twin.cause}

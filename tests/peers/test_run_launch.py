@@ -302,7 +302,7 @@ for rank in range(2):
         pytest.param("srun python train.py", "", "what srun starts", marks=pytest.mark.short),
         pytest.param("sh run.sh", "echo fine", "starts no Python", marks=pytest.mark.short),
         pytest.param("sh run.sh", "echo no; exit 3", "status 3", marks=pytest.mark.short),
-        ("torchrun --nnodes 2 train.py", "", "asks for 2 machines"),
+        ("torchrun --nnodes 9 --nproc-per-node 8 train.py", "", "starts 72 ranks"),
         ("torchrun --nproc-per-node 2 absent.py", "", "absent.py: there is no such script"),
         ("python forks.py", "", "a process that it has forked"),
         ("sh run.sh", "torchrun train.py --out .", "does not pass `--batch 4` on"),

@@ -230,7 +230,9 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
                             .time_limit = job_.time_limit,
                             .disk = disk ? &*disk : nullptr,
                             .counts_by_first_rank = reference_.is_uneven()};
-    launch.find_save = [&](const FileWrite& write) { return reference_.saves.made_by(write); };
+    if (!restarts || !is_unlike_reference) {
+      launch.find_save = [&](const FileWrite& write) { return reference_.saves.made_by(write); };
+    }
     launch.keep_going = keep_going;
     if (restarts && !reference_.stands_still() && !is_unlike_reference) {
       launch.updates_inherited = [&](const JobLog& log) { return start_of(log).updates; };

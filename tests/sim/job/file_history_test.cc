@@ -36,5 +36,21 @@ TEST(FileHistory, AnExchangeKeepsBothFilesAndOnlyTheNewerIsNewlyNamed) {
   }
 }
 
+TEST(FileHistory, ARemovalFromOneDiskLeavesTheOthersFile) {
+  const TemporaryDirectory scratch("history");
+  const JobFolders folders{.scratch = scratch.path(), .temporary = scratch.path(), .named = "/out"};
+  RunFiles files(folders, StorageKind::local);
+  files.begin_job(2);
+  FileHistory& history = files.history();
+  for (const int disk : {0, 1}) {
+    history.add({"create", "/out/last"}, false, files.view(disk), {.disk = disk});
+  }
+  EXPECT_EQ(history.files().at("/out/last").disk, 0);
+  EXPECT_EQ(history.files().at("/out/last").written, history.time());
+  history.add({"unlink", "/out/last"}, true, files.view(0), {.disk = 0});
+  EXPECT_EQ(files.real(history.files().at("/out/last")), files.layer(1).real("/out/last"));
+  EXPECT_NE(files.layer(0).files(), files.layer(1).files());
+}
+
 }  // namespace
 }  // namespace derail::sim::job

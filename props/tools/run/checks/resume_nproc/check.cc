@@ -62,10 +62,11 @@ std::optional<Difference> judge_failure(const PlayedRun& run,
         "the job does not finish there even from its beginning: " + failure_of(fresh);
     return std::nullopt;
   }
-  const std::string how = restart.end == JobEnd::failed ? "it fails" : restart.problem;
+  const std::string how = restart.end == JobEnd::failed ? "the restart fails" : restart.problem;
   return Difference{
       .cause = &kRestartFails,
-      .text = with_traceback(how + "\nwithout the checkpoint, it works on that many", restart),
+      .text = with_traceback(how + "\nwithout the checkpoint, the job works on that many ranks",
+                             restart),
       .site = restart.problem_site,
       .advice = std::string(kRestartAdvice)};
 }
@@ -84,7 +85,7 @@ std::optional<Difference> judge_idle_restart(const JobLog& unbroken, std::int64_
   }
   return Difference{
       .cause = &kLengthDiffers,
-      .text = fmt::format("it exits with 0 and makes no update, though {} of {} were left",
+      .text = fmt::format("the restart exits with 0 and makes no update, though {} of {} were left",
                           std::ssize(batches) - saved, batches.size()),
       .advice = std::string(kEndAdvice)};
 }
@@ -185,7 +186,7 @@ class ResumeNprocCheck final : public Check {
                                      {"not_tested", compared.gaps}}};
     if (!found) return judgement;
     found->job = static_cast<int>(run.jobs.size());
-    found->text = fmt::format("the save after update {} on {} is resumed on {}: {}", saved,
+    found->text = fmt::format("the save after update {} on {} is resumed on {}\n{}", saved,
                               counted(run.jobs[0].log.ranks.size(), "rank"), ranks, found->text);
     judgement.findings = {std::move(*found)};
     return judgement;
@@ -217,7 +218,7 @@ class ResumeNprocCheck final : public Check {
     }
     if (restarts.empty()) return;
     report.summary +=
-        fmt::format(" on {} {}, with {} counted off and {} compared", in_prose(counts),
+        fmt::format(" on {} {}, in which {} came once and {} matched", in_prose(counts),
                     counts == std::vector<std::string>{"1"} ? "rank" : "ranks",
                     counted(samples, "sample"), counted(updates, "update"));
   }

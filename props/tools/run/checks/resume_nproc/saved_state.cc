@@ -157,9 +157,10 @@ std::optional<Difference> optimizer_finding(const LoadedState& loaded) {
   if (wrong.names.empty()) return std::nullopt;
   return Difference{
       .cause = &kOptimizerDiffers,
-      .text = fmt::format("it has the saved weights, but on {} the optimizer has {} {} for {}",
-                          wrong.places(), is_absent ? "no" : "another",
-                          some_names({wrong.keys.begin(), wrong.keys.end()}), wrong.parameters()),
+      .text =
+          fmt::format("the restart has the saved weights, but on {} the optimizer has {} {} for {}",
+                      wrong.places(), is_absent ? "no" : "another",
+                      some_names({wrong.keys.begin(), wrong.keys.end()}), wrong.parameters()),
       .advice = std::string(kOptimizerAdvice)};
 }
 
@@ -204,15 +205,17 @@ StateComparison compare_states(const JobLog& unbroken, std::int64_t saved, const
   }
   std::string text;
   if (!result.resumes_after) {
-    text = fmt::format("on {} it starts from other weights: {}, by up to {:.3g}% of their size",
-                       loaded.weights.places(), loaded.weights.parameters(),
-                       100 * loaded.weights.largest_distance);
+    text = fmt::format(
+        "on {}, the restart starts from other weights: {}, by up to {:.3g}% of their size",
+        loaded.weights.places(), loaded.weights.parameters(),
+        100 * loaded.weights.largest_distance);
   } else if (*result.resumes_after < saved) {
     text = *result.resumes_after == 0
-               ? "it trains from the beginning"
-               : fmt::format("it starts from the weights after update {}", *result.resumes_after);
+               ? "the restart trains from the beginning"
+               : fmt::format("the restart starts from the weights after update {}",
+                             *result.resumes_after);
   } else if (has_other_buffers(unbroken, *result.resumes_after, restart)) {
-    text = "it starts from other buffers, such as a batch norm's statistics";
+    text = "the restart starts from other buffers, such as a batch norm's statistics";
   }
   result.finding = text.empty() ? optimizer_finding(loaded)
                                 : Difference{.cause = &kWeightsDiffer,
