@@ -17,6 +17,10 @@ constexpr std::string_view kRenamedKeys =
     "you "
     "resume.";
 
+constexpr std::string_view kSameGlobalBatch =
+    "The Trainer derives its position from its step. Keep the batch of all ranks the same, by "
+    "changing gradient_accumulation_steps with their number.";
+
 struct FrameworkAdvice {
   std::string_view cause;
   /// The job's framework, or the start of one of its strategies.
@@ -30,6 +34,20 @@ struct FrameworkAdvice {
 
 /// The first that fits counts.
 constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
+    {"resume-data-differs", "Trainer", "is resumed on", kSameGlobalBatch, true},
+    {"resume-length-differs", "Trainer", "is resumed on", kSameGlobalBatch, true},
+    {"restart-fails", "DeepSpeed", "DP world size",
+     "ZeRO's own checkpoints load only on as many ranks as have saved them. Convert the checkpoint "
+     "with deepspeed.checkpoint.ds_to_universal, and set load_universal in the config.",
+     true},
+    {"restart-fails", "Trainer", "in set_rng_state",
+     "The Trainer restores a random state for each GPU that the machine had. Use transformers 4.49 "
+     "or later.",
+     true},
+    {"restart-fails", "Trainer", "is on the disk of",
+     "Without shared storage, give the Trainer save_on_each_node=True.", true},
+    {"job-fails", "Trainer", "both write",
+     "On shared storage, leave the Trainer's save_on_each_node off.", true},
     {"resume-length-differs", "Trainer", "the saved counter",
      "The Trainer looks at max_steps only after a step. Do not start it again once its last "
      "checkpoint has reached that, and keep the batch size and the epochs the same.",

@@ -101,7 +101,7 @@ class DefaultGenerators(Sequence[DefaultGenerator]):
         return gpus()
 
     def __getitem__(self, gpu: Any) -> Any:
-        return self.of(range(len(self))[gpu])
+        return self.of(tuple(range(len(self)))[gpu])
 
     def of(self, gpu: int) -> DefaultGenerator:
         if gpu not in self.made:
