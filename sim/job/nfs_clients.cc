@@ -43,6 +43,8 @@ StaleAnswer NfsClients::answer(int machine, const FileCall& call) {
     const bool is_gone = !files_.view().find(path, false).file;
     if (!has_descriptor && (call.changes || (is_gone && believes_in(cache, path)))) {
       cache.refresh(id_of_path(parent_path(path)));
+      // The server's reply has the folder's attributes.
+      status_of(cache, parent_path(path));
     }
   }
   return {};

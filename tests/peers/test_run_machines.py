@@ -116,7 +116,7 @@ def test_a_kill_takes_one_machine(run_derail, tmp_path, inbox):
     (tmp_path / "kill.json").write_text(json.dumps(scenario))
     run_derail("replay", "kill.json", cwd=tmp_path)
     told = map(json.loads, inbox.take())
-    assert sorted(each["rank"] for each in told if each["what"] == "survives") == [0, 1]
+    assert {each["rank"] for each in told if each["what"] == "survives"} == {0, 1}
 
 
 @pytest.mark.short

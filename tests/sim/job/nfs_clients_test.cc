@@ -74,6 +74,13 @@ TEST_F(TwoClients, AListingAnOwnChangeOrTimeShowsTheName) {
   }
 }
 
+TEST_F(TwoClients, AFolderThatAClientHasWrittenInOutlastsAnothersRename) {
+  files.layer().make_way("/out/draft");
+  clients.answer(1, {"create", "/out/draft/rank-1", "", true});
+  std::filesystem::rename(files.layer().real("/out/draft"), files.layer().real("/out/ckpt"));
+  EXPECT_TRUE(std::filesystem::is_directory(stat("/out/draft").stand_in));
+}
+
 TEST_F(TwoClients, AttributesStayUntilTheFileIsOpened) {
   write("/out/log", "one");
   EXPECT_EQ(stat("/out/log").stand_in, "");
