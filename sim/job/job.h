@@ -72,6 +72,8 @@ struct Launch {
 
   /// For a job whose ranks make different numbers of updates: rank 0's date each FileWrite.
   bool counts_by_first_rank = false;
+  /// For a restart without `updates_inherited`: it is known to load before its first update.
+  bool loads_first = false;
 
   /// For the story: the file or folder that a FileWrite saves, or nothing if it is no save.
   std::function<std::optional<WrittenFile>(const FileWrite&)> find_save;

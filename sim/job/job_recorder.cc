@@ -307,7 +307,8 @@ void JobRecorder::note_read(int rank, const std::string& path) {
   if (file == files_.history().files().end()) return;
   if (file->second.is_folder || file->second.job == launch_.number) return;
   const std::int64_t updates = log_.ranks[rank].updates();
-  const bool has_resumed = inherited_.value_or(0) > 0 || log_.updates_thrown_away > 0;
+  const bool has_resumed =
+      launch_.loads_first || inherited_.value_or(0) > 0 || log_.updates_thrown_away > 0;
   if (updates > 0 && (has_resumed || updates > kMostUpdatesThrownAway)) return;
   log_.files_read.insert(path);
   conflicts_.add_load(machine_of(rank), path);

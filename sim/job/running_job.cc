@@ -35,6 +35,8 @@ constexpr Duration kRestartTime = 60s;
 /// A job hangs if it passes this many gates, or sleeps this often, and changes nothing.
 constexpr int kMostIdleGates = 50'000;
 constexpr int kMostIdleSleeps = 700;
+/// Or if this many timeouts expire in a deadlock, and it only tries again.
+constexpr int kMostIdleTimeouts = 16;
 /// Past this many, each sleep takes at least a second, so that the job's own timeouts come soon.
 constexpr int kExactIdleSleeps = 100;
 /// How long, in real time, no thread may stir before the job hangs: if each rank waits at a gate,
@@ -93,7 +95,7 @@ class RunningJob {
     if (now() >= wakes_at(gate)) return true;
     return gate.as<Sleep>() ? faults_.interrupts(gate) : !collectives_.blocks(gate);
   }
-  void note_progress() { idle_gates_ = idle_looks_ = idle_sleeps_ = 0; }
+  void note_progress() { idle_gates_ = idle_looks_ = idle_sleeps_ = idle_timeouts_ = 0; }
 
   bool keep_waiting() const {
     if (launch_.keep_going && !launch_.keep_going()) throw Error("interrupted.");
@@ -171,21 +173,29 @@ class RunningJob {
     if (recorder_.log().end != JobEnd::finished) {
       return pass_time(std::min(next, faults_.next_deadline().value_or(now())) - now());
     }
-    std::optional<Timeouts::Due> due = timeouts_.first(ranks_->waiting());
-    if (due && due->time > std::min(next, faults_.next_deadline().value_or(next))) due.reset();
-    if (next != Duration::max()) {
-      if (due) return time_out(*due);
-      const Duration least = ++idle_sleeps_ > kExactIdleSleeps ? 1s : 0s;
-      // What the job waits for may take real time: a child, or a lock that another run holds.
-      if (least > 0s && ranks_->stirs_within(kPauseOfSleep)) return;
-      const Duration asked = next - now();
-      if (least > asked) timeouts_.leave_out(least - asked, ranks_->waiting());
-      return pass_time(std::max(asked, least));
-    }
     const bool all_at_gates = main_threads == recorder_.ranks_running();
+    std::optional<Timeouts::Due> due = timeouts_.first(ranks_->waiting());
+    // After SIGTERM the grace period is the limit, and a timeout would only hide a deadlock.
+    if (due && (due->time > next || recorder_.log().got_sigterm)) due.reset();
+    if (next != Duration::max()) {
+      return due && all_at_gates ? time_out(*due) : sleep_until(next, all_at_gates);
+    }
     if (ranks_->stirs_within(all_at_gates ? kSilenceAtGates : kSilenceElsewhere)) return;
-    if (due && due->length < kLongTimeout) return time_out(*due);
+    if (due && due->length < kLongTimeout && ++idle_timeouts_ <= kMostIdleTimeouts) {
+      return time_out(*due);
+    }
     stop_as_hung("no rank can go on");
+  }
+
+  void sleep_until(Duration time, bool all_at_gates) {
+    const Duration least = ++idle_sleeps_ > kExactIdleSleeps ? 1s : 0s;
+    // What the job waits for may take real time: a child, or a lock that another run holds.
+    if (least > 0s && ranks_->stirs_within(kPauseOfSleep)) return;
+    const Duration asked = time - now();
+    const Duration passed = std::max(asked, least);
+    // A rank at no gate waits in real time, which another thread's sleeps must not outrun.
+    timeouts_.leave_out(all_at_gates ? passed - asked : passed, ranks_->waiting());
+    pass_time(passed);
   }
 
   void time_out(const Timeouts::Due& due) {
@@ -202,7 +212,6 @@ class RunningJob {
   }
 
   void let_through(const Gate& gate) {
-    timeouts_.gate_opened(gate);
     // An update of a tiny job stands for so many of a real one that they outlast any cache.
     if (nfs_ && gate.as<StartUpdate>()) nfs_->forget(recorder_.machine_of(gate.rank));
     if (gate.as<StartThread>()) {
@@ -213,6 +222,8 @@ class RunningJob {
     if (const auto* refused = gate.as<RefusedConnection>()) {
       return recorder_.add_refused_connection(gate, ranks_->make_call(gate, refused->error).stack);
     }
+    if (gate.as<StartUpdate>()) timeouts_.leave_out(time_for(gate), ranks_->waiting());
+    timeouts_.gate_opened(gate);
     pass_time(time_for(gate));
     faults_.open_gate(gate, [&](int error) {
       if (gate.as<FileCall>()) return make_file_call(gate, error);
@@ -277,6 +288,7 @@ class RunningJob {
   int idle_gates_ = 0;
   int idle_looks_ = 0;
   int idle_sleeps_ = 0;
+  int idle_timeouts_ = 0;
   /// After all that its clock uses.
   std::unique_ptr<Ranks> ranks_;
   JobFaults faults_{world_, *ranks_, recorder_, collectives_};

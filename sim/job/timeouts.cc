@@ -16,7 +16,9 @@ std::optional<Timeouts::Due> Timeouts::first(const std::vector<const Gate*>& wai
 }
 
 void Timeouts::leave_out(Duration skipped, const std::vector<const Gate*>& waiting) {
-  for (const Gate* gate : waiting) left_out_[gate->thread] += skipped;
+  for (const Gate* gate : waiting) {
+    if (gate->as<WaitForCollective>()) left_out_[gate->thread] += skipped;
+  }
 }
 
 }  // namespace derail::sim::job

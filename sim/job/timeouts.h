@@ -22,7 +22,7 @@ class Timeouts {
 
   /// The earliest among `waiting`, if any has one.
   std::optional<Due> first(const std::vector<const Gate*>& waiting) const;
-  /// `skipped` passes only because derail hurries a loop that polls, and so does not count.
+  /// `skipped` is time that derail makes up, as for an update, and so does not count.
   void leave_out(Duration skipped, const std::vector<const Gate*>& waiting);
   void gate_opened(const Gate& gate) { left_out_.erase(gate.thread); }
 

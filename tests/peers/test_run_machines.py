@@ -57,7 +57,7 @@ places = [tempfile.gettempdir(), "/dev/shm", sys.argv[2]]
 def look():
     seen = [sorted(n for n in os.listdir(place) if n.startswith("mark-")) for place in places]
     host = socket.gethostname()
-    socket.gethostbyname(host)
+    socket.gethostbyname(host); socket.socket().bind((host, 0))
     names = {host, platform.node(), os.uname().nodename, socket.getfqdn()}
     tell("machine", rank=dist.get_rank(), seen=seen, names=list(names),
          gpus=torch.cuda.device_count())
@@ -186,6 +186,44 @@ def test_nccls_watchdog_ends_the_rank(ranks, inbox):  # noqa: F811
     assert "rank 1 times out after 60 s in barrier" in report["violations"][0]["explanation"]
 
 
-def test_time_that_derail_skips_for_a_polling_rank_expires_nothing(ranks):  # noqa: F811
+TICKS = "threading.Thread(target=lambda: [time.sleep(30) for _ in range(50)]).start()"
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "[time.sleep(0.01) for _ in range(300)]",
+        "[update(lambda grad: None) for _ in range(70)]; time.sleep(0.01)",
+        f"{TICKS}; threading.Event().wait(0.5)",
+    ],
+)
+def test_time_that_derail_makes_up_expires_nothing(ranks, work):  # noqa: F811
     script = TIMES_OUT.format(backend="nccl", seconds=60, call="dist.barrier()")
-    ranks(script.replace("time.sleep(100)", "[time.sleep(0.01) for _ in range(300)]"), runs=1)
+    ranks(script.replace("time.sleep(100)", work), "--no-short-cuts", runs=1)
+
+
+def test_a_job_can_make_its_group_anew_after_a_timeout(ranks):  # noqa: F811
+    script = TIMES_OUT.format(backend="gloo", seconds=60, call="dist.barrier()")
+    ranks(script + 'dist.destroy_process_group(); dist.init_process_group("gloo"); update()')
+
+
+def test_a_rank_that_tries_for_ever_hangs(ranks):  # noqa: F811
+    script = """dist.init_process_group("gloo"); update()
+work = dist.barrier(async_op=True) if rank else None
+while work:
+    try: work.wait(datetime.timedelta(seconds=1))
+    except RuntimeError: pass
+"""
+    assert causes(ranks(script, status=1)) == {"hang"}
+
+
+def test_reading_an_old_file_at_the_end_throws_no_update_away(job):
+    job.write('train("out", keep=9); open("out/ckpt-0003.pt", "rb").read()')
+    report = job.search("--only", "resume-nproc", "--resume-nproc", 1, status=0)
+    assert [each["updates"] for each in report["resume_nproc"]] == [6, 3]
+
+
+def test_saves_that_derail_does_not_follow_are_no_pass(job):
+    job.write('train("out", steps=110)', {"step % 3": "step % 105"})
+    said = job.text("--only", "resume-nproc", "--resume-nproc", 1, status=2)
+    assert "only saves after more updates than derail follows" in said

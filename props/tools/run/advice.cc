@@ -36,9 +36,10 @@ struct FrameworkAdvice {
 constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
     {"resume-data-differs", "Trainer", "is resumed on", kSameGlobalBatch, true},
     {"resume-length-differs", "Trainer", "is resumed on", kSameGlobalBatch, true},
-    {"restart-fails", "DeepSpeed", "DP world size",
-     "ZeRO's own checkpoints load only on as many ranks as have saved them. Convert the checkpoint "
-     "with deepspeed.checkpoint.ds_to_universal, and set load_universal in the config.",
+    {"restart-fails", "DeepSpeed", "that many ranks",
+     "ZeRO's own checkpoints load only on as many ranks as have saved them. A restart on others "
+     "needs one that deepspeed.checkpoint.ds_to_universal has converted, and load_universal in the "
+     "config.",
      true},
     {"restart-fails", "Trainer", "in set_rng_state",
      "The Trainer restores a random state for each GPU that the machine had. Use transformers 4.49 "

@@ -224,12 +224,14 @@ std::vector<PlayedJob> JobRunner::play(sim::World& world, const PlayOptions& opt
         restarts ? resume_arguments(files, options.always_resumes || insists)
                  : std::vector<std::string>();
     std::ranges::copy(resuming, std::back_inserter(more));
-    sim::job::Launch launch{.number = number,
-                            .arguments = with_directory(more),
-                            .observation = options.observation,
-                            .time_limit = job_.time_limit,
-                            .disk = disk ? &*disk : nullptr,
-                            .counts_by_first_rank = reference_.is_uneven()};
+    sim::job::Launch launch{
+        .number = number,
+        .arguments = with_directory(more),
+        .observation = options.observation,
+        .time_limit = job_.time_limit,
+        .disk = disk ? &*disk : nullptr,
+        .counts_by_first_rank = reference_.is_uneven(),
+        .loads_first = is_unlike_reference && reference_.updates_thrown_away == 0};
     if (!restarts || !is_unlike_reference) {
       launch.find_save = [&](const FileWrite& write) { return reference_.saves.made_by(write); };
     }

@@ -77,6 +77,7 @@ TABLE: dict[str, list[Patch]] = {
         *(patch for adapter in ADAPTERS for patch in adapter.patches),
     ],
     "a rank that the job starts": endings.PATCHES,
+    "on several machines": host.ON_SEVERAL_MACHINES,
     "the probe": probe.PATCHES,
     "on the CPU": [
         *placement.PATCHES,

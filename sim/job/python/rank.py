@@ -159,7 +159,8 @@ def live(
 ) -> NoReturn:
     forced = forced_variables(order, job)
     os.environ.update(forced)
-    tempfile.tempdir, host.own = None, order["host"]
+    tempfile.tempdir = None
+    host.take_name(order["host"])
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     redirect(os.devnull, os.O_RDONLY, 0)
     redirect(order["output"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)

@@ -21,10 +21,11 @@ class Backend:
         self.group, self.kind = group, getattr(dist, KINDS.get(name, ""), Backend)
         self.options = SimpleNamespace(backend=name, _timeout=timeout)
         self.supports_coalescing = name == "nccl"
-        self.uid = group.channel.name
 
     # torch decides by isinstance what a backend can do.
     __class__ = property(lambda self: self.kind)
+
+    uid = property(lambda self: self.group.own_name)
 
     def __getattr__(self, name: str) -> Any:
         """Its rank, size and collectives are those of its group."""

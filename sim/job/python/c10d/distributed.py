@@ -19,6 +19,8 @@ from .process_group import Group
 from .work import Channel
 
 _meetings = itertools.count()
+# How often all ranks have made a default group. torch numbers its groups anew after each.
+_worlds = 0
 
 
 def rendezvous(
@@ -93,13 +95,19 @@ def new_group(
     if backend == "mpi":
         raise hub.Refused('the backend "mpi" is not supported')
     everybody = members_of_world(dist.get_rank(), dist.get_world_size()) if ranks else []
+    global _worlds
+    _worlds += not ranks and size == hub.ranks
     group = Group(
-        Channel(name, [everybody[each] for each in ranks] or members_of_world(index, size)),
+        Channel(
+            f"{name} of world {_worlds}",
+            [everybody[each] for each in ranks] or members_of_world(index, size),
+        ),
         index,
         dist.BackendConfig(backend).get_device_backend_map(),
         dist.PrefixStore(f"{name}/", parent_store),
         options["timeout"],
     )
+    group.own_name = name
     group.description = options.get("group_desc") or group.description
     group.bound_device_id = options.get("device_id")
     register(group, backend, tag)

@@ -82,10 +82,13 @@ class Group(Collectives):
         if self.index not in ranks:
             return None
         # Its members need not agree on `group_name`.
-        name = f"{self.channel.name}:split:{self.splits}"
+        name = f"{self.own_name}:split:{self.splits}"
         devices = [device.type for device in device_types or self._device_types]
         group = Group(
-            Channel(name, [self.channel.ranks[each] for each in ranks]),
+            Channel(
+                f"{self.channel.name}:split:{self.splits}",
+                [self.channel.ranks[each] for each in ranks],
+            ),
             ranks.index(self.index),
             {device: self.backends[device].name() for device in devices},
             dist.PrefixStore(f"{name}:{ranks}/", self.store),

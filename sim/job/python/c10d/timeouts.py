@@ -36,7 +36,8 @@ class Timeout(NamedTuple):
             f"{milliseconds} milliseconds before timing out."
         )
         if self.is_of_wait or any(os.environ.get(name) == "1" for name in BLOCKING_WAIT):
-            return dist.DistBackendError(text)
+            error: Exception = dist.DistBackendError(text)
+            return error
         print(text, file=sys.stderr, flush=True)
         # A real abort could leave a core dump.
         os._exit(128 + signal.SIGABRT)

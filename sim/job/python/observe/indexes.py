@@ -1,4 +1,4 @@
-"""Tells which samples of its dataset a model is called with, though they are padded or augmented."""
+"""Tells which samples of its dataset a model is called with, if padded or augmented too."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ def prepare(settings: dict[str, Any], seed: int) -> None:
     from ..on_import import when_imported
     from . import guard, host, launchers
 
-    host.own = settings["host"]
+    host.take_name(settings["host"])
     hub.connected, hub.rank, hub.ranks = True, settings["rank"], settings["ranks"]
     guard.expects_launch = bool(settings["stand_ins"])
     write_stacks_to(settings["stacks"])

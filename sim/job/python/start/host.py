@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any, Callable
 
-from ..patches import Patch, around
+from ..patches import Patch, apply, around
 
 # Empty on one machine, which keeps its real name. sim/job/linux/gates.cc makes the others.
 own = ""
@@ -37,6 +37,23 @@ def full_name(call: Callable[[str], str], name: str = "") -> str:
     return host if address_of(host) != host else call(host)
 
 
+def reach(call: Callable[..., Any], connection: Any, address: Any) -> Any:
+    if isinstance(address, tuple) and address:
+        address = (address_of(address[0]), *address[1:])
+    return call(connection, address)
+
+
+def take_name(name: str) -> None:
+    global own
+    own = name
+    if name:
+        apply(ON_SEVERAL_MACHINES)
+
+
+# These resolve a name in C.
+ON_SEVERAL_MACHINES = [
+    Patch(f"socket:socket.{method}", around(reach)) for method in ("bind", "connect", "connect_ex")
+]
 PATCHES = [
     Patch("socket:gethostname", around(own_name)),
     Patch("platform:node", around(own_name)),

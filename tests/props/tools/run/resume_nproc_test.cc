@@ -84,6 +84,13 @@ TEST(RestOfEpoch, APositionInBatchesRepeatsOrSkipsSamples) {
   }
 }
 
+TEST(RestOfEpoch, RowsThatTheDataHaveTwiceMayComeTwice) {
+  std::vector<GlobalBatch> unbroken = ElasticLoop().from(0, 0);
+  std::vector<GlobalBatch> restart = ElasticLoop{.ranks = 1}.from(0, 24);
+  unbroken[3].rows[0] = restart[0].rows[0] = unbroken[0].rows[0];
+  EXPECT_EQ(story_of(compare_rest_of_epoch(unbroken, 3, restart)), "");
+}
+
 TEST(RestOfEpoch, OnlyAJobThatCountsItsStepsMayEndInMidEpoch) {
   std::vector<GlobalBatch> unbroken = ElasticLoop{.samples = 64}.from(0, 0);
   unbroken.resize(8);

@@ -71,15 +71,21 @@ std::optional<Difference> judge_failure(const PlayedRun& run,
       .advice = std::string(kRestartAdvice)};
 }
 
+/// `fresh` is the job on the restart's ranks, from its beginning.
 std::optional<Difference> judge_idle_restart(const JobLog& unbroken, std::int64_t saved,
-                                             const JobLog& restart, Compared& compared) {
+                                             const JobLog& fresh, Compared& compared) {
+  const std::vector<GlobalBatch> own = global_batches(fresh);
+  if (own.empty()) {
+    compared.obstacle = "the job makes no update there even from its beginning";
+    return std::nullopt;
+  }
   const std::vector<GlobalBatch> batches = global_batches(unbroken);
   std::size_t left = 0;
   for (std::size_t update = saved; update < batches.size(); ++update) {
     left += batches[update].rows.size();
   }
   // They may be a last batch that it drops.
-  if (left * unbroken.ranks.size() < batches[0].rows.size() * restart.ranks.size()) {
+  if (left < own[0].rows.size()) {
     compared.gaps.emplace_back("a restart that has less than a batch left");
     return std::nullopt;
   }
@@ -117,7 +123,10 @@ std::optional<Difference> judge_training(const JobLog& unbroken, std::int64_t sa
   }
   const CourseComparison course = compare_course(unbroken, *state.resumes_after, restart);
   compared.updates = course.updates;
-  if (!course.obstacle.empty()) compared.gaps.push_back("the updates, since " + course.obstacle);
+  if (!course.obstacle.empty()) {
+    compared.gaps.push_back(
+        fmt::format("{} updates, since {}", course.updates > 0 ? "later" : "the", course.obstacle));
+  }
   return course.finding;
 }
 
@@ -212,9 +221,17 @@ class ResumeNprocCheck final : public Check {
         const std::string text = fmt::format("{}, {}: {}.", name(), on, gap.get<std::string>());
         if (gaps.insert(text).second) report.gaps.push_back({report.name, text, text});
       }
-      if (each["obstacle"].get<std::string>().empty()) continue;
-      report.no_verdict = fmt::format("the {} check could not compare {}: {}", name(), on,
-                                      each["obstacle"].get<std::string>());
+      const auto has_compared = [&](const Json& other) {
+        return other["ranks"] == each["ranks"] && other["parameters"] != 0;
+      };
+      std::string obstacle = each["obstacle"];
+      if (obstacle.empty() && !each["not_tested"].empty() &&
+          std::ranges::none_of(restarts, has_compared)) {
+        obstacle = fmt::format("it has only {}.", each["not_tested"][0].get<std::string>());
+      }
+      if (obstacle.empty()) continue;
+      report.no_verdict =
+          fmt::format("the {} check could not compare {}: {}", name(), on, obstacle);
     }
     if (restarts.empty()) return;
     report.summary +=
@@ -236,11 +253,12 @@ class ResumeNprocCheck final : public Check {
     const JobLog unbroken = run.play_form({kSameRanks}, observation);
     require_finished(unbroken, "with its dropout off");
     if (updates_seen(unbroken.ranks) <= saved) {
-      compared.gaps.emplace_back("saves past the limit of what derail follows");
+      compared.gaps.emplace_back("saves after more updates than derail follows");
       return std::nullopt;
     }
-    return run.jobs.back().start ? judge_training(unbroken, saved, restart, compared)
-                                 : judge_idle_restart(unbroken, saved, restart, compared);
+    if (run.jobs.back().start) return judge_training(unbroken, saved, restart, compared);
+    const JobLog fresh = run.play_form({static_cast<int>(restart.ranks.size())}, observation);
+    return judge_idle_restart(unbroken, saved, fresh, compared);
   }
 };
 

@@ -81,10 +81,10 @@ class RestOfEpoch {
     std::set<std::string> before_last = samples_in(epoch.first(epoch.size() - 1), naming);
     for (const GlobalBatch& batch : epoch.subspan(done)) {
       for (const std::string& sample : batch.*naming) {
-        const bool pads = &batch == &epoch.back() && !before_last.insert(sample).second;
-        if (pads) continue;
+        // Padding cannot be told from a row that the data have twice, so it may come, but need not.
+        const bool may_pad = &batch == &epoch.back() && !before_last.insert(sample).second;
         ++owed_[sample];
-        ++left_;
+        if (!may_pad) ++left_;
       }
     }
     owed_.erase("");

@@ -57,9 +57,11 @@ class CourseComparer {
       if (!result_.finding && result_.updates == update - 1 && are_on_course_) {
         compare_gradients(update, own, theirs);
       }
+      if (are_on_course_ && !has_same_rates && result_.obstacle.empty()) {
+        result_.obstacle = "the learning rate is scaled by the number of ranks";
+      }
       are_on_course_ &= has_same_rates;
     }
-    if (result_.updates > 0) result_.obstacle.clear();
     return std::move(result_);
   }
 
@@ -127,6 +129,8 @@ class CourseComparer {
     } else if (products.gap() <= kTooFarApart) {
       largest_gap_ = std::max(largest_gap_, products.gap());
       ++result_.updates;
+    } else {
+      result_.obstacle = "rounding has taken the two runs apart";
     }
   }
 

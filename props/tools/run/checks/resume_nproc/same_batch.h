@@ -14,7 +14,7 @@ struct CourseComparison {
   std::optional<Difference> finding;
   /// Those whose gradients are alike.
   std::int64_t updates = 0;
-  /// Why not even the first can be compared, if it cannot.
+  /// Why the others cannot be compared, if there are any.
   std::string obstacle;
 };
 
