@@ -20,12 +20,16 @@ bool Collectives::blocks(const Gate& gate) const {
                                   : store->second.would_wait(use->operation, use->key);
   }
   const auto* wait = gate.as<WaitForCollective>();
-  return wait != nullptr && !missing(gate).empty() && !is_broken({gate.rank, wait->number});
+  if (wait == nullptr) return false;
+  const Ticket ticket{gate.rank, wait->number};
+  return !exchange_.is_complete(ticket) && !is_broken(ticket);
 }
 
 bool Collectives::is_broken(Ticket ticket) const {
-  const Post& post = exchange_.post_of(ticket);
-  if (!closed_.empty() && closed_.contains({post.channel, post.members})) return true;
+  if (!closed_.empty()) {
+    const Post& post = exchange_.post_of(ticket);
+    if (closed_.contains({post.channel, post.members})) return true;
+  }
   // One that waits for a rank that has finished would hang under NCCL, and does so here.
   if (recorder_.log().end == JobEnd::finished) return false;
   return exchange_.is_mismatched(ticket) ||

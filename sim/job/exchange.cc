@@ -36,10 +36,11 @@ std::optional<std::string> describe_misfit(const std::map<int, Post>& posts, int
 
 /// Between the post of `rank` and any other.
 std::optional<std::string> describe_mismatch(const std::map<int, Post>& posts, int rank) {
+  const Post& own = posts.at(rank);
   for (const auto& [other, post] : posts) {
-    if (!is_same_call(post, posts.at(rank))) {
-      return describe_call(other, post) + '\n' + describe_call(rank, posts.at(rank));
-    }
+    if (!is_same_call(post, own))
+      return describe_call(other, post) + '\n' + describe_call(rank, own);
+    if (own.sends.empty()) continue;
     if (auto misfit = describe_misfit(posts, other, rank)) return misfit;
     if (auto misfit = describe_misfit(posts, rank, other)) return misfit;
   }
@@ -69,6 +70,11 @@ std::vector<int> Exchange::missing(Ticket ticket) const {
   std::vector<int> members = post_of(ticket).members;
   std::erase_if(members, [&](int member) { return posts.contains(member); });
   return members;
+}
+
+bool Exchange::is_complete(Ticket ticket) const {
+  const std::map<int, Post>& posts = collectives_.at(link_of(ticket)).posts;
+  return posts.size() == posts.begin()->second.members.size();
 }
 
 std::string Exchange::collect(Ticket ticket) {

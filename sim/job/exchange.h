@@ -41,6 +41,7 @@ class Exchange {
   std::optional<std::string> post(Ticket ticket, Post post);
   /// The members that have not yet posted.
   std::vector<int> missing(Ticket ticket) const;
+  bool is_complete(Ticket ticket) const;
   /// Whether its members have made different calls.
   bool is_mismatched(Ticket ticket) const { return collectives_.at(link_of(ticket)).is_mismatched; }
   const Post& post_of(Ticket ticket) const;

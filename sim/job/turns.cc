@@ -28,7 +28,7 @@ const Gate& Turns::next(std::vector<const Gate*> ready, const std::vector<std::i
   const Gate* first = nullptr;
   for (const Gate* gate : ready) {
     if (gate->as<StartThread>() || gate->as<RefusedConnection>()) return *gate;
-    const bool is_alone = std::ranges::count(ready, gate->rank, &Gate::rank) == 1;
+    const bool is_alone = std::ranges::equal_range(ready, gate->rank, {}, &Gate::rank).size() == 1;
     if (is_alone && !depends_on_order(*gate) &&
         (!first || progress[gate->rank] < progress[first->rank])) {
       first = gate;

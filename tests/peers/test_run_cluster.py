@@ -30,9 +30,20 @@ GLOO = 'dist.init_process_group("gloo")\n'
 def ranks(run_derail, tmp_path):
     """Runs the first few runs of the schedule check on 2 ranks."""
 
-    def run(script, *flags, status=0, runs=2, python=sys.executable):
+    def run(script, *flags, status=0, runs=2, python=sys.executable, count=2):
         (tmp_path / "job.py").write_text(RANKS + script)
-        flags = ["--json", "--jobs", 1, "--nproc", 2, "--only", "schedule", "--runs", runs, *flags]
+        flags = [
+            "--json",
+            "--jobs",
+            1,
+            "--nproc",
+            count,
+            "--only",
+            "schedule",
+            "--runs",
+            runs,
+            *flags,
+        ]
         done = run_derail("run", *flags, "--", python, "job.py", status=status, cwd=tmp_path)
         return json.loads(done.stdout or "null") or done.stderr
 

@@ -142,6 +142,18 @@ def test_ranks_that_the_job_cannot_have_are_no_finding_and_no_pass(job):
     assert "does not finish there even from its beginning" in said
 
 
+def test_many_ranks_get_the_same_reductions(ranks, inbox):  # noqa: F811
+    script = """dist.init_process_group("nccl"); update()
+for op in ("SUM", "AVG", "MAX", "MIN"):
+    values = torch.tensor([rank, 2.0**rank]); dist.all_reduce(values, getattr(dist.ReduceOp, op))
+    tell(f"{op} {[round(each, 2) for each in values.tolist()]}")
+dist.all_reduce(torch.empty(0))
+"""
+    ranks(script, runs=1, count=11)
+    expected = {"SUM [55.0, 2047.0]", "AVG [5.0, 186.09]", "MAX [10.0, 1024.0]", "MIN [0.0, 1.0]"}
+    assert set(inbox.take()) == expected
+
+
 TIMES_OUT = """dist.init_process_group("{backend}", timeout=datetime.timedelta(seconds={seconds}))
 update(); began = time.monotonic()
 if rank == 0: time.sleep(100)
@@ -202,7 +214,7 @@ def test_time_that_derail_makes_up_expires_nothing(ranks, work):  # noqa: F811
     ranks(script.replace("time.sleep(100)", work), "--no-short-cuts", runs=1)
 
 
-def test_a_job_can_make_its_group_anew_after_a_timeout(ranks):  # noqa: F811
+def test_a_job_can_make_its_group_anew_after_a_timeout(ranks, inbox):  # noqa: F811
     script = TIMES_OUT.format(backend="gloo", seconds=60, call="dist.barrier()")
     ranks(script + 'dist.destroy_process_group(); dist.init_process_group("gloo"); update()')
 

@@ -163,17 +163,19 @@ void Gates::hold(const Stop& stop, Gate gate) {
   gate.rank = tracer_.threads().at(stop.thread).group;
   gate.is_main = stop.thread == ranks_[gate.rank].process;
   gate.arrived = clock_.now();
-  held_[stop.thread] = {std::move(gate), stop};
+  held_[stop.thread] = {std::move(gate), stop, tracer_.threads().at(stop.thread).order};
   ++events_;
 }
 
 std::vector<const Gate*> Gates::waiting() const {
+  std::vector<const Held*> all;
+  all.reserve(held_.size());
+  for (const auto& [thread, held] : held_) all.push_back(&held);
+  std::ranges::sort(all, {},
+                    [](const Held* held) { return std::pair(held->gate.rank, held->order); });
   std::vector<const Gate*> gates;
-  gates.reserve(held_.size());
-  for (const auto& [thread, held] : held_) gates.push_back(&held.gate);
-  std::ranges::sort(gates, {}, [&](const Gate* gate) {
-    return std::pair(gate->rank, tracer_.threads().at(gate->thread).order);
-  });
+  gates.reserve(all.size());
+  for (const Held* held : all) gates.push_back(&held->gate);
   return gates;
 }
 

@@ -42,6 +42,8 @@ class Gates final : public Ranks {
   struct Held {
     Gate gate;
     Stop stop;
+    /// As Tracer::Thread's.
+    std::uint64_t order = 0;
   };
 
   void settle();

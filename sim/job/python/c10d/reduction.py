@@ -1,4 +1,4 @@
-"""The arithmetic of a ReduceOp. Each rank does its own, in rank order."""
+"""The arithmetic of a ReduceOp. Each rank does its own, in the same order."""
 
 from __future__ import annotations
 
@@ -21,6 +21,9 @@ COMBINE = {
     "BXOR": torch.bitwise_xor,
 }
 
+# Past this many ranks, an operator's call for each would be a large part of what a rank costs.
+MOST_ADDED_IN_TURN = 8
+
 
 class Reduction:
     def __init__(self, options: Any, is_nccl: bool) -> None:
@@ -37,13 +40,22 @@ class Reduction:
             raise RuntimeError("Invalid scalar type")
         return tensor if self.factor is None else (local(tensor) * self.factor).to(tensor.dtype)
 
+    def by_halves(self, rows: torch.Tensor) -> torch.Tensor:
+        while (half := len(rows) // 2) > 0:
+            COMBINE[self.name](rows[:half], rows[-half:], out=rows[:half])
+            rows = rows[:-half]
+        return rows[0]
+
     def of(self, shares: Sequence[memoryview], dtype: torch.dtype) -> torch.Tensor:
-        total = flat_tensor(shares[0], dtype)
+        is_large = len(shares) > MOST_ADDED_IN_TURN
+        total = flat_tensor(bytearray().join(shares) if is_large else shares[0], dtype)
         averages_as_nccl = self.name == "AVG" and self.is_nccl
         if averages_as_nccl and dtype == torch.float16:
             # NCCL divides first, so its sum cannot overflow.
             total = total.float()
-        for share in shares[1:]:
+        if is_large:
+            total = self.by_halves(total.view(len(shares), len(total) // len(shares)))
+        for share in [] if is_large else shares[1:]:
             COMBINE[self.name](total, flat_tensor(share, dtype), out=total)
         if averages_as_nccl and not total.is_floating_point():
             return total.div_(len(shares), rounding_mode="trunc")

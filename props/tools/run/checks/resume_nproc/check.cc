@@ -25,6 +25,9 @@ constexpr std::string_view kRestartAdvice =
     "tensors, or use torch.distributed.checkpoint. Where a rank finds no random state, seed it "
     "from "
     "its number and the step.";
+constexpr std::string_view kOwnCodeAdvice =
+    "The restart fails in the script's own code. Nothing that it derives from a checkpoint may "
+    "assume the number of ranks, as an epoch that is computed from the step does.";
 constexpr std::string_view kEndAdvice =
     "Save the epoch, and the number of samples that all ranks have had in it. Do not derive them "
     "from the step, since an epoch has another number of steps on other ranks.";
@@ -62,13 +65,14 @@ std::optional<Difference> judge_failure(const PlayedRun& run,
         "the job does not finish there even from its beginning: " + failure_of(fresh);
     return std::nullopt;
   }
+  const bool is_in_library = restart.problem_site.function.find(" > ") != std::string::npos;
   const std::string how = restart.end == JobEnd::failed ? "the restart fails" : restart.problem;
   return Difference{
       .cause = &kRestartFails,
       .text = with_traceback(how + "\nwithout the checkpoint, the job works on that many ranks",
                              restart),
       .site = restart.problem_site,
-      .advice = std::string(kRestartAdvice)};
+      .advice = std::string(is_in_library ? kRestartAdvice : kOwnCodeAdvice)};
 }
 
 /// `fresh` is the job on the restart's ranks, from its beginning.
