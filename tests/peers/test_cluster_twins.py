@@ -39,7 +39,11 @@ class WithoutDerail:
         launchers = [
             self.start(*meeting, "--node-rank", at, directory=disk) for at, disk in enumerate(disks)
         ]
-        output = "".join(each.communicate(timeout=300)[0] for each in launchers)
+        output = launchers[1].communicate(timeout=300)[0]
+        # The first would wait for minutes at its exit barrier.
+        if launchers[1].returncode != 0:
+            launchers[0].terminate()
+        output += launchers[0].communicate(timeout=300)[0]
         return not any(each.returncode for each in launchers), output
 
     def go_back_to_update_3(self):

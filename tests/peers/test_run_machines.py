@@ -43,6 +43,35 @@ def test_padding_and_a_dropped_batch_are_no_findings(elastic, options):
     assert sum(each["samples"] for each in report["resume_nproc"]) > 50
 
 
+STATEFUL = """import os, torch, torch.distributed as dist
+from torchdata.stateful_dataloader import StatefulDataLoader
+from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
+dist.init_process_group("gloo"); torch.manual_seed(0)
+data, net = torch.randn(48, 8), torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+loader = StatefulDataLoader(data, 4, sampler=StatefulDistributedSampler(data))
+parts = [net, torch.optim.AdamW(net.parameters()), loader]
+for part, state in zip(parts, torch.load("last.pt") if os.path.exists("last.pt") else []):
+    part.load_state_dict(state)
+for step, batch in enumerate(loader):
+    parts[1].zero_grad(); net(batch).square().mean().backward(); parts[1].step()
+    if step == 1 and dist.get_rank() == 0:
+        torch.save([part.state_dict() for part in parts], "draft"); os.replace("draft", "last.pt")
+"""
+
+
+def test_a_stateful_loader_keeps_its_place_only_on_as_many_ranks(
+    run_derail, python_with, tmp_path, one_hash_seed
+):
+    (tmp_path / "job.py").write_text(STATEFUL)
+    python = python_with("torchdata==0.11.0", "requests==2.34.2", "charset-normalizer==3.5.3")
+    flags = ["--json", "--nproc", 2, "--only", "resume-nproc", "--resume-nproc", "1,2"]
+    done = run_derail("run", *flags, "--", python, "job.py", status=1, cwd=tmp_path)
+    report = json.loads(done.stdout)
+    assert causes(report) == {"resume-data-differs"}
+    assert "is resumed on 1 rank" in report["violations"][0]["explanation"]
+    assert [each["samples"] for each in report["resume_nproc"]] == [0, 32]
+
+
 @pytest.mark.parametrize("storage", ["shared", "nfs", "local"])
 @pytest.mark.parametrize("job", ON_LOCAL_DISKS)
 def test_a_correct_job_is_green_on_two_machines(elastic, job, storage):

@@ -44,7 +44,7 @@ class Collectives(dist.ProcessGroup):
         # The calls since _start_coalescing.
         self.batch: list[Work] | None = None
 
-    def timeout(self) -> timedelta:
+    def time_limit(self) -> timedelta:
         raise NotImplementedError
 
     def post(
@@ -65,7 +65,7 @@ class Collectives(dist.ProcessGroup):
             if any(tensor.layout != torch.strided for tensor in inputs):
                 raise hub.Refused(f"{call.operation} of a sparse tensor is not supported")
             share_of = reduction.share_of if reduction else None
-            timeout = Timeout(self.timeout().total_seconds(), self.is_nccl)
+            timeout = Timeout(self.time_limit().total_seconds(), self.is_nccl)
             work = Work(channel or self.channel, call, inputs, outputs, values, timeout, share_of)
         if self.batch is not None:
             self.batch.append(work)
@@ -112,7 +112,7 @@ class Collectives(dist.ProcessGroup):
         work = self.barrier()
         # A group's own method takes the timeout, and torch's function gives it in options.
         if timeout := getattr(timeout, "timeout", timeout):
-            work.timeout = Timeout(timeout.total_seconds(), is_nccl=False)
+            work.time_limit = Timeout(timeout.total_seconds(), is_nccl=False)
         work.wait()
 
     def gather_into(self, call: Call, outputs: Tensors, own: Tensors) -> Work:

@@ -61,7 +61,7 @@ class Group(Collectives):
     def get_group_store(self) -> Any:
         return self.store
 
-    def timeout(self) -> timedelta:
+    def time_limit(self) -> timedelta:
         return self.default_backend.options._timeout  # type: ignore[no-any-return]
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -92,7 +92,7 @@ class Group(Collectives):
             ranks.index(self.index),
             {device: self.backends[device].name() for device in devices},
             dist.PrefixStore(f"{name}:{ranks}/", self.store),
-            timeout or self.timeout(),
+            timeout or self.time_limit(),
         )
         group.own_name = group_name or name
         group.description = group_desc or f"{self.description}:split:{self.splits - 1}"

@@ -158,7 +158,7 @@ class Work(Works):
         """Call it where torch functions are disabled. `share_of` gives what is sent of an input."""
         super().__init__([])
         self.channel, self.values, self.results = channel, values, list(outputs)
-        self.operation, self.timeout = call.operation, timeout
+        self.operation, self.time_limit = call.operation, timeout
         self.error: Exception | None = None
         # The memory counts, whatever the job later binds its tensors to.
         self.inputs = [local(each) for each in inputs]
@@ -220,9 +220,9 @@ class Work(Works):
                 self.channel.writers.pop(span.storage, None)
         with torch._C.DisableTorchFunction():
             check_inputs(_being_read.values())
-            reply = self.ask(self.timeout, asked_for, collects=True)
+            reply = self.ask(self.time_limit, asked_for, collects=True)
             if reply == EXPIRED:
-                self.error = self.timeout.expire(self.operation)
+                self.error = self.time_limit.expire(self.operation)
                 return
             if not reply:
                 self.error = dist.DistBackendError(
@@ -239,9 +239,9 @@ class Work(Works):
 
     def wait(self, timeout: Any = None) -> bool:
         if timeout and self.number in _in_flight:
-            own = Timeout(timeout.total_seconds(), self.timeout.is_nccl, is_of_wait=True)
+            own = Timeout(timeout.total_seconds(), self.time_limit.is_nccl, is_of_wait=True)
             if own.is_nccl:
-                self.timeout = own
+                self.time_limit = own
             elif self.ask(own, asked_for=False, collects=False) == EXPIRED:
                 # Gloo's call goes on, and can be waited for again.
                 raise own.expire(self.operation)
