@@ -40,9 +40,9 @@ class WithoutDerail:
             self.start(*meeting, "--node-rank", at, directory=disk) for at, disk in enumerate(disks)
         ]
         output = launchers[1].communicate(timeout=300)[0]
-        # The first would wait for minutes at its exit barrier.
+        # The first would wait for minutes at its exit barrier, deaf to SIGTERM.
         if launchers[1].returncode != 0:
-            launchers[0].terminate()
+            launchers[0].kill()
         output += launchers[0].communicate(timeout=300)[0]
         return not any(each.returncode for each in launchers), output
 

@@ -264,6 +264,28 @@ def test_reading_an_old_file_at_the_end_throws_no_update_away(job):
     assert [each["updates"] for each in report["resume_nproc"]] == [6, 3]
 
 
+SKIPS = """import os, torch
+torch.manual_seed(0)
+net = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 1)).cuda()
+parts = [net, torch.optim.AdamW(net.parameters()), scaler := torch.amp.GradScaler()]
+*states, done = torch.load("last.pt") if os.path.exists("last.pt") else [0]
+for part, state in zip(parts, states): part.load_state_dict(state)
+for step in range(done + 1, 7):
+    rows = torch.randn(4, 4, generator=torch.Generator().manual_seed(step)).cuda()
+    loss = net(rows).square().mean() * (1e38 if step == 3 else 1)
+    parts[1].zero_grad(); scaler.scale(loss).backward(); scaler.step(parts[1]); scaler.update()
+    if step == 3:
+        torch.save([*(part.state_dict() for part in parts), step], "draft")
+        os.replace("draft", "last.pt")
+"""
+
+
+def test_a_skipped_step_before_the_save_is_no_finding(job):
+    job.write(SKIPS)
+    [restart] = job.search("--only", "resume-nproc", "--resume-nproc", 1, status=0)["resume_nproc"]
+    assert restart["parameters"] == 4 and "is skipped" in restart["not_tested"][0]
+
+
 def test_saves_that_derail_does_not_follow_are_no_pass(job):
     job.write('train("out", steps=110)', {"step % 3": "step % 105"})
     said = job.text("--only", "resume-nproc", "--resume-nproc", 1, status=2)

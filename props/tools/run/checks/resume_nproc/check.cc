@@ -55,6 +55,17 @@ bool has_pipeline(const JobLog& job) {
   });
 }
 
+/// The updates before which the job has skipped a step, as after an overflow.
+std::set<std::int64_t> updates_after_skips(const JobLog& job) {
+  std::set<std::int64_t> updates;
+  for (const RankLog& rank : job.ranks) {
+    for (const Backward& backward : rank.gradients.backwards) {
+      if (backward.traits.contains("follows a skip")) updates.insert(backward.update);
+    }
+  }
+  return updates;
+}
+
 std::optional<Difference> judge_failure(const PlayedRun& run,
                                         const sim::job::Observation& observation,
                                         Compared& compared) {
@@ -102,7 +113,12 @@ std::optional<Difference> judge_idle_restart(const JobLog& unbroken, std::int64_
 
 std::optional<Difference> judge_training(const JobLog& unbroken, std::int64_t saved,
                                          const JobLog& restart, Compared& compared) {
-  const StateComparison state = compare_states(unbroken, saved, restart);
+  // A skipped step takes samples, and moves buffers and averages, before or after the save.
+  const std::set<std::int64_t> skips = updates_after_skips(unbroken);
+  const std::set<std::int64_t> own_skips = updates_after_skips(restart);
+  const bool skips_at_save =
+      skips.contains(saved + 1) || own_skips.contains(restart.updates_thrown_away + 1);
+  const StateComparison state = compare_states(unbroken, saved, restart, skips_at_save);
   compared.parameters = state.compared.size();
   if (state.finding) return state.finding;
   if (!state.resumes_after) {
@@ -114,6 +130,11 @@ std::optional<Difference> judge_training(const JobLog& unbroken, std::int64_t sa
         fmt::format("{}, which cannot be gathered by name",
                     some_names({state.not_compared.begin(), state.not_compared.end()})));
   }
+  if (skips_at_save) {
+    compared.gaps.emplace_back(
+        "buffers, untrained weights, samples and updates, where a step beside the save is skipped");
+    return std::nullopt;
+  }
   if (has_pipeline(unbroken) || has_pipeline(restart)) {
     compared.gaps.emplace_back("the samples and updates of a pipeline");
     return std::nullopt;
@@ -124,6 +145,12 @@ std::optional<Difference> judge_training(const JobLog& unbroken, std::int64_t sa
   compared.samples = epoch.samples;
   if (!epoch.obstacle.empty()) {
     compared.gaps.push_back("the rest of the epoch, since " + epoch.obstacle);
+  } else if (epoch.samples == 0) {
+    compared.gaps.emplace_back("the rest of an epoch that is less than a batch");
+  }
+  if (skips.upper_bound(saved) != skips.end() || !own_skips.empty()) {
+    compared.gaps.emplace_back("the updates, since other steps may overflow on other ranks");
+    return std::nullopt;
   }
   const CourseComparison course = compare_course(unbroken, *state.resumes_after, restart);
   compared.updates = course.updates;

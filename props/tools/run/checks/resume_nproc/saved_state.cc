@@ -63,7 +63,7 @@ std::optional<double> distance_from(const Sketch& saved, const Sketch& loaded) {
 /// What all ranks of the unbroken job have after one update.
 class SavedState {
  public:
-  SavedState(const JobLog& unbroken, std::int64_t updates) {
+  SavedState(const JobLog& unbroken, std::int64_t updates, bool trained_only) {
     for (const RankLog& rank : unbroken.ranks) {
       for (const auto& [name, own] : ranks_.emplace_back(state_after(rank, updates))) {
         for (const auto& [key, sketch] : own) {
@@ -73,6 +73,9 @@ class SavedState {
         }
       }
     }
+    std::erase_if(whole_, [&](const auto& each) {
+      return trained_only && !each.second.contains(kOptimizedWeights);
+    });
   }
 
   const ModelState& whole() const { return whole_; }
@@ -180,10 +183,11 @@ bool has_other_buffers(const JobLog& unbroken, std::int64_t updates, const JobLo
 
 }  // namespace
 
-StateComparison compare_states(const JobLog& unbroken, std::int64_t saved, const JobLog& restart) {
+StateComparison compare_states(const JobLog& unbroken, std::int64_t saved, const JobLog& restart,
+                               bool trained_only) {
   std::vector<ModelState> ranks;
   for (const RankLog& rank : restart.ranks) ranks.push_back(state_after(rank, 0));
-  const SavedState expected(unbroken, saved);
+  const SavedState expected(unbroken, saved, trained_only);
   LoadedState loaded = load_against(expected, ranks);
   StateComparison result{.compared = loaded.compared};
   for (const std::string& name : expected.whole() | std::views::keys) {
@@ -198,7 +202,7 @@ StateComparison compare_states(const JobLog& unbroken, std::int64_t saved, const
 
   if (loaded.weights.names.empty()) result.resumes_after = saved;
   for (std::int64_t update = updates_seen(unbroken.ranks); !result.resumes_after && update-- > 0;) {
-    LoadedState other = load_against(SavedState(unbroken, update), ranks);
+    LoadedState other = load_against(SavedState(unbroken, update, trained_only), ranks);
     if (other.compared.empty() || !other.weights.names.empty()) continue;
     result.resumes_after = update;
     loaded = std::move(other);
@@ -214,7 +218,7 @@ StateComparison compare_states(const JobLog& unbroken, std::int64_t saved, const
                ? "the restart trains from the beginning"
                : fmt::format("the restart starts from the weights after update {}",
                              *result.resumes_after);
-  } else if (has_other_buffers(unbroken, *result.resumes_after, restart)) {
+  } else if (!trained_only && has_other_buffers(unbroken, *result.resumes_after, restart)) {
     text = "the restart starts from other buffers, such as a batch norm's statistics";
   }
   result.finding = text.empty() ? optimizer_finding(loaded)
