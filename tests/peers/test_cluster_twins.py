@@ -9,18 +9,38 @@ import sys
 import pytest
 import torch
 from test_run import twins
-from test_run_cluster import free_port
+
+# Brings loopback up, by SIOCSIFFLAGS, and lives until its input ends.
+HOLDS_NETWORK = """import fcntl, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))
+print(flush=True); sys.stdin.read()
+"""
+# Gloo's threads sometimes abort a Python that tears its modules down.
+ENDS_AT_ONCE = {
+    "dist.destroy_process_group()": "dist.barrier()\nimport os, sys\nsys.stdout.flush()\nos._exit(0)"
+}
+
+
+@pytest.fixture
+def without_derail(tmp_path):
+    """In a network of the test's own, since torchrun's store listens on every address."""
+    command = ["unshare", "--map-root-user", "--net", sys.executable, "-c", HOLDS_NETWORK]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("no network namespace can be made here")
+        enter = ["nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
+        yield lambda name, folder=".": WithoutDerail(twins.CLUSTER[name], tmp_path / folder, enter)
 
 
 class WithoutDerail:
     """Runs a twin under torchrun, on real Gloo."""
 
-    def __init__(self, name, folder):
-        self.twin, self.folder = twins.CLUSTER[name], folder
-        twins.write_twin(self.twin, folder)
+    def __init__(self, twin, folder, enter):
+        self.twin, self.folder, self.enter = twin, folder, enter
+        twins.write_twin(twin, folder, ENDS_AT_ONCE)
 
     def start(self, *options, directory="."):
-        words = [sys.executable, "-m", "torch.distributed.run", *map(str, options)]
+        words = [*self.enter, sys.executable, "-m", "torch.distributed.run", *map(str, options)]
         words += [self.folder / "train.py", "--out", "out", *self.twin.arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         (self.folder / directory).mkdir(exist_ok=True)
@@ -35,7 +55,7 @@ class WithoutDerail:
         return launcher.returncode == 0, output
 
     def on_two_machines(self, *disks):
-        meeting = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+        meeting = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", 29500]
         launchers = [
             self.start(*meeting, "--node-rank", at, directory=disk) for at, disk in enumerate(disks)
         ]
@@ -57,15 +77,15 @@ def samples_of_first_epoch(output):
     return sorted(index for each in lists for index in json.loads(each))
 
 
-def test_a_position_in_batches_repeats_samples(tmp_path):
-    job = WithoutDerail("saves-position-in-batches", tmp_path)
+def test_a_position_in_batches_repeats_samples(without_derail):
+    job = without_derail("saves-position-in-batches")
     assert samples_of_first_epoch(job.on(2)[1]) == list(range(32))
     job.go_back_to_update_3()
     assert len(samples_of_first_epoch(job.on(1)[1])) == 8 + 12
 
 
-def test_a_further_rank_finds_no_file(tmp_path):
-    job = WithoutDerail("needs-a-file-for-each-rank", tmp_path)
+def test_a_further_rank_finds_no_file(without_derail):
+    job = without_derail("needs-a-file-for-each-rank")
     assert job.on(2)[0]
     works, output = job.on(4)
     assert not works and re.search(r"No such file.*optimizer-12-[23]\.pt", output)
@@ -80,7 +100,7 @@ def test_a_further_rank_finds_no_file(tmp_path):
         ("decays-by-the-ranks", 1),
     ],
 )
-def test_other_ranks_end_with_other_weights(tmp_path, name, count):
+def test_other_ranks_end_with_other_weights(without_derail, name, count):
     def distance(job):
         def final_weights():
             if (path := job.folder / "out/step-12/state.pt").exists():
@@ -96,25 +116,25 @@ def test_other_ranks_end_with_other_weights(tmp_path, name, count):
         assert job.on(count)[0]
         return (final_weights() - expected).abs().max()
 
-    faulty, correct = (WithoutDerail(name, tmp_path / each) for each in ("faulty", "correct"))
-    twins.write_twin(correct.twin._replace(edits={}), correct.folder)
+    faulty, correct = (without_derail(name, each) for each in ("faulty", "correct"))
+    twins.write_twin(correct.twin._replace(edits={}), correct.folder, ENDS_AT_ONCE)
     if "fsdp" in faulty.twin.job:
         faulty.twin = correct.twin = faulty.twin._replace(arguments=("--whole",))
     assert distance(correct) < 1e-6 and distance(faulty) > 1e-4
 
 
-def test_two_machines_rename_one_file(tmp_path):
-    works, output = WithoutDerail("local-rank-0-saves", tmp_path).on_two_machines(".", ".")
+def test_two_machines_rename_one_file(without_derail):
+    works, output = without_derail("local-rank-0-saves").on_two_machines(".", ".")
     assert not works and "No such file or directory: 'out/draft'" in output
 
 
-def test_the_second_machine_has_no_checkpoint(tmp_path):
-    job = WithoutDerail("saves-on-one-machines-disk", tmp_path)
+def test_the_second_machine_has_no_checkpoint(without_derail):
+    job = without_derail("saves-on-one-machines-disk")
     assert job.on_two_machines("disk-0", "disk-1")[0]
     works, output = job.on_two_machines("disk-0", "disk-1")
     assert not works and "No such file or directory: 'out/checkpoint-12.pt'" in output
 
 
-def test_the_collective_times_out(tmp_path):
-    works, output = WithoutDerail("evaluates-past-the-timeout", tmp_path).on(2)
+def test_the_collective_times_out(without_derail):
+    works, output = without_derail("evaluates-past-the-timeout").on(2)
     assert not works and "Timed out waiting 15000ms" in output
