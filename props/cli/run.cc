@@ -23,6 +23,9 @@ namespace {
 namespace job = props::job;
 using RunClock = std::chrono::steady_clock;
 
+/// Of all workers together, so that a tiny job stays within 8 GiB on a machine with many cores.
+constexpr int kMostRanksAtOnce = 4 * job::kMaxRanks;
+
 struct RunFlags {
   job::JobSpec job;
   std::optional<std::int64_t> ranks;
@@ -136,7 +139,10 @@ std::set<const job::Check*> checks_of(const RunFlags& flags, const job::JobSpec&
 job::JobSearchResult search_with(const RunFlags& flags, const job::Plan& plan,
                                  RunClock::time_point started) {
   props::WorkPlan workers = flags.workers.plan();
-  if (plan.setup().job.on_gpu && !flags.workers.jobs) workers.jobs = 1;
+  if (!flags.workers.jobs) {
+    const auto ranks = static_cast<int>(plan.setup().reference.unbroken.ranks.size());
+    workers.jobs = plan.setup().job.on_gpu ? 1 : std::min(workers.jobs, kMostRanksAtOnce / ranks);
+  }
   if (flags.time) {
     // The imports and the first runs count, but may not use up all of it.
     const std::chrono::milliseconds whole = *flags.time;
@@ -222,7 +228,8 @@ void add_run_command(Command& derail) {
   command.duration("--job-timeout", flags->job_timeout,
                    "How long one start of the job may take (default 60s)");
   command.integer("--seed", flags->seed, 0, INT64_MAX, "The same seed gives the same runs");
-  command.integer("--jobs", flags->workers.jobs, 1, 1024, "Runs at a time (default: one per core)");
+  command.integer("--jobs", flags->workers.jobs, 1, 1024,
+                  "Runs at a time (default: one per core, up to 256 ranks in all)");
   command.flag("--no-short-cuts", flags->starts_every_job,
                "Start every job, also one that would only repeat what ranks have done before");
   command.text("--out", flags->out, "The folder for scenario files");
