@@ -16,9 +16,8 @@ fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))
 print(flush=True); sys.stdin.read()
 """
 # Gloo's threads sometimes abort a Python that tears its modules down.
-ENDS_AT_ONCE = {
-    "dist.destroy_process_group()": "dist.barrier()\nimport os, sys\nsys.stdout.flush()\nos._exit(0)"
-}
+EXITS = "dist.barrier()\nimport os, sys\nsys.stdout.flush()\nos._exit(0)"
+ENDS_AT_ONCE = {"dist.destroy_process_group()": EXITS}
 
 
 @pytest.fixture
