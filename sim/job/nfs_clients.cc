@@ -30,11 +30,12 @@ StaleAnswer NfsClients::answer(int machine, const FileCall& call) {
   const bool has_descriptor = call.name == "write" || call.name == "fsync" || call.name == "list";
   // The server decides whether a new name is free.
   const bool makes = call.name == "create" || call.name == "append" || call.name == "mkdir";
-  for (const std::string& path :
-       {makes ? parent_path(call.path) : call.path,
-        call.new_path.empty() ? std::string() : parent_path(call.new_path)}) {
-    if (has_descriptor) break;
-    if (StaleAnswer stale = look_up(cache, path); stale.error != 0) return stale;
+  if (!has_descriptor) {
+    StaleAnswer stale = look_up(cache, makes ? parent_path(call.path) : call.path);
+    if (stale.error == 0 && !call.new_path.empty()) {
+      stale = look_up(cache, parent_path(call.new_path));
+    }
+    if (stale.error != 0) return stale;
   }
   if (call.only_looks) return status_of(cache, call.path);
   for (const std::string& path : {call.path, call.new_path}) {

@@ -23,8 +23,7 @@ using sim::job::JobEnd;
 constexpr std::string_view kRestartAdvice =
     "Keep nothing that a restart needs in a file for each rank, or by its number. Save whole "
     "tensors, or use torch.distributed.checkpoint. Where a rank finds no random state, seed it "
-    "from "
-    "its number and the step.";
+    "from its number and the step.";
 constexpr std::string_view kOwnCodeAdvice =
     "The restart fails in the script's own code. Nothing that it derives from a checkpoint may "
     "assume the number of ranks, as an epoch that is computed from the step does.";
@@ -66,11 +65,9 @@ std::set<std::int64_t> updates_after_skips(const JobLog& job) {
   return updates;
 }
 
-std::optional<Difference> judge_failure(const PlayedRun& run,
-                                        const sim::job::Observation& observation,
+/// `fresh` is the job on the restart's ranks, from its beginning.
+std::optional<Difference> judge_failure(const JobLog& restart, const JobLog& fresh,
                                         Compared& compared) {
-  const JobLog& restart = run.jobs.back().log;
-  const JobLog fresh = run.play_form({static_cast<int>(restart.ranks.size())}, observation);
   if (fresh.end != JobEnd::finished) {
     compared.obstacle =
         "the job does not finish there even from its beginning: " + failure_of(fresh);
@@ -86,7 +83,6 @@ std::optional<Difference> judge_failure(const PlayedRun& run,
       .advice = std::string(is_in_library ? kRestartAdvice : kOwnCodeAdvice)};
 }
 
-/// `fresh` is the job on the restart's ranks, from its beginning.
 std::optional<Difference> judge_idle_restart(const JobLog& unbroken, std::int64_t saved,
                                              const JobLog& fresh, Compared& compared) {
   const std::vector<GlobalBatch> own = global_batches(fresh);
@@ -280,7 +276,10 @@ class ResumeNprocCheck final : public Check {
       compared.obstacle = "the restart was cut short. " + restart.problem;
       return std::nullopt;
     }
-    if (restart.end != JobEnd::finished) return judge_failure(run, observation, compared);
+    const auto play_fresh = [&] {
+      return run.play_form({static_cast<int>(restart.ranks.size())}, observation);
+    };
+    if (restart.end != JobEnd::finished) return judge_failure(restart, play_fresh(), compared);
     const JobLog unbroken = run.play_form({kSameRanks}, observation);
     require_finished(unbroken, "with its dropout off");
     if (updates_seen(unbroken.ranks) <= saved) {
@@ -288,8 +287,7 @@ class ResumeNprocCheck final : public Check {
       return std::nullopt;
     }
     if (run.jobs.back().start) return judge_training(unbroken, saved, restart, compared);
-    const JobLog fresh = run.play_form({static_cast<int>(restart.ranks.size())}, observation);
-    return judge_idle_restart(unbroken, saved, fresh, compared);
+    return judge_idle_restart(unbroken, saved, play_fresh(), compared);
   }
 };
 

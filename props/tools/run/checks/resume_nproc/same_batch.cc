@@ -20,8 +20,7 @@ constexpr std::string_view kScheduleLengthAdvice =
     "one rank's batches.";
 constexpr std::string_view kLossAdvice =
     "Divide the summed loss by the samples or tokens of the whole update. DDP and FSDP average "
-    "over "
-    "the ranks, so multiply by their number.";
+    "over the ranks, so multiply by their number.";
 
 std::size_t largest_of(const std::vector<GlobalBatch>& batches) {
   std::size_t largest = 0;
@@ -125,7 +124,7 @@ class CourseComparer {
     } else if (products.parameters == 0 || !std::isfinite(products.gap())) {
       result_.obstacle = "the gradients cannot be matched, or are not finite";
     } else if (products.gap() > tolerance) {
-      explain_gap(update, own, theirs, std::min(tolerance, products.gap() / 3));
+      explain_gap(update, own, theirs, products, std::min(tolerance, products.gap() / 3));
     } else if (products.gap() <= kTooFarApart) {
       largest_gap_ = std::max(largest_gap_, products.gap());
       ++result_.updates;
@@ -135,8 +134,7 @@ class CourseComparer {
   }
 
   void explain_gap(std::int64_t update, const WholeUpdate& own, const WholeUpdate& theirs,
-                   double most_residual) {
-    const Products products(own.gradients, theirs.gradients);
+                   const Products& products, double most_residual) {
     result_.obstacle = why_forms_may_differ(traits_);
     if (!result_.obstacle.empty()) return;
     const std::string start =
