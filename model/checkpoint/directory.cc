@@ -5,7 +5,7 @@
 
 #include "model/checkpoint/prune/pass.h"
 #include "model/checkpoint/store/restore.h"
-#include "model/checkpoint/store/store.h"
+#include "model/checkpoint/store/snapshot.h"
 
 namespace derail {
 namespace {
@@ -31,7 +31,7 @@ std::vector<CheckpointInfo> Survey::complete() const {
 
 Survey survey_directory(const Env& env, const std::string& model_dir) {
   RetryingStorage handle(env, {}, "survey helper");
-  return settled_survey(handle, *open_store(handle, model_dir), model_dir);
+  return survey_snapshot(handle, *open_store(handle, model_dir), Need::latest);
 }
 
 std::optional<CheckpointInfo> find_checkpoint(const Env& env, const std::string& path) {

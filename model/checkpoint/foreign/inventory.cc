@@ -8,6 +8,7 @@
 
 #include "model/checkpoint/foreign/file_checks.h"
 #include "model/checkpoint/foreign/recognise.h"
+#include "model/checkpoint/format/names.h"
 #include "model/checkpoint/store/retrying_storage.h"
 #include "model/env/files.h"
 
@@ -114,7 +115,8 @@ Inventory list_entries(const Env& env, Storage& storage, const std::string& dire
     if (item) {
       if (as_surveyed != nullptr) claim_our_remains(*item, *as_surveyed);
       inventory.items.push_back(std::move(*item));
-    } else if (as_surveyed == nullptr && entry.name != kEvalFileName) {
+    } else if (as_surveyed == nullptr && entry.name != kEvalFileName &&
+               entry.name != kGenerationName) {
       inventory.other_entries.push_back(entry.name +
                                         (entry.kind == EntryKind::directory ? "/" : ""));
     }

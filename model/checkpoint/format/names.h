@@ -14,8 +14,8 @@
 namespace derail {
 
 inline constexpr std::string_view kCheckpointPrefix = "model.ckpt-";
-/// What the first release called every manifest on a file system. It is read, and never written.
-inline constexpr std::string_view kPlainManifestName = "manifest.json";
+/// In the model directory. It changes before any checkpoint is retired.
+inline constexpr std::string_view kGenerationName = ".derail-generation";
 /// On an object store, what takes the place of a manifest that must not come, or come back.
 inline constexpr std::string_view kFence = "fenced\n";
 inline constexpr std::string_view kDataloaderFileName = "dataloader_state.json";
@@ -56,7 +56,7 @@ enum class LeftoverKind : std::uint8_t {
   fenced,      ///< A save that cannot.
   superseded,  ///< A save that has committed, and no longer counts.
   retired,     ///< One whose manifest a pass has taken away.
-  pruning,     ///< A bin into which the first release moved checkpoints.
+  pruning,     ///< A bin of checkpoints. Earlier releases made these.
   trash,       ///< A bin that only waits to be deleted.
 };
 

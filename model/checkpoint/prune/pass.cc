@@ -11,8 +11,7 @@
 #include "model/checkpoint/format/record_scanner.h"
 #include "model/checkpoint/prune/scoring.h"
 #include "model/checkpoint/store/eval_file.h"
-#include "model/checkpoint/store/key_store.h"
-#include "model/checkpoint/store/store.h"
+#include "model/checkpoint/store/snapshot.h"
 #include "model/env/at_exit.h"
 #include "model/env/probe.h"
 #include "model/text/words.h"
@@ -41,6 +40,11 @@ std::set<Step> steps_of(const std::vector<CheckpointInfo>& checkpoints) {
   return steps;
 }
 
+bool takes_a_manifest(const Removal& removal) {
+  return !removal.expired.empty() ||
+         std::ranges::count(removal.leftovers, LeftoverKind::superseded, &Leftover::kind) > 0;
+}
+
 std::size_t count_records(std::string_view eval_text) {
   std::size_t count = 0;
   scan_records(eval_text, [&](const EvalRecord&) { ++count; });
@@ -59,8 +63,11 @@ class Pass {
     // First, so that a save which ends in between shows its keys.
     if (context_.kind == PassKind::managed) find_uploads();
     listing_ = store_->list();
-    if (context_.kind == PassKind::managed && surely_idle()) return;
-    FullSurvey full = survey_listing(context_.handle, *store_, context_.model_dir, listing_);
+    const bool may_stop_early = context_.kind == PassKind::managed && has_no_leftovers();
+    if (may_stop_early && keeps_as_many()) return;
+    look_into_all(context_.handle, *store_, listing_);
+    if (may_stop_early && names_show_that_all_stay()) return;
+    FullSurvey full = survey_listing(context_.handle, *store_, listing_);
     report_.survey = std::move(full.survey);
     report_.verdicts = decide(context_.parts.counted(report_.survey));
 
@@ -79,6 +86,7 @@ class Pass {
     }
     if (removal.expired.empty() && removal.leftovers.empty()) return;
     make_durable(removal);
+    if (takes_a_manifest(removal)) advance_generation(context_.handle, context_.model_dir);
     if (retire(std::move(removal))) store_->erase();
   }
 
@@ -100,21 +108,22 @@ class Pass {
   std::vector<SaveId> saves_without_keys() const {
     std::vector<SaveId> saves;
     for (const SaveId& save : uploads_ | std::views::keys) {
-      const auto candidate = std::ranges::find(listing_.candidates, save.step, &Candidate::step);
-      if (candidate == listing_.candidates.end() || !sort_keys(*candidate).saves.contains(save)) {
-        saves.push_back(save);
-      }
+      if (!listing_.of(save.step).names.saves.contains(save)) saves.push_back(save);
     }
     return saves;
   }
 
-  bool surely_idle() {
-    if (!listing_.leftovers.empty() || listing_.hides_leftovers) return false;
-    if (!saves_without_keys().empty()) return false;
-    const std::size_t count = listing_.candidates.size();
+  bool has_no_leftovers() const {
+    return listing_.leftovers.empty() && !listing_.hides_leftovers && saves_without_keys().empty();
+  }
+
+  bool keeps_as_many() const {
     const std::int64_t most = context_.policy.keep_checkpoint_max;
-    if (most == 0 || std::cmp_less_equal(count, most)) return true;
-    if (count < kManyCheckpoints || more_than_can_stay()) return false;
+    return most == 0 || std::cmp_less_equal(listing_.candidates.size(), most);
+  }
+
+  bool names_show_that_all_stay() {
+    if (listing_.candidates.size() < kManyCheckpoints || more_than_can_stay()) return false;
 
     // If all stay when all are taken as complete, those that really are stay too.
     const std::vector<CheckpointInfo> assumed = context_.parts.counted(assume_all_complete());
@@ -129,18 +138,13 @@ class Pass {
   /// A recent checkpoint stays whatever its manifest says, and that can only void its results, so
   /// its name is enough. What awaits evaluation depends on all of them.
   Survey assume_all_complete() {
-    const std::vector<Candidate>& candidates = listing_.candidates;
-    std::vector<std::pair<std::optional<SaveId>, const Candidate*>> saves(candidates.size());
-    for (std::size_t index = 0; index < saves.size(); ++index) {
-      saves[index].second = &candidates[index];
+    std::vector<std::pair<std::optional<SaveId>, const Candidate*>> saves;
+    saves.reserve(listing_.candidates.size());
+    const bool names_will_do = context_.policy.keep_awaiting_eval == 0;
+    for (const Candidate& candidate : listing_.candidates) {
+      saves.emplace_back(names_will_do ? candidate.names.latest() : std::nullopt, &candidate);
     }
-    if (context_.policy.keep_awaiting_eval == 0) {
-      context_.handle.share_out(
-          saves.size(), kHeadsPerHelper, [&](RetryingStorage& own, std::size_t index) {
-            saves[index].first = store_->identify_save(own, candidates[index]);
-          });
-      std::ranges::sort(saves);
-    }
+    std::ranges::sort(saves);
 
     const std::size_t old = saves.size() - context_.policy.keep_checkpoint_max;
     Survey assumed;

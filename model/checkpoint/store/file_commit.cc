@@ -5,6 +5,7 @@
 #include "model/checkpoint/store/agreement.h"
 #include "model/checkpoint/store/file_ops.h"
 #include "model/checkpoint/store/file_store.h"
+#include "model/checkpoint/store/snapshot.h"
 #include "model/env/files.h"
 #include "model/env/probe.h"
 
@@ -19,10 +20,9 @@ namespace {
 
 }  // namespace
 
-void FileStore::begin(const SaveId& save) {
-  // Any earlier save that left a trace has done this.
-  if (!has_history_ && save.sequence > 1) probe<"commit: an earlier save failed with no trace">();
-  if (!has_history_) make_durable_directories(handle_, model_dir_);
+void FileStore::begin(const SaveId& save, bool is_first) {
+  if (is_first && save.sequence > 1) probe<"commit: an earlier save failed with no trace">();
+  if (is_first) make_durable_directories(handle_, model_dir_);
   const std::string staging = path_of({LeftoverKind::saving, save});
   if (!handle_.succeeds_unless(StorageCode::not_found, [&] { make_directory(handle_, staging); })) {
     make_durable_directories(handle_, model_dir_);
@@ -94,8 +94,7 @@ bool FileStore::rename_to_commit(const SaveId& save, const std::string& from,
       handle_.storage().file_system()->rename(from, to);
       return true;
     } catch (const StorageError& error) {
-      const auto names = list_step(handle_, path_of(save.step), save.step);
-      if (names && names->manifests.contains(save)) {
+      if (names_in(handle_, save.step).of(save).has_manifest()) {
         probe<"commit: the rename failed but happened">();
         return true;
       }
@@ -123,8 +122,10 @@ bool FileStore::set_aside_if_foreign(Step step) {
        ++number) {
     name = fmt::format("set-aside-{}-{}", number, checkpoint_name(step));
   }
-  const auto existing = inspect(handle_, {checkpoint_name(step), step}).entry;
-  if (!existing || existing->info.sequence != 0) return false;
+  const Inspection found = inspect_snapshot(handle_, *this, checkpoint_name(step), step);
+  const std::optional<SurveyEntry>& existing = found.entry;
+  // An empty one is in nobody's way, so another job could commit onto it.
+  if (!existing || existing->info.sequence != 0 || found.is_empty) return false;
 
   probe<"commit: another tool's directory is in the way">();
   const std::string aside = join_path(model_dir_, name);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iterator>
+#include <set>
 
 #include "model/checkpoint/store/file_ops.h"
 #include "model/checkpoint/store/file_store.h"
@@ -15,6 +16,11 @@ Leftover trash_of(const SaveId& save) {
   return {LeftoverKind::trash, {save.sequence, -1, save.writer}};
 }
 
+bool is_directory(RetryingStorage& handle, const std::string& path) {
+  const auto status = handle.retry([&] { return handle.storage().stat(path); });
+  return status && status->kind == EntryKind::directory;
+}
+
 void remove_if_empty(RetryingStorage& handle, const std::string& directory) {
   handle.succeeds_unless(StorageCode::not_empty, [&] {
     handle.succeeds_unless(StorageCode::not_found,
@@ -22,17 +28,12 @@ void remove_if_empty(RetryingStorage& handle, const std::string& directory) {
   });
 }
 
-bool lists_step(const Listing& listing, Step step) {
-  return std::ranges::binary_search(listing.candidates, step, {}, &Candidate::step);
-}
-
 }  // namespace
 
 void FileStore::make_durable() {
   // A commit into a step's directory keeps its staging directory until a pass has synced that.
-  const Listing listing = list();
-  for (const auto& [kind, save] : listing.leftovers) {
-    if (kind <= LeftoverKind::fenced && lists_step(listing, save.step)) {
+  for (const auto& [kind, save] : list_leftovers_twice(handle_, model_dir_)) {
+    if (kind <= LeftoverKind::fenced && is_directory(handle_, path_of(save.step))) {
       sync_if_there(handle_, path_of(save.step));
     }
   }
@@ -62,7 +63,7 @@ void FileStore::retire(const Listing& /*listing*/, const Removal& removal,
     // These go first, or removing the save that counts would bring one of them back.
     probe<"prune: a step was saved again">();
     sync_directory(handle_, model_dir_);
-    // One that the first release replaced had no manifest to leave a mark, so it cannot wait.
+    // One whose manifest was replaced has none to leave as a mark, so it cannot wait.
     for (const SaveId& save : superseded) {
       try_step(save.step, [&] {
         const Sweepings found = sweep(handle_, {{LeftoverKind::superseded, save}});
@@ -171,12 +172,13 @@ bool FileStore::fence(const Leftover& staging) {
 bool FileStore::take_manifest(const SaveId& save) {
   const Leftover mark{LeftoverKind::retired, save};
   const std::string directory = path_of(save.step);
-  if (!move_if_there(handle_, join_path(directory, manifest_name(save)), path_of(mark))) {
-    // No save takes this name any more, so it cannot pass to another before the rename.
-    const std::string plain = join_path(directory, kPlainManifestName);
-    const auto head = read_head_at(handle_, plain);
-    if (!head) return !handle_.retry([&] { return handle_.storage().stat(plain); });
-    if (id_of(head->info) != save || !move_if_there(handle_, plain, path_of(mark))) return true;
+  const auto take = [&](const std::string& name) {
+    return move_if_there(handle_, join_path(directory, name), path_of(mark));
+  };
+  if (!take(manifest_name(save))) {
+    const StepNames names = names_in(handle_, save.step);
+    if (!names.of(save).has_manifest()) return !names.has_unreadable_manifest;
+    if (!take(names.manifest_of(save))) return true;
   }
   dead_[save.step].push_back(mark);
   return true;
@@ -188,16 +190,14 @@ FileStore::Sweepings FileStore::sweep(RetryingStorage& handle,
                                       const std::vector<Leftover>& dead) const {
   const Step step = dead.front().save.step;
   const std::string directory = path_of(step);
-  const auto status = handle.retry([&] { return handle.storage().stat(directory); });
-  const bool is_directory = status && status->kind == EntryKind::directory;
-  const StepNames names =
-      (is_directory ? list_step(handle, directory, step) : std::nullopt).value_or(StepNames());
-  std::set<SaveId> committed = names.manifests;
-  if (names.has_plain_manifest) {
-    const auto head = read_head_at(handle, join_path(directory, kPlainManifestName));
-    if (head) committed.insert(id_of(head->info));
-    // It could be that of any of them.
-    if (!head) committed.insert(names.folders.begin(), names.folders.end());
+  const bool exists = is_directory(handle, directory);
+  StepNames names = exists ? names_in(handle, step) : StepNames();
+  std::set<SaveId> committed;
+  std::set<SaveId> folders;
+  for (const auto& [save, found] : names.saves) {
+    if (found.has_manifest() || names.has_unreadable_manifest) committed.insert(save);
+    if (found.has_data) folders.insert(save);
+    if (found.manifest == ManifestState::fence) names.others[manifest_name(save)] = EntryKind::file;
   }
 
   std::vector<Leftover> erasable;
@@ -208,7 +208,7 @@ FileStore::Sweepings FileStore::sweep(RetryingStorage& handle,
       // Its commit came before the fence. The next pass needs a lead to a save that it superseded.
       if (committed.size() > 1) continue;
       sync_if_there(handle, directory);
-    } else if (names.folders.contains(leftover.save)) {
+    } else if (folders.contains(leftover.save)) {
       unused.insert(leftover.save);
       if (leftover.kind != LeftoverKind::retired) {
         // Another pass may have taken its manifest only just now.
@@ -222,7 +222,7 @@ FileStore::Sweepings FileStore::sweep(RetryingStorage& handle,
         (unused.contains(leftover.save) || names.others.contains(folder_name(leftover.save)));
     if (leftover.kind != LeftoverKind::superseded) erasable.push_back(leftover);
   }
-  const bool is_last = is_directory && committed.empty() && unused == names.folders;
+  const bool is_last = exists && committed.empty() && unused == folders;
   std::exception_ptr failure;
   if (is_last && was_checkpoint && !names.others.empty()) {
     // Before the folder, or a save of this step would take the directory for another tool's.
@@ -243,7 +243,7 @@ FileStore::Sweepings FileStore::sweep(RetryingStorage& handle,
   }
   if (failure) std::rethrow_exception(failure);
   // Also beside another save, which another pass may have removed since the listing.
-  if (is_directory && (committed.empty() || !unused.empty())) remove_if_empty(handle, directory);
+  if (exists && (committed.empty() || !unused.empty())) remove_if_empty(handle, directory);
   return {std::move(erasable), !committed.empty()};
 }
 

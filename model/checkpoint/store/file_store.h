@@ -2,7 +2,6 @@
 
 #include <exception>
 #include <map>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,21 +10,9 @@
 
 namespace derail {
 
-/// What one listing of a step's directory showed.
-struct StepNames {
-  std::set<SaveId> manifests;
-  bool has_plain_manifest = false;
-  std::set<SaveId> folders;
-  std::map<std::string, EntryKind> others;
-  /// How many of `others` are fences, which came with a copy of a bucket.
-  std::size_t fences = 0;
-
-  bool operator==(const StepNames&) const = default;
-};
-
-/// Nothing if there is no such directory.
-std::optional<StepNames> list_step(RetryingStorage& handle, const std::string& directory,
-                                   Step step);
+/// The leftovers that two listings show. A staging directory is renamed only once in its place, so
+/// they cannot both miss it.
+std::vector<Leftover> list_leftovers_twice(RetryingStorage& handle, const std::string& model_dir);
 
 /// The protocols for POSIX and NFS, where each change of visibility is one rename from a name that
 /// only one save ever has. Reading is in file_store.cc, committing in file_commit.cc and removing
@@ -33,18 +20,14 @@ std::optional<StepNames> list_step(RetryingStorage& handle, const std::string& d
 class FileStore final : public CheckpointStore {
  public:
   FileStore(RetryingStorage& handle, std::string model_dir)
-      : handle_(handle), model_dir_(std::move(model_dir)) {}
+      : CheckpointStore(std::move(model_dir)), handle_(handle) {}
 
   Listing list() override;
+  void look_into(RetryingStorage& handle, Candidate& candidate) const override;
+  Candidate look_up(const std::string& name, Step step) override;
   Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const override;
-  Candidate look_up(const std::string& name, Step step) override { return {name, step}; }
-  std::optional<ManifestHead> read_head(RetryingStorage& handle,
-                                        const Candidate& candidate) const override;
-  std::optional<SaveId> identify_save(RetryingStorage& handle,
-                                      const Candidate& candidate) const override;
 
-  History history() override;
-  void begin(const SaveId& save) override;
+  void begin(const SaveId& save, bool is_first) override;
   std::string staging_folder(const SaveId& save) const override;
   void commit(const Manifest& manifest) override;
 
@@ -61,6 +44,8 @@ class FileStore final : public CheckpointStore {
 
   std::string path_of(Step step) const;
   std::string path_of(const Leftover& leftover) const;
+  /// Empty if there is no such directory.
+  StepNames names_in(RetryingStorage& handle, Step step) const;
 
   void check_files(const Manifest& manifest);
   bool rename_to_commit(const SaveId& save, const std::string& from, const std::string& to);
@@ -74,9 +59,6 @@ class FileStore final : public CheckpointStore {
   Sweepings sweep(RetryingStorage& handle, const std::vector<Leftover>& dead) const;
 
   RetryingStorage& handle_;
-  std::string model_dir_;
-  /// Whether history() found anything of an earlier save.
-  bool has_history_ = false;
   /// The fenced and the retired saves of each step.
   std::map<Step, std::vector<Leftover>> dead_;
   std::vector<Leftover> to_erase_;

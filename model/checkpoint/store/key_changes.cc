@@ -14,12 +14,6 @@ namespace {
 
 constexpr std::size_t kSavesPerHelper = 16;
 
-const Candidate& candidate_of(const Listing& listing, Step step) {
-  static const Candidate none;
-  const auto found = std::ranges::lower_bound(listing.candidates, step, {}, &Candidate::step);
-  return found != listing.candidates.end() && found->step == step ? *found : none;
-}
-
 /// Nothing if there is no such key.
 std::optional<std::string> get_if_there(RetryingStorage& handle, const std::string& key) {
   std::optional<std::string> bytes;
@@ -37,15 +31,6 @@ bool put_first(RetryingStorage& handle, const std::string& key, std::string_view
   }
   probe<"commit: a conditional put found its key taken">();
   return get_if_there(handle, key) == bytes;
-}
-
-/// A full bucket, or a role that may only delete, is no reason to keep expired checkpoints.
-void unless_puts_are_refused(const std::function<void()>& puts) {
-  try {
-    puts();
-  } catch (const StorageError& error) {
-    if (error.code() != StorageCode::no_space && error.code() != StorageCode::denied) throw;
-  }
 }
 
 bool may_have_late_files(const std::string& manifest, const std::string& key) {
@@ -92,7 +77,7 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
     }
     if (kind == LeftoverKind::saving) {
       bool is_fenced = false;
-      unless_puts_are_refused([&] {
+      RetryingStorage::unless_writes_are_refused([&] {
         verify_conditional_puts(save);
         is_fenced = put_first(handle_, manifest_key(save), kFence);
         if (is_fenced) return;
@@ -119,11 +104,11 @@ void KeyStore::retire(const Listing& listing, const Removal& removal, std::vecto
       probe<"corner: an expired save may hide one that the listing lacks">();
       continue;
     }
-    const SortedKeys sorted = sort_keys(candidate_of(listing, save.step));
-    const bool has_earlier_save = std::ranges::any_of(sorted.saves, [&](const auto& other) {
-      return other.first < save && other.second.has_manifest() &&
-             std::ranges::count(removal.leftovers, other.first, &Leftover::save) == 0;
-    });
+    const bool has_earlier_save =
+        std::ranges::any_of(listing.of(save.step).names.saves, [&](const auto& other) {
+          return other.first < save && other.second.has_manifest() &&
+                 std::ranges::count(removal.leftovers, other.first, &Leftover::save) == 0;
+        });
     if (!has_earlier_save) saves.push_back(save);
   }
   hide_all(listing, saves);
@@ -150,7 +135,7 @@ KeyStore::Retired& KeyStore::add_retired(const Listing& listing, const SaveId& s
   const std::string folder = folder_name(save) + "/";
   const std::string notice = notice_name(save);
   const std::string directory = directory_of(save);
-  for (const ObjectInfo& object : candidate_of(listing, save.step).keys) {
+  for (const ObjectInfo& object : listing.of(save.step).keys) {
     if (object.key.starts_with(folder) || object.key == notice) {
       retired.keys.push_back(join_path(directory, object.key));
     }
@@ -162,7 +147,7 @@ void KeyStore::hide_all(const Listing& listing, const std::vector<SaveId>& saves
   const std::size_t first = retired_.size();
   for (const SaveId& save : saves) add_retired(listing, save);
   handle_.share_out(saves.size(), kSavesPerHelper, [&](RetryingStorage& own, std::size_t index) {
-    hide(own, candidate_of(listing, saves[index].step), retired_[first + index]);
+    hide(own, listing.of(saves[index].step), retired_[first + index]);
   });
 }
 
@@ -170,15 +155,14 @@ void KeyStore::hide_all(const Listing& listing, const std::vector<SaveId>& saves
 /// died, so it is sent only once a notice is there, which no pin overlooks.
 void KeyStore::hide(RetryingStorage& handle, const Candidate& candidate, Retired& save) const {
   const std::string directory = directory_of(save.id);
-  const bool is_plain = !size_among(candidate.keys, manifest_name(save.id));
-  const std::string key =
-      is_plain ? join_path(directory, kPlainManifestName) : manifest_key(save.id);
+  const std::string key = join_path(directory, candidate.names.manifest_of(save.id));
+  const bool is_plain = key != manifest_key(save.id);
   const std::optional<std::string> manifest = get_if_there(handle, key);
   if (!manifest || manifest == kFence) return;
 
   const std::string notice = join_path(directory, notice_name(save.id));
   bool is_fenced = false;
-  unless_puts_are_refused([&] {
+  RetryingStorage::unless_writes_are_refused([&] {
     handle.retry([&] { write_file(handle.storage(), notice, ""); });
     if (std::ranges::count(save.keys, notice) == 0) save.keys.push_back(notice);
     if (is_plain) return;

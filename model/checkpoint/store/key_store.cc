@@ -8,34 +8,6 @@
 
 namespace derail {
 
-std::unique_ptr<CheckpointStore> open_object_store(RetryingStorage& handle,
-                                                   const std::string& model_dir) {
-  return std::make_unique<KeyStore>(handle, model_dir);
-}
-
-SortedKeys sort_keys(const Candidate& candidate) {
-  SortedKeys sorted;
-  for (const auto& [key, size_bytes, etag] : candidate.keys) {
-    const std::size_t slash = key.find('/');
-    if (const auto folder =
-            parse_folder_name(std::string_view(key).substr(0, slash), candidate.step);
-        folder && slash != std::string::npos) {
-      sorted.saves[*folder].has_data = true;
-    } else if (const auto save = parse_manifest_name(key, candidate.step)) {
-      sorted.saves[*save].manifest_bytes = size_bytes;
-    } else if (const auto doomed = parse_notice_name(key, candidate.step)) {
-      sorted.saves[*doomed].has_notice = true;
-    } else {
-      (key == kPlainManifestName ? sorted.has_plain_manifest : sorted.has_others) = true;
-    }
-  }
-  std::erase_if(sorted.saves, [](const auto& entry) {
-    const SaveKeys& keys = entry.second;
-    return !keys.has_manifest() && !keys.has_data && !keys.has_notice;
-  });
-  return sorted;
-}
-
 std::optional<std::uint64_t> size_among(const std::vector<ObjectInfo>& keys,
                                         const std::string& key) {
   const auto found = std::ranges::lower_bound(keys, key, {}, &ObjectInfo::key);
@@ -75,6 +47,29 @@ std::vector<ObjectInfo> KeyStore::keys_under(const std::string& directory) {
   return keys;
 }
 
+/// Leaves out the saves of which only a fence is left.
+Candidate KeyStore::sort_keys(const std::string& name, Step step, std::vector<ObjectInfo> keys) {
+  StepNames names;
+  for (const auto& [key, size_bytes, etag] : keys) {
+    const std::size_t slash = key.find('/');
+    if (const auto folder = parse_folder_name(std::string_view(key).substr(0, slash), step);
+        folder && slash != std::string::npos) {
+      names.saves[*folder].has_data = true;
+    } else if (const auto save = parse_manifest_name(key, step)) {
+      names.saves[*save].manifest =
+          size_bytes == kFence.size() ? ManifestState::fence : ManifestState::named;
+    } else if (const auto doomed = parse_notice_name(key, step)) {
+      names.saves[*doomed].has_notice = true;
+    } else {
+      names.others.emplace(key, EntryKind::file);
+    }
+  }
+  std::erase_if(names.saves,
+                [](const auto& save) { return save.second == SaveNames{ManifestState::fence}; });
+  read_plain_manifest(handle_, join_path(model_dir_, name), step, names);
+  return {name, step, std::move(keys), std::move(names)};
+}
+
 Listing KeyStore::list() {
   const std::size_t directory_bytes = join_path(model_dir_, "").size();
   std::map<std::string, std::vector<ObjectInfo>> directories;
@@ -92,15 +87,12 @@ Listing KeyStore::list() {
                       step ? "it holds nothing" : "its name is not model.ckpt-<step>"));
       continue;
     }
-    listing.candidates.push_back({name, *step, std::move(keys)});
-    const SortedKeys sorted = sort_keys(listing.candidates.back());
-    if (sorted.saves.empty() && !sorted.has_plain_manifest && !sorted.has_others) {
-      listing.candidates.pop_back();
+    Candidate candidate = sort_keys(name, *step, std::move(keys));
+    for (const auto& [save, found] : candidate.names.saves) {
+      listing.hides_leftovers |=
+          !found.has_manifest() || !found.has_data || candidate.names.saves.size() > 1;
     }
-    for (const auto& [save, found] : sorted.saves) {
-      const bool committed = found.has_manifest() || sorted.has_plain_manifest;
-      if (!committed || !found.has_data || sorted.saves.size() > 1) listing.hides_leftovers = true;
-    }
+    if (candidate.names != StepNames()) listing.candidates.push_back(std::move(candidate));
   }
   std::ranges::sort(listing.candidates, {}, &Candidate::step);
   return listing;
@@ -115,24 +107,23 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
     }
     return sizes;
   };
-  const auto inspect_with = [&](std::string_view name) {
-    return inspect_manifest(handle, directory, join_path(directory, name), candidate.step,
-                            find_sizes);
+  const StepNames& names = candidate.names;
+  const auto inspect_save = [&](const std::optional<SaveId>& save) {
+    return inspect_manifest(handle, directory, join_path(directory, names.manifest_of(save)),
+                            candidate.step, find_sizes);
   };
-  const SortedKeys sorted = sort_keys(candidate);
-  Inspection chosen = sorted.has_plain_manifest ? inspect_with(kPlainManifestName) : Inspection();
-  const std::optional<SurveyEntry> copied = chosen.entry;
+  Inspection chosen = names.has_unreadable_manifest ? inspect_save({}) : Inspection();
   bool decided = false;
   std::vector<Leftover> leftovers;
-  for (const auto& [save, keys] : sorted.saves | std::views::reverse) {
-    if (!keys.manifest_bytes) {
-      const bool is_copy = copied && (copied->info.sequence == 0 ||
-                                      folder_name(id_of(copied->info)) == folder_name(save));
-      if (is_copy) continue;
+  for (const auto& [save, keys] : names.saves | std::views::reverse) {
+    if (!keys.has_manifest() && keys.manifest != ManifestState::fence) {
+      if (names.has_unreadable_manifest) continue;
       leftovers.push_back({keys.has_notice ? LeftoverKind::retired : LeftoverKind::saving, save});
       continue;
     }
-    Inspection found = decided || !keys.has_data ? Inspection() : inspect_with(manifest_name(save));
+    // Only a manifest that derail has put can land late. Any other without its files is damage.
+    const bool is_copy = keys.manifest == ManifestState::plain;
+    Inspection found = decided || !(keys.has_data || is_copy) ? Inspection() : inspect_save(save);
     if (keys.has_manifest() && !keys.has_data) probe<"corner: a manifest has outlived its files">();
     if (!keys.has_manifest() && found.manifest_text.size() > kFence.size()) {
       // A fence is final, and it goes only after the files that this listing shows.
@@ -140,13 +131,13 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
       found = {};
     }
     if (found.entry && found.entry->state == EntryState::damaged &&
-        found.entry->info.sequence > 0 && !found.is_remnant) {
+        found.entry->info.sequence > 0 && !found.is_remnant && !is_copy) {
       // The listing may be from the middle of a removal, and the manifest from after it.
       found.is_remnant = is_remnant_now(handle, join_path(directory, folder_name(save)),
                                         decode_manifest(found.manifest_text, found.manifest_path));
       if (found.is_remnant) probe<"corner: a late manifest lands during a listing">();
     }
-    if (!found.entry || found.is_remnant || found.manifest_text == kFence) {
+    if (!found.entry || (found.is_remnant && !is_copy) || found.manifest_text == kFence) {
       // An older save stays for as long as the one that replaced it is damaged.
       const bool is_fallback = decided && keys.has_data && keys.has_manifest() &&
                                chosen.entry->state != EntryState::complete;
@@ -160,11 +151,7 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
     decided = found.entry->state == EntryState::complete || found.entry->info.sequence == 0;
     if (decided || !chosen.entry) chosen = std::move(found);
   }
-  if (decided && chosen.entry->state == EntryState::complete && copied &&
-      copied->info.sequence > 0 && id_of(copied->info) != id_of(chosen.entry->info)) {
-    leftovers.push_back({LeftoverKind::superseded, id_of(copied->info)});
-  }
-  if (!chosen.entry && sorted.has_others) {
+  if (!chosen.entry && !names.others.empty()) {
     chosen.entry = passed_over(directory, candidate.step, EntryState::no_manifest,
                                directory + ": it has no manifest");
   }
@@ -175,70 +162,7 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
 }
 
 Candidate KeyStore::look_up(const std::string& name, Step step) {
-  return {name, step, keys_under(join_path(model_dir_, name))};
-}
-
-std::optional<ManifestHead> KeyStore::read_head(RetryingStorage& handle,
-                                                const Candidate& candidate) const {
-  const SortedKeys sorted = sort_keys(candidate);
-  const std::string directory = join_path(model_dir_, candidate.name);
-  for (const auto& [save, keys] : sorted.saves | std::views::reverse) {
-    if (keys.has_manifest()) return read_head_at(handle, manifest_key(save));
-  }
-  if (!sorted.has_plain_manifest) return std::nullopt;
-  return read_head_at(handle, join_path(directory, kPlainManifestName));
-}
-
-std::optional<SaveId> KeyStore::identify_save(RetryingStorage& handle,
-                                              const Candidate& candidate) const {
-  const SortedKeys sorted = sort_keys(candidate);
-  for (const auto& [save, keys] : sorted.saves | std::views::reverse) {
-    if (keys.has_manifest()) return save;
-  }
-  const auto head = read_head(handle, candidate);
-  return head ? std::optional(id_of(head->info)) : std::nullopt;
-}
-
-std::map<SaveId, const Candidate*> KeyStore::committed_saves(const Listing& listing) {
-  std::map<SaveId, const Candidate*> committed;
-  for (const Candidate& candidate : listing.candidates) {
-    const SortedKeys sorted = sort_keys(candidate);
-    for (const auto& [save, keys] : sorted.saves) {
-      if (keys.has_manifest() || sorted.has_plain_manifest) committed[save] = &candidate;
-    }
-  }
-  return committed;
-}
-
-History KeyStore::history() {
-  History history;
-  for (Listing listing = list();;) {
-    // Unfinished saves count too: the manifest of one may still land.
-    for (const Candidate& candidate : listing.candidates) {
-      for (const auto& [save, keys] : sort_keys(candidate).saves) {
-        history.sequence = std::max(history.sequence, save.sequence);
-      }
-    }
-    const auto committed = committed_saves(listing);
-    for (const SaveId& save : committed | std::views::keys) {
-      history.highest_step = std::max(history.highest_step, save.step);
-    }
-    std::ptrdiff_t heads_read = 0;
-    for (const Candidate* candidate : committed | std::views::values | std::views::reverse) {
-      const auto head = read_head(handle_, *candidate);
-      if (!head) continue;
-      history.highest_step = std::max(history.highest_step, head->info.highest_step);
-      if (++heads_read == kLatestCommits) break;
-    }
-    // The latest may have been pruned for a commit of another job's that the listing missed.
-    Listing after = list();
-    const auto committed_after = committed_saves(after);
-    if (std::ranges::includes(committed | std::views::keys, committed_after | std::views::keys)) {
-      return history;
-    }
-    probe<"commit: another job committed while the keys were listed">();
-    listing = std::move(after);
-  }
+  return sort_keys(name, step, keys_under(join_path(model_dir_, name)));
 }
 
 }  // namespace derail

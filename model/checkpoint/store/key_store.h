@@ -1,8 +1,6 @@
 #pragma once
 
-#include <map>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -10,24 +8,6 @@
 
 namespace derail {
 
-/// The keys of one save that a listing showed.
-struct SaveKeys {
-  std::optional<std::uint64_t> manifest_bytes;
-  bool has_data = false;
-  bool has_notice = false;
-
-  bool has_manifest() const { return manifest_bytes && *manifest_bytes != kFence.size(); }
-};
-
-struct SortedKeys {
-  /// Without those of which only a fence is left.
-  std::map<SaveId, SaveKeys> saves;
-  /// As in a checkpoint that was copied here from a file system.
-  bool has_plain_manifest = false;
-  bool has_others = false;
-};
-
-SortedKeys sort_keys(const Candidate& candidate);
 /// `keys` are in order.
 std::optional<std::uint64_t> size_among(const std::vector<ObjectInfo>& keys,
                                         const std::string& key);
@@ -38,18 +18,15 @@ std::optional<std::uint64_t> size_among(const std::vector<ObjectInfo>& keys,
 class KeyStore final : public CheckpointStore {
  public:
   KeyStore(RetryingStorage& handle, std::string model_dir)
-      : handle_(handle), model_dir_(std::move(model_dir)) {}
+      : CheckpointStore(std::move(model_dir)), handle_(handle) {}
 
   Listing list() override;
-  Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const override;
+  /// A listing of keys has looked into every candidate.
+  void look_into(RetryingStorage& /*handle*/, Candidate& /*candidate*/) const override {}
   Candidate look_up(const std::string& name, Step step) override;
-  std::optional<ManifestHead> read_head(RetryingStorage& handle,
-                                        const Candidate& candidate) const override;
-  std::optional<SaveId> identify_save(RetryingStorage& handle,
-                                      const Candidate& candidate) const override;
+  Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const override;
 
-  History history() override;
-  void begin(const SaveId& save) override { verify_conditional_puts(save); }
+  void begin(const SaveId& save, bool /*is_first*/) override { verify_conditional_puts(save); }
   std::string staging_folder(const SaveId& save) const override;
   void commit(const Manifest& manifest) override;
 
@@ -72,8 +49,7 @@ class KeyStore final : public CheckpointStore {
   std::vector<ObjectInfo> list_keys(const std::string& prefix);
   /// Relative to `directory`.
   std::vector<ObjectInfo> keys_under(const std::string& directory);
-
-  static std::map<SaveId, const Candidate*> committed_saves(const Listing& listing);
+  Candidate sort_keys(const std::string& name, Step step, std::vector<ObjectInfo> keys);
 
   /// Without them, a fence and a commit of `save` could overwrite each other.
   void verify_conditional_puts(const SaveId& save);
@@ -83,7 +59,6 @@ class KeyStore final : public CheckpointStore {
   void hide(RetryingStorage& handle, const Candidate& candidate, Retired& save) const;
 
   RetryingStorage& handle_;
-  std::string model_dir_;
   std::vector<Retired> retired_;
   SaveUploads uploads_;
 };

@@ -8,6 +8,7 @@
 
 #include "model/checkpoint/store/agreement.h"
 #include "model/checkpoint/store/file_ops.h"
+#include "model/checkpoint/store/snapshot.h"
 #include "model/checkpoint/store/streams.h"
 #include "model/env/at_exit.h"
 #include "model/env/files.h"
@@ -41,17 +42,6 @@ bool is_complete(const Inspection& inspection) {
   return inspection.entry && inspection.entry->state == EntryState::complete;
 }
 
-/// An NFS client remembers that a name was there, or absent, until it lists the directory.
-void refresh_names(RetryingStorage& handle, const std::string& directory) {
-  if (handle.storage().file_system() == nullptr) return;
-  if (handle.succeeds_unless(StorageCode::not_found, [&] { handle.storage().list(directory); })) {
-    return;
-  }
-  // The same goes for the name of the directory itself.
-  refresh_lookups(handle, directory);
-  list_if_there(handle, directory);
-}
-
 /// Rank 0's choice of what all ranks read.
 class Chooser {
  public:
@@ -71,19 +61,7 @@ class Chooser {
         return exactly(std::move(itself), directory_);
       }
     }
-    for (int round = 0; round < kMaxVanishings; ++round) {
-      const auto latest = latest_untried();
-      if (!latest) return std::nullopt;
-      Inspection inspection = open_step(latest->step);
-      if (!is_complete(inspection)) continue;
-      if (id_of(inspection.entry->info) < id_of(*latest)) {
-        probe<"corner: an earlier save has taken the place of the chosen one">();
-        continue;
-      }
-      tried_ = id_of(inspection.entry->info);
-      return inspection;
-    }
-    throw Error(fmt::format("{}: its checkpoints change faster than they can be read", directory_));
+    return choose_latest();
   }
 
   /// The last choice could not be read. Throws `error` if there can be no other.
@@ -105,22 +83,41 @@ class Chooser {
     return inspection;
   }
 
+  bool can_pin() const {
+    return directory_ == manager_->options.model_dir && !options_.open_storage;
+  }
+
   Inspection open_step(Step step) {
-    if (directory_ != manager_->options.model_dir || options_.open_storage) {
-      return inspect_path(handle_, path_of(step));
-    }
+    if (!can_pin()) return inspect_path(handle_, path_of(step));
     Pinned pinned = pin_step(manager_, handle_, step);
     pin_ = std::move(pinned.pin);
     return std::move(pinned.inspection);
   }
 
-  std::optional<CheckpointInfo> latest_untried() {
+  std::optional<Inspection> choose_latest() {
     const auto store = manager_->parts.open_store(handle_, directory_);
-    const Survey survey = settled_survey(handle_, *store, directory_);
     std::optional<CheckpointInfo> latest;
-    for (const CheckpointInfo& offered : manager_->parts.offered(survey)) {
-      if (!rejected_.contains(id_of(offered))) latest = offered;
-    }
+    Inspection chosen;
+    const auto open_latest = [&](const Survey& survey, const Listing& listing) {
+      pin_.reset();
+      latest.reset();
+      for (const CheckpointInfo& offered : manager_->parts.offered(survey)) {
+        if (!rejected_.contains(id_of(offered))) latest = offered;
+      }
+      if (!latest) return true;
+      if (can_pin()) pin_ = std::make_unique<HeldPin>(manager_, latest->step);
+      chosen = store->inspect(handle_, listing.of(latest->step));
+      return is_complete(chosen) && id_of(chosen.entry->info) == id_of(*latest);
+    };
+    const Need need = rejected_.empty() ? Need::latest : Need::all;
+    note_passed_over(survey_snapshot(handle_, *store, need, open_latest), latest);
+    if (!latest) return std::nullopt;
+    tried_ = id_of(*latest);
+    return chosen;
+  }
+
+  /// Throws if `latest` will not do, or nothing.
+  void note_passed_over(const Survey& survey, const std::optional<CheckpointInfo>& latest) {
     for (const SurveyEntry& entry : survey.entries | std::views::reverse) {
       const CheckpointInfo& info = entry.info;
       const bool may_be_later = !latest || (info.sequence > 0 ? info.sequence > latest->sequence
@@ -142,7 +139,6 @@ class Chooser {
     if (!latest && !options_.path.empty()) {
       throw UsageError(fmt::format("{}: it is no checkpoint, and holds none", directory_));
     }
-    return latest;
   }
 
   std::shared_ptr<ManagerState> manager_;
@@ -224,14 +220,14 @@ Pinned pin_step(const std::shared_ptr<ManagerState>& manager, RetryingStorage& h
   // Held first and checked second: the other way round, a pass could come in between.
   auto pin = std::make_unique<HeldPin>(manager, step);
   if (handle.storage().file_system() != nullptr) {
-    refresh_names(handle, manager->options.model_dir);
     // A symlink is no checkpoint of this directory, and nothing here could keep its target.
     const std::string path = join_path(manager->options.model_dir, checkpoint_name(step));
+    refresh_lookups(handle, path);
     const auto status = handle.retry([&] { return handle.storage().stat(path); });
     if (status && status->kind != EntryKind::directory) return {};
   }
   const auto store = manager->parts.open_store(handle, manager->options.model_dir);
-  Inspection inspection = inspect_named(handle, *store, checkpoint_name(step), step);
+  Inspection inspection = inspect_snapshot(handle, *store, checkpoint_name(step), step);
   if (!is_complete(inspection)) return {nullptr, std::move(inspection)};
   pin->describe(inspection.entry->info);
   return {std::move(pin), std::move(inspection)};
@@ -241,7 +237,7 @@ Inspection inspect_path(RetryingStorage& handle, const std::string& path) {
   if (handle.storage().file_system() != nullptr) refresh_lookups(handle, path);
   const std::string name = base_name(path);
   const auto store = open_store(handle, path.substr(0, path.rfind(name)));
-  return inspect_named(handle, *store, name, -1);
+  return inspect_snapshot(handle, *store, name, -1);
 }
 
 void require_complete(const Inspection& inspection, const std::string& path) {

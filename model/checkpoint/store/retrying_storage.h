@@ -27,6 +27,12 @@ class Backoff {
   int attempts_ = 1;
 };
 
+/// Whether `error` says that no file has that path, or none that we may read.
+inline bool is_out_of_reach(const StorageError& error) {
+  return error.code() == StorageCode::not_found || error.code() == StorageCode::wrong_kind ||
+         error.code() == StorageCode::denied;
+}
+
 /// For one task at a time, like the handle in it.
 class RetryingStorage {
  public:
@@ -59,6 +65,16 @@ class RetryingStorage {
     } catch (const StorageError& error) {
       if (error.code() != code) throw;
       return false;
+    }
+  }
+
+  /// Full storage, or a role that may only delete, is no reason to keep expired checkpoints.
+  template <typename Call>
+  static void unless_writes_are_refused(Call call) {
+    try {
+      call();
+    } catch (const StorageError& error) {
+      if (error.code() != StorageCode::no_space && error.code() != StorageCode::denied) throw;
     }
   }
 

@@ -9,6 +9,7 @@
 #include "model/checkpoint/store/agreement.h"
 #include "model/checkpoint/store/eval_file.h"
 #include "model/checkpoint/store/file_ops.h"
+#include "model/checkpoint/store/snapshot.h"
 #include "model/checkpoint/store/streams.h"
 #include "model/env/files.h"
 #include "model/env/probe.h"
@@ -71,14 +72,14 @@ Save::~Save() {
 std::string Save::begin(std::int64_t& last_sequence) {
   manager_.locks.begin_save(id_.step);
   holds_step_ = true;
-  const History history = store_->history();
+  const History history = history_snapshot(handle_, *store_);
   if (history.sequence >= kMaxSequence) {
     throw Error(fmt::format("{}: its sequence numbers are used up", manager_.options.model_dir));
   }
   highest_step_before_ = history.highest_step;
   id_.sequence = last_sequence = std::max(history.sequence, last_sequence) + 1;
   id_.writer = manager_.writer;
-  store_->begin(id_);
+  store_->begin(id_, history.sequence == 0);
   return folder_name(id_);
 }
 

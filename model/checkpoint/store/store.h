@@ -10,9 +10,7 @@
 #include <vector>
 
 #include "model/checkpoint/directory.h"
-#include "model/checkpoint/format/manifest.h"
-#include "model/checkpoint/format/names.h"
-#include "model/checkpoint/store/retrying_storage.h"
+#include "model/checkpoint/store/step_names.h"
 #include "model/checkpoint/store/uploads.h"
 
 namespace derail {
@@ -24,6 +22,8 @@ struct Candidate {
   Step step = -1;
   /// On an object store, the keys in it, relative to it and in order.
   std::vector<ObjectInfo> keys;
+  /// On a file system, empty until look_into has been called.
+  StepNames names;
 };
 
 /// What the names in a model directory show.
@@ -35,6 +35,9 @@ struct Listing {
   /// Whether inspecting the candidates could find more.
   bool hides_leftovers = false;
   std::vector<SurveyEntry> ignored;
+
+  /// An empty one if the step has none.
+  const Candidate& of(Step step) const;
 };
 
 struct Inspection {
@@ -48,12 +51,7 @@ struct Inspection {
   bool is_remnant = false;
   /// A pass has given notice, so a request that removes it may be on its way.
   bool has_notice = false;
-};
-
-/// What a new save must come after.
-struct History {
-  std::int64_t sequence = 0;
-  Step highest_step = -1;
+  bool is_empty = false;
 };
 
 /// What a pass has decided to remove.
@@ -67,22 +65,23 @@ struct Removal {
 /// One model directory. For one task at a time.
 class CheckpointStore {
  public:
+  explicit CheckpointStore(std::string model_dir) : model_dir_(std::move(model_dir)) {}
   virtual ~CheckpointStore() = default;
+  const std::string& model_dir() const { return model_dir_; }
+
+  // No listing is a snapshot: readers go through snapshot.h. Those of these calls that take a
+  // `handle` can be shared out among helpers.
 
   virtual Listing list() = 0;
-  /// With `handle`, so that helpers can share the work.
-  virtual Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const = 0;
-  /// The directory `name`, without listing the others.
+  virtual void look_into(RetryingStorage& handle, Candidate& candidate) const = 0;
+  /// The directory `name`, looked into, without listing the others.
   virtual Candidate look_up(const std::string& name, Step step) = 0;
+  virtual Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const = 0;
   /// Unverified, and cheaper than inspect. Nothing if there is no manifest that can be read.
-  virtual std::optional<ManifestHead> read_head(RetryingStorage& handle,
-                                                const Candidate& candidate) const = 0;
-  /// The save that read_head would find, but from names alone where they say.
-  virtual std::optional<SaveId> identify_save(RetryingStorage& handle,
-                                              const Candidate& candidate) const = 0;
+  std::optional<ManifestHead> read_head(RetryingStorage& handle, const Candidate& candidate) const;
 
-  virtual History history() = 0;
-  virtual void begin(const SaveId& save) = 0;
+  /// `is_first` if nothing shows that an earlier save has made the model directory durable.
+  virtual void begin(const SaveId& save, bool is_first) = 0;
   /// Where the ranks write. Does no I/O.
   virtual std::string staging_folder(const SaveId& save) const = 0;
   /// Makes the checkpoint visible and durable. If it throws, the checkpoint is absent or whole.
@@ -96,42 +95,27 @@ class CheckpointStore {
                       std::vector<Step>& retired) = 0;
   /// Deletes what retire made invisible.
   virtual void erase() = 0;
+
+ protected:
+  std::string model_dir_;
 };
 
 /// `handle` must outlive the store.
 std::unique_ptr<CheckpointStore> open_store(RetryingStorage& handle, const std::string& model_dir);
-std::unique_ptr<CheckpointStore> open_file_store(RetryingStorage& handle,
-                                                 const std::string& model_dir);
-std::unique_ptr<CheckpointStore> open_object_store(RetryingStorage& handle,
-                                                   const std::string& model_dir);
+
+void look_into_all(RetryingStorage& handle, const CheckpointStore& store, Listing& listing);
+/// With every candidate looked into.
+Listing list_fully(RetryingStorage& handle, CheckpointStore& store);
 
 struct FullSurvey {
   Survey survey;
   std::vector<Leftover> leftovers;
-  /// The candidates that turned out to have no entry.
-  std::vector<Step> vacant;
 };
 
 FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
-                          const std::string& model_dir, const Listing& listing);
-
-/// Surveys until the names stay the same throughout. A single survey could miss both a commit and
-/// the checkpoint that was pruned for it. If they keep changing, it returns one that has the latest
-/// checkpoint, or throws. With `read_beside` it always settles or throws, so that what the last
-/// call of that read is of the same time as the survey.
-Survey settled_survey(RetryingStorage& handle, CheckpointStore& store, const std::string& model_dir,
-                      const std::function<void(const Survey&)>& read_beside = {});
-
-/// The directory `name`. If its step is saved again between the look and the read, it looks again.
-Inspection inspect_named(RetryingStorage& handle, CheckpointStore& store, const std::string& name,
-                         Step step);
+                          const Listing& listing);
 
 // What both kinds of store do alike.
-
-/// False if the two show that a checkpoint came or went in between.
-bool same_names(const Listing& left, const Listing& right);
-
-std::optional<ManifestHead> read_head_at(RetryingStorage& handle, const std::string& manifest_path);
 
 /// For each name: nothing if it is no file.
 using Sizes = std::vector<std::optional<std::uint64_t>>;

@@ -151,9 +151,10 @@ std::string ForeignEntries::find_leftover() const {
   collect_paths(*storage_, history_.model_dir(), paths);
   const std::set<std::string> needed = history_.paths();
   const std::string set_aside = join_path(history_.model_dir(), kSetAside);
+  const std::string generation = join_path(history_.model_dir(), ".derail-generation");
   const auto found = std::ranges::find_if(paths, [&](const std::string& path) {
     return !needed.contains(path) && !needed.contains(parent_path(path)) &&
-           !planted_.contains(path) && path != history_.eval_path() &&
+           !planted_.contains(path) && path != history_.eval_path() && path != generation &&
            !path.starts_with(set_aside) && !is_lasting_fence(path);
   });
   return found == paths.end() ? "" : *found;

@@ -15,27 +15,20 @@ namespace derail::props {
 
 class WrappedStore : public CheckpointStore {
  public:
-  WrappedStore(std::unique_ptr<CheckpointStore> real, RetryingStorage& handle,
-               std::string model_dir)
-      : real_(std::move(real)), handle_(handle), model_dir_(std::move(model_dir)) {}
+  WrappedStore(std::unique_ptr<CheckpointStore> real, RetryingStorage& handle)
+      : CheckpointStore(real->model_dir()), real_(std::move(real)), handle_(handle) {}
 
   Listing list() override { return real_->list(); }
-  Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const override {
-    return real_->inspect(handle, candidate);
+  void look_into(RetryingStorage& handle, Candidate& candidate) const override {
+    real_->look_into(handle, candidate);
   }
   Candidate look_up(const std::string& name, Step step) override {
     return real_->look_up(name, step);
   }
-  std::optional<ManifestHead> read_head(RetryingStorage& handle,
-                                        const Candidate& candidate) const override {
-    return real_->read_head(handle, candidate);
+  Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const override {
+    return real_->inspect(handle, candidate);
   }
-  std::optional<SaveId> identify_save(RetryingStorage& handle,
-                                      const Candidate& candidate) const override {
-    return real_->identify_save(handle, candidate);
-  }
-  History history() override { return real_->history(); }
-  void begin(const SaveId& save) override { real_->begin(save); }
+  void begin(const SaveId& save, bool is_first) override { real_->begin(save, is_first); }
   std::string staging_folder(const SaveId& save) const override {
     return real_->staging_folder(save);
   }
@@ -52,14 +45,13 @@ class WrappedStore : public CheckpointStore {
 
   std::unique_ptr<CheckpointStore> real_;
   RetryingStorage& handle_;
-  std::string model_dir_;
 };
 
 template <typename Store>
 void wrap_store(ManagerParts& parts) {
   parts.open_store = [open = parts.open_store](RetryingStorage& handle,
                                                const std::string& model_dir) {
-    return std::make_unique<Store>(open(handle, model_dir), handle, model_dir);
+    return std::make_unique<Store>(open(handle, model_dir), handle);
   };
 }
 

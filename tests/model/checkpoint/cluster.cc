@@ -146,9 +146,10 @@ std::vector<std::string> Cluster::paths(const std::string& directory) {
 std::vector<std::string> Cluster::debris() {
   std::vector<std::string> found = paths();
   std::erase(found, path(std::string(kEvalFileName)));
+  std::erase(found, path(std::string(kGenerationName)));
   for (const CheckpointInfo& checkpoint : survey().complete()) {
     const SaveId save = id_of(checkpoint);
-    std::erase(found, join_path(checkpoint.path, kPlainManifestName));
+    std::erase(found, join_path(checkpoint.path, "manifest.json"));
     std::erase(found, join_path(checkpoint.path, manifest_name(save)));
     std::erase_if(found, [&](const std::string& path) {
       return path.starts_with(join_path(checkpoint.path, folder_name(save)));
