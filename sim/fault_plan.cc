@@ -17,8 +17,7 @@ bool can_strike(Effect effect, EffectSet possible) {
 }
 
 bool matches(const Fault& fault, const Call& call, const Caller& caller) {
-  return (fault.call.empty() || call.is_named(fault.call)) &&
-         can_strike(fault.effect, call.effects) &&
+  return call.is_named(fault.call) && can_strike(fault.effect, call.effects) &&
          (fault.task.empty() || fault.task == caller.process || caller.is_task(fault.task)) &&
          caller.is_doing(fault.during) && call.path.find(fault.path) != std::string_view::npos;
 }
@@ -33,6 +32,7 @@ Effect choose_error(EffectSet possible, Choices& choices) {
 }  // namespace
 
 bool Call::is_named(std::string_view word) const {
+  if (word.empty()) return group != CallGroup::inside;
   return word == name || (word == "storage" && group == CallGroup::storage) ||
          (word == "collective" && group == CallGroup::collective);
 }
@@ -65,10 +65,10 @@ const std::vector<std::string_view>& profile_names() {
 
 const std::vector<std::string_view>& call_names() {
   static const std::vector<std::string_view> names = {
-      "storage",    "stat",       "list",      "open",   "read",       "create",
-      "append",     "write",      "fsync",     "close",  "mkdir",      "rename",
-      "unlink",     "rmdir",      "put",       "delete", "collective", "exchange",
-      "all_to_all", "all_gather", "broadcast", "wait",   "sleep",      "yield"};
+      "storage", "stat",   "list",       "open",     "read",       "create",     "append",
+      "write",   "fsync",  "close",      "mkdir",    "rename",     "unlink",     "rmdir",
+      "put",     "delete", "collective", "exchange", "all_to_all", "all_gather", "broadcast",
+      "wait",    "sleep",  "yield",      kReaddir};
   return names;
 }
 

@@ -39,7 +39,16 @@ class EffectSet {
   std::uint32_t bits_ = 0;
 };
 
-enum class CallGroup : std::uint8_t { storage, collective, task };
+enum class CallGroup : std::uint8_t {
+  storage,
+  collective,
+  task,
+  /// The middle of another call. Only a fault or a hold that names it counts it.
+  inside,
+};
+
+/// In the middle of a listing of a directory on a file system.
+inline constexpr std::string_view kReaddir = "readdir";
 
 /// A call at the seam.
 struct Call {
@@ -50,7 +59,7 @@ struct Call {
   /// What can strike it besides kill, power_loss and delay, which can strike any call.
   EffectSet effects;
 
-  /// Whether `word` is its name or that of its group.
+  /// Whether `word` is its name or that of its group. No word at all names any whole call.
   bool is_named(std::string_view word) const;
 };
 

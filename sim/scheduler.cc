@@ -149,6 +149,14 @@ std::optional<Effect> Scheduler::enter(const Call& call) {
   if (++calls_ - calls_before_run_ > call_limit_) {
     give_up(fmt::format("the tasks are still running after {} calls", call_limit_));
   }
+  return take_turn(call);
+}
+
+void Scheduler::pause_in_call(std::string_view name, std::string_view path) {
+  if (current_ != nullptr && !calls_are_whole_) take_turn({CallGroup::inside, name, path});
+}
+
+std::optional<Effect> Scheduler::take_turn(const Call& call) {
   if (!current_->dead) pass_baton();
   await_turn(call);
   throw_if_killed();
@@ -157,17 +165,19 @@ std::optional<Effect> Scheduler::enter(const Call& call) {
   if (!effect && director_ != nullptr) effect = choose_fault(call);
   if (!effect) return std::nullopt;
   holds_.note_strike(*effect);
+  const std::string& description = current_->last_call;
+  const std::string_view when = call.group == CallGroup::inside ? "in the middle of" : "before";
   switch (*effect) {
     case Effect::kill:
-      record(EventKind::fault, fmt::format("is killed before {}", description));
+      record(EventKind::fault, fmt::format("is killed {} {}", when, description));
       kill(current_->process);
       break;
     case Effect::power_loss:
-      record(EventKind::fault, fmt::format("power loss before {}", description));
+      record(EventKind::fault, fmt::format("power loss {} {}", when, description));
       lose_power();
       break;
     case Effect::delay:
-      record(EventKind::fault, fmt::format("stalls before {}", description));
+      record(EventKind::fault, fmt::format("stalls {} {}", when, description));
       stall(1s * answer(Question::delay_seconds, 1 + static_cast<int>(choices_.pick(10))));
       break;
     default:

@@ -73,6 +73,10 @@ class Scheduler {
   /// if the caller is dead by then. Otherwise returns the one of `call.effects` that the call must
   /// suffer, if any, which is already in the trace.
   std::optional<Effect> enter(const Call& call);
+  /// The same in the middle of a call, where it takes no time and can only stall or die.
+  void pause_in_call(std::string_view name, std::string_view path);
+  /// From now on pause_in_call does nothing.
+  void keep_calls_whole() { calls_are_whole_ = true; }
   /// Adds an event in the caller's lane. Does nothing for a dead caller.
   void record(EventKind kind, std::string text, std::uint64_t link = 0);
 
@@ -152,6 +156,7 @@ class Scheduler {
   void make_unrunnable(SimTask& task) noexcept;
   void swap_runnable(std::size_t a, std::size_t b) noexcept;
   void run_due_timers();
+  std::optional<Effect> take_turn(const Call& call);
   SimTask* choose_next() noexcept;
   SimTask* choose_directed(const SimTask* previous) noexcept;
   std::optional<Effect> choose_fault(const Call& call);
@@ -190,6 +195,7 @@ class Scheduler {
   std::function<void()> on_idle_;
   Duration now_{};
   Duration call_time_ = std::chrono::microseconds(100);
+  bool calls_are_whole_ = false;
   std::uint64_t calls_ = 0;
   std::uint64_t calls_before_run_ = 0;
   std::uint64_t call_limit_ = 2'000'000;

@@ -41,6 +41,8 @@ Outcome execute(const Suite& suite, const Scenario& scenario, const RunOptions& 
   if (options.addresses) world.faults().keep_calls();
   sim::Scheduler& scheduler = world.scheduler();
   scheduler.follow(scenario.script);
+  // Its recordings answer by position, and have no answers for the middle of a listing.
+  if (scenario.version == 1) scheduler.keep_calls_whole();
   if (options.transcript) {
     scheduler.holds().keep_points();
     scheduler.answers().keep_log();

@@ -42,8 +42,8 @@ std::int64_t count_matches(std::span<const Point> points, const Address& address
 }  // namespace
 
 bool Address::matches(const Call& made, const Caller& caller) const {
-  if (call.empty() ? made.name == kLand || made.name == kReturn : !made.is_named(call))
-    return false;
+  if (!made.is_named(call)) return false;
+  if (call.empty() && (made.name == kLand || made.name == kReturn)) return false;
   return (task.empty() || caller.is_task(task)) && caller.is_doing(during) &&
          made.path.find(path) != std::string_view::npos;
 }

@@ -32,7 +32,7 @@ struct Address {
   std::string task;
   /// What the task is doing, or its first words.
   std::string during;
-  /// As Fault::call, or one of the points above. Empty matches neither kLand nor kReturn.
+  /// As Fault::call, or one of the points above. Empty matches all but kLand, kReturn and kReaddir.
   std::string call;
   /// Part of the path.
   std::string path;

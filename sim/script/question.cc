@@ -25,7 +25,8 @@ const std::vector<QuestionInfo>& questions() {
                                                 {"collective_fails"},
                                                 {"spurious_wake"},
                                                 {"slow_step"},
-                                                {"rename_stalls"}};
+                                                {"rename_stalls"},
+                                                {"listing_tear", 0, 0, 255}};
   return all;
 }
 

@@ -29,6 +29,7 @@ enum class Question : std::uint8_t {
   spurious_wake,
   slow_step,
   rename_stalls,
+  listing_tear,
 };
 
 struct QuestionInfo {

@@ -13,7 +13,8 @@ constexpr std::size_t kMostTried = 12;
 
 /// Calls that change nothing come and go most easily, and counting makes any address weaker.
 int frailty(const Address& address) {
-  constexpr std::array<std::string_view, 5> kLooks = {"stat", "list", "open", "read", "fsync"};
+  constexpr std::array<std::string_view, 6> kLooks = {"stat", "list", kReaddir,
+                                                      "open", "read", "fsync"};
   const int of_call = address.call.empty() || address.call == kReturn  ? 0
                       : address.call == kLock || address.call == kWake ? 6
                       : std::ranges::count(kLooks, address.call) > 0   ? 3

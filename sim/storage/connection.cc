@@ -71,6 +71,16 @@ void Connection::shuffle(std::vector<Entry>& entries) const {
   }
 }
 
+class Request::Waiting {
+ public:
+  explicit Waiting(Connection& connection) : calls_(connection.calls_in_progress_) { ++calls_; }
+  Waiting(const Waiting&) = delete;
+  ~Waiting() { --calls_; }
+
+ private:
+  int& calls_;
+};
+
 Request::Request(Connection& connection, std::string_view name, std::string_view path,
                  EffectSet effects)
     : connection_(connection), name_(name), path_(path) {
@@ -79,14 +89,14 @@ Request::Request(Connection& connection, std::string_view name, std::string_view
   scheduler.throw_if_killed();
   connection.disk().announce(
       StorageCall{name, path, scheduler.caller(), connection.calls_in_progress_ > 0});
-  ++connection.calls_in_progress_;
-  try {
-    effect_ = scheduler.enter({CallGroup::storage, name, path, effects});
-  } catch (...) {
-    --connection.calls_in_progress_;
-    throw;
-  }
-  --connection.calls_in_progress_;
+  const Waiting waiting(connection);
+  effect_ = scheduler.enter({CallGroup::storage, name, path, effects});
+}
+
+void Request::pause(std::string_view name) const {
+  if (!connection_.simulated()) return;
+  const Waiting waiting(connection_);
+  connection_.disk().scheduler().pause_in_call(name, path_);
 }
 
 std::optional<StorageCode> Request::refusal() const {

@@ -91,6 +91,8 @@ class Request {
   /// Throws Killed. `name` and `path` must outlive it.
   Request(Connection& connection, std::string_view name, std::string_view path, EffectSet effects);
 
+  /// Lets other tasks run in the middle of the call, at the point `name`. Throws Killed.
+  void pause(std::string_view name) const;
   bool suffers(Effect effect) const { return effect_ == effect; }
   /// The error of a fault that stops the call before it does anything.
   std::optional<StorageCode> refusal() const;
@@ -103,6 +105,9 @@ class Request {
   void done_with_bytes(std::uint64_t count) const;
 
  private:
+  /// Counts a call as in progress on its handle while it waits for its turn.
+  class Waiting;
+
   Connection& connection_;
   std::string_view name_;
   std::string_view path_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "sim/storage/mount.h"
+#include "sim/storage/open_listing.h"
 
 namespace derail::sim {
 namespace {
@@ -175,12 +176,13 @@ class FileHandle final : public FileSystem {
     const Request request = begin("list", directory);
     const InodeId id = find(request, directory);
     if (!is_directory(id)) request.fail(StorageCode::wrong_kind);
+    OpenListing listing(mount_.volume(), id);
+    // Both halves depend on the directory's names.
+    mount_.connection().touch(Shared::contents, id, Access::read);
+    request.pause(kReaddir);
+    mount_.connection().touch(Shared::contents, id, Access::read);
     mount_.revalidate(id);
-    std::vector<Entry> entries;
-    entries.reserve(mount_.inode(id).entries.size());
-    for (const auto& [name, child] : mount_.inode(id).entries) {
-      entries.push_back({name, mount_.kind_of(child)});
-    }
+    std::vector<Entry> entries = listing.finish(mount_.connection());
     mount_.connection().shuffle(entries);
     request.done();
     return entries;

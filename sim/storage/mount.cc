@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "model/env/files.h"
+#include "sim/storage/open_listing.h"
 
 namespace derail::sim {
 namespace {
@@ -33,6 +34,7 @@ void release_silly_name(Volume& volume, const ObservedDisk& disk, InodeId inode)
   disk.scheduler().touch(Shared::contents, name.place.directory, Access::write);
   disk.scheduler().touch(Shared::liveness, inode, Access::write);
   volume.model.unlink(name.place);
+  OpenListing::note_change(volume, name.place.directory);
   volume.removed.insert(inode);
   if (const auto cache = volume.caches.find(name.client); cache != volume.caches.end()) {
     cache->second.refresh(name.place.directory);
@@ -155,6 +157,7 @@ void Mount::revalidate(InodeId id) {
 void Mount::mark_modified(InodeId id) {
   const bool is_directory = kind_of(id) == EntryKind::directory;
   connection_.touch(Shared::contents, id, is_directory ? Access::add : Access::write);
+  if (is_directory) OpenListing::note_change(*volume_, id);
   volume_->modified_ns[id] = connection_.clock_ns();
   if (over_nfs()) cache().refresh(id);
 }

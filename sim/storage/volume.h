@@ -7,12 +7,15 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "sim/storage/connection.h"
 #include "sim/storage/nfs_cache.h"
 #include "sim/storage/posix_model.h"
 
 namespace derail::sim {
+
+class OpenListing;
 
 /// A file that a process on an NFS client holds open.
 struct OpenFile {
@@ -45,6 +48,7 @@ struct Volume {
   std::uint64_t boots = 0;
   /// Until the next, readers may see bytes that no fsync will ever make durable.
   std::optional<std::uint64_t> boot_that_dropped_writes;
+  std::vector<OpenListing*> listings;
 
   bool is_nfs = false;
   std::map<int, NfsCache> caches;

@@ -139,6 +139,50 @@ TEST(Disks, ListInAnyOrder) {
   }
 }
 
+/// The sorted listings of a directory with "a" and "k" that stall in the middle during `change`.
+std::set<std::string> listings_during(Profile profile,
+                                      const std::function<void(FileSystem&)>& change) {
+  const Fault stall{.effect = Effect::delay, .call = "readdir"};
+  return outcomes(profile, {stall}, [&](World& world, const Env& env) {
+    for (const char* path : {"d/a", "d/k", "other"}) world.disk().plant_file(path, "");
+    const auto direct = world.disk().inspect();
+    world.scheduler().after(500ms, [&] { change(*direct->file_system()); });
+    std::string names = names_in(*env.open_storage(), "d");
+    std::ranges::sort(names);
+    return names;
+  });
+}
+
+TEST(Disks, AListingOfADirectoryIsNoSnapshot) {
+  for (const Profile profile : {Profile::posix, Profile::nfs}) {
+    EXPECT_THAT(listings_during(profile, [](FileSystem& files) { files.rename("d/a", "d/b"); }),
+                ElementsAre("abk", "ak", "bk", "k"));
+    const auto goes_and_returns = [](FileSystem& files) {
+      files.remove_file("d/a");
+      files.make_directory("d/a");
+    };
+    EXPECT_THAT(listings_during(profile, goes_and_returns), ElementsAre("ak", "k"));
+    const auto comes_and_goes = [](FileSystem& files) {
+      files.make_directory("d/b");
+      files.remove_directory("d/b");
+    };
+    EXPECT_THAT(listings_during(profile, comes_and_goes), ElementsAre("abk", "ak"));
+    EXPECT_THAT(listings_during(profile, [](FileSystem& files) { files.rename("other", "d/a"); }),
+                ElementsAre("ak"));
+  }
+}
+
+TEST(Disks, OnlyAFaultThatNamesTheMiddleOfAListingCountsIt) {
+  for (const char* call : {"", "storage", "list"}) {
+    const Fault second{.effect = Effect::kill, .call = call, .nth = 2};
+    const auto seen = outcomes(Profile::posix, {second}, [](World& world, const Env& env) {
+      world.disk().plant_file("d/a", "");
+      return names_in(*env.open_storage(), "d");
+    });
+    EXPECT_THAT(seen, ElementsAre("a"));
+  }
+}
+
 TEST(Disks, ClocksDisagree) {
   const auto seen = outcomes(Profile::posix, {}, [](World& world, const Env&) {
     write_file(*world.disk().connect(0), "first", "x");
