@@ -32,6 +32,12 @@ enum class Question : std::uint8_t {
   listing_tear,
 };
 
+// The answers to Question::listing_tear, for the names that came or went during a listing. Each
+// higher one seeds a choice for every name.
+inline constexpr std::int64_t kListingIsOfItsEnd = 0;
+inline constexpr std::int64_t kListingMissesAll = 1;
+inline constexpr std::int64_t kListingShowsAll = 2;
+
 struct QuestionInfo {
   std::string_view name;
   /// The answer in the plainest run.

@@ -90,6 +90,11 @@ class FileDisk final : public ObservedDisk {
     return id && holds_rot(*id);
   }
 
+  Duration cache_lifetime(int client) const override {
+    const auto cache = volume_->caches.find(client);
+    return cache == volume_->caches.end() ? Duration() : cache->second.lifetime();
+  }
+
   void plant_file(const std::string& path, std::string_view bytes) override {
     plant(path, {.contents = Contents(std::string(bytes))});
   }

@@ -80,6 +80,8 @@ class Disk {
       const std::function<bool(const Operation&)>& keeps = {}) const = 0;
   /// Whether bit rot has touched this file, or one under this directory.
   virtual bool has_rotted(const std::string& path) const = 0;
+  /// For how long the machine `client` believes what it has once looked up.
+  virtual Duration cache_lifetime(int /*client*/) const { return {}; }
 
   /// These are for set-up. They make missing parents, and leave everything durable. An object store
   /// has no symlinks and no empty directories, and does nothing for those.

@@ -25,6 +25,7 @@ class NfsCache {
   /// `current` unless older attributes are still believed.
   FileStatus status(InodeId inode, const FileStatus& current);
   bool has_status(InodeId inode) const;
+  Duration lifetime() const { return lifetime_; }
 
   /// The client has changed this file or directory, or has been told that it is stale.
   void refresh(InodeId inode) { entries_.erase(inode); }

@@ -11,15 +11,10 @@
 namespace derail::sim {
 namespace {
 
-// The answers to Question::listing_tear. Each higher one seeds a choice for every name.
-constexpr std::int64_t kAsAtTheEnd = 0;
-constexpr std::int64_t kMissesAll = 1;
-constexpr std::int64_t kShowsAll = 2;
-
 std::int64_t choose_tear(Scheduler& scheduler) {
   Choices& choices = scheduler.choices();
-  auto drawn = static_cast<std::int64_t>(choices.pick(kShowsAll + 1, ChoiceKind::outcome));
-  if (drawn == kShowsAll && choices.one_in(2)) {
+  auto drawn = static_cast<std::int64_t>(choices.pick(kListingShowsAll + 1, ChoiceKind::outcome));
+  if (drawn == kListingShowsAll && choices.one_in(2)) {
     drawn += static_cast<std::int64_t>(choices.pick(info_of(Question::listing_tear).most - 1));
   }
   return scheduler.answer(Question::listing_tear, drawn);
@@ -69,9 +64,10 @@ std::vector<Entry> OpenListing::finish(const Connection& connection) {
   std::vector<std::string> wrong;
   for (const std::string& name : fleeting_) {
     const bool is_there = volume_.model.visible().find(directory_, name).has_value();
-    const bool is_shown = tear == kAsAtTheEnd  ? is_there
-                          : tear == kMissesAll ? false
-                                               : tear == kShowsAll || random.below(2) == 0;
+    const bool is_shown = tear == kListingIsOfItsEnd ? is_there
+                          : tear == kListingMissesAll
+                              ? false
+                              : tear == kListingShowsAll || random.below(2) == 0;
     if (!is_shown) seen_.erase(std::ranges::lower_bound(seen_, name, {}, &Entry::name));
     if (is_shown != is_there) wrong.push_back((is_shown ? "still has " : "misses ") + name);
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "props/suites/checkpoint/generate.h"
@@ -126,7 +127,48 @@ class OpDrawer {
     return with_more(others);
   }
 
+  std::vector<Op> draw_chase() {
+    churn_weights_ = draw_.one_of<std::vector<int>>({{1, 0, 0}, {2, 1, 1}, {1, 3, 1}, {1, 1, 4}});
+    save(step_ + stride_);
+    for (std::int64_t count = draw_.small(0, 3); count > 0; --count) churn();
+    const bool has_other_job = draw_.chance(0.25);
+    // So that no other save is under way, which the second job would see and count.
+    if (draw_.chance(0.5)) ops_.push_back({Verb::wait});
+    if (has_other_job) {
+      start_other_job();
+    } else {
+      start_reader();
+    }
+    for (std::int64_t count = 2 + draw_.small(0, 12); count > 0; --count) {
+      churn();
+      if (draw_.chance(0.1)) start_reader();
+      ops_.insert(ops_.end(), draw_.weighted({3, 6, 1}), {Verb::wait});
+    }
+    return with_more(draw_.small(0, 3));
+  }
+
  private:
+  /// A save of a new step, of one that is there, or of one that has just been pruned.
+  void churn() {
+    const std::size_t kind = draw_.weighted(churn_weights_);
+    const std::size_t back = kind == 1 ? 0 : std::min(keep_, saved_.size() - 1);
+    save(kind == 0 ? step_ + stride_ : saved_[saved_.size() - 1 - back]);
+    while (evaluates_each_ && evaluated_ < saved_.size()) evaluate(Actor::trainer);
+  }
+
+  void start_reader() {
+    const std::array verbs{Verb::latest, Verb::restore, Verb::dataloader_state, Verb::best};
+    const Verb verb = verbs[draw_.weighted({3, 4, 1, evaluates_each_ ? 10 : 1})];
+    const bool names_step = verb == Verb::restore && draw_.chance(0.3);
+    ops_.push_back({verb, names_step ? std::optional(some_step()) : std::nullopt, Actor::reader});
+  }
+
+  void start_other_job() {
+    if (draw_.chance(0.3)) return ops_.push_back({Verb::prune, std::nullopt, Actor::other_job});
+    const Step step = draw_.chance(0.5) ? some_step() : step_ + draw_.between(1, 3 * stride_);
+    ops_.push_back({Verb::save, step, Actor::other_job});
+  }
+
   std::vector<Op> with_more(std::int64_t count) {
     for (; count > 0; --count) kinds_[draw_.weighted(weights_)]();
     return std::move(ops_);
@@ -232,6 +274,7 @@ class OpDrawer {
   Step step_;
   std::string metric_;
   std::vector<int> weights_;
+  std::vector<int> churn_weights_;
   std::vector<std::function<void()>> kinds_;
   std::vector<Op> ops_;
   std::vector<Step> saved_;
@@ -294,6 +337,14 @@ Workload draw_workload(Draw& draw) {
   if (draw.chance(0.05)) workload.files_per_rank = draw.between(2, 3);
   draw_surroundings(draw, workload);
   draw_ops_of_size(draw, static_cast<Size>(draw.weighted({1942, 40, 4, 10, 4})), workload);
+  return workload;
+}
+
+Workload draw_chase(Draw& draw) {
+  Workload workload;
+  workload.retention = draw_retention(draw);
+  workload.retention.keep_checkpoint_max = draw.chance(0.8) ? 1 : 2;
+  workload.ops = OpDrawer(draw, workload.retention).draw_chase();
   return workload;
 }
 

@@ -81,7 +81,9 @@ Difference History::observe(const sim::Change& change) {
           evals->followed_by(std::move(text), tick(), for_want_of_fsync));
     }
   }
-  if (!difference.empty()) states_.push_back({tick(), one_per_step(visible_), std::move(evals)});
+  if (difference.empty()) return difference;
+  states_.push_back(
+      {tick(), one_per_step(visible_), std::move(evals), visible_, run_.world().scheduler().now()});
   return difference;
 }
 
@@ -138,7 +140,11 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
     });
     if (!whole) continue;
     Save& save = saves_.at(stored.save);
-    if (save.commit.appeared == 0) add_commit(save, stored);
+    if (save.commit.appeared == 0) {
+      add_commit(save, stored);
+      // A save that writes over another's files has no manifest of its own yet.
+      if (!has_rot_ && !overwrote) check_order(save);
+    }
     found.insert(stored.save);
     if (visible_.insert(stored.save).second) difference.appeared.push_back(save.commit);
   }
@@ -180,6 +186,20 @@ void History::add_commit(Save& save, const StoredCheckpoint& stored) {
   commit.appeared = tick();
   save.digest = stored.digest;
   save.paths = stored.paths;
+  save.name = stored.name;
+}
+
+// Also against saves that are gone, since each went only for a later one.
+void History::check_order(const Save& save) {
+  for (const auto& [id, earlier] : saves_) {
+    if (earlier.commit.appeared == 0 || undone_.contains(id)) continue;
+    if (!surely_before(earlier.commit, save.commit)) continue;
+    run_.check(kSavesAreOrdered, earlier.name < save.name, [&] {
+      return fmt::format(
+          "step {} commits with sequence number {}, but step {} had committed before it, with {}",
+          save.name.step, save.name.sequence, earlier.name.step, earlier.name.sequence);
+    });
+  }
 }
 
 std::vector<Commit> History::one_per_step(const std::set<SaveNumber>& saves) const {
@@ -240,6 +260,12 @@ std::span<const History::State> History::states_since(Moment moment) const {
   return {std::ranges::upper_bound(states_, moment, {}, &State::since) - 1, states_.end()};
 }
 
+std::span<const History::State> History::states_since(Moment moment, Duration time) const {
+  auto first = std::ranges::upper_bound(states_, moment, {}, &State::since) - 1;
+  while (first != states_.begin() && first->time > time) --first;
+  return {first, states_.end()};
+}
+
 std::vector<Commit> History::commits_throughout(Moment moment) const {
   std::vector<Commit> commits = current().commits;
   for (const State& state : states_since(moment)) {
@@ -254,6 +280,14 @@ const Commit* History::commit_of(SaveNumber save) const {
   const auto found = saves_.find(save);
   const bool appeared = found != saves_.end() && found->second.commit.appeared != 0;
   return appeared ? &found->second.commit : nullptr;
+}
+
+SaveNumber History::save_named(const SaveName& name) const {
+  // One that a power loss has undone leaves its sequence number free, but its writer is dead.
+  const auto found = std::ranges::find_if(saves_, [&](const auto& save) {
+    return save.second.commit.appeared != 0 && save.second.name == name;
+  });
+  return found == saves_.end() ? -1 : found->first;
 }
 
 bool History::has_manifest_of(SaveNumber save) const {

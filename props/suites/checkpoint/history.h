@@ -32,6 +32,10 @@ class History {
     /// Of each step, the save that replaced the others. What bit rot has touched is left out.
     std::vector<Commit> commits;
     std::shared_ptr<const EvalFile> evals;
+    /// The visible saves, also those that were replaced.
+    std::set<SaveNumber> saves;
+    /// The virtual time of `since`.
+    Duration time{};
   };
 
   History(Run& run, std::string model_dir);
@@ -50,10 +54,14 @@ class History {
   const State& current() const { return states_.back(); }
   /// The state at `moment`, and each one after it.
   std::span<const State> states_since(Moment moment) const;
+  /// The same, with those that had not ended before `time`.
+  std::span<const State> states_since(Moment moment, Duration time) const;
   /// Those that have been there from `moment` on.
   std::vector<Commit> commits_throughout(Moment moment) const;
   /// Null unless that save has been visible.
   const Commit* commit_of(SaveNumber save) const;
+  /// -1 unless a save of that name has been visible.
+  SaveNumber save_named(const SaveName& name) const;
   /// Whether a save that has been visible still has a manifest, rotten or not.
   bool has_manifest_of(SaveNumber save) const;
   /// Whether a pass on an object store has given notice that it removes a save of `step`.
@@ -83,6 +91,7 @@ class History {
     std::size_t least_files = 0;
     std::uint64_t digest = 0;
     std::vector<std::string> paths;
+    SaveName name;
   };
 
   std::string directory_of(Step step) const;
@@ -96,6 +105,7 @@ class History {
   /// So that no run has to be lucky enough for a late put to land just now.
   void check_late_puts(Step step);
   void add_commit(Save& save, const StoredCheckpoint& stored);
+  void check_order(const Save& save);
   std::vector<Commit> one_per_step(const std::set<SaveNumber>& saves) const;
 
   Run& run_;

@@ -15,6 +15,8 @@ inline constexpr Invariant kNoPartialCheckpoint{
     "What a reader can take for a checkpoint is whole, also after a crash."};
 inline constexpr Invariant kCommittedNeverChanges{
     "committed-never-changes", "No file of a visible checkpoint is ever written."};
+inline constexpr Invariant kSavesAreOrdered{
+    "saves-are-ordered", "A save that began after another had committed is ordered after it."};
 inline constexpr Invariant kRecentAreKept{
     "recent-are-kept", "The N checkpoints committed last, and every K-th step, are never deleted."};
 inline constexpr Invariant kBestIsKept{
@@ -50,7 +52,8 @@ inline constexpr Invariant kRestoreIsExact{
     "restore-is-exact",
     "A restore gives exactly what one save wrote, or an error, bit rot or not."};
 inline constexpr Invariant kLookupsAreRight{
-    "lookups-are-right", "The latest and the best checkpoint are those that the history says."};
+    "lookups-are-right",
+    "What a call gives as the latest or the best was that at some moment of it."};
 inline constexpr Invariant kRanksShareOutcome{
     "ranks-share-outcome", "A save or a restore has the same result on every rank."};
 inline constexpr Invariant kFailsOnlyForCause{
@@ -62,21 +65,14 @@ inline constexpr Invariant kLeftoversAreRemoved{
     "Once faults stop, a save and a pass leave no debris of earlier ones."};
 
 inline std::vector<Invariant> watcher_invariants() {
-  return {kLastCheckpointSurvives,
-          kNoPartialCheckpoint,
-          kCommittedNeverChanges,
-          kRecentAreKept,
-          kBestIsKept,
-          kPinnedIsKept,
-          kUnsurePassDeletesNothing,
-          kPruneReliesOnDurable,
-          kEvalResultsSurvive,
-          kPruneReportIsTrue,
-          kOnlyRankZeroDeletes,
-          kTrainerDoesNoPruneIo,
-          kHandleIsNotShared,
-          kPassesCoalesce,
-          kSettlesWhenIdle,
+  return {kLastCheckpointSurvives, kNoPartialCheckpoint,
+          kCommittedNeverChanges,  kSavesAreOrdered,
+          kRecentAreKept,          kBestIsKept,
+          kPinnedIsKept,           kUnsurePassDeletesNothing,
+          kPruneReliesOnDurable,   kEvalResultsSurvive,
+          kPruneReportIsTrue,      kOnlyRankZeroDeletes,
+          kTrainerDoesNoPruneIo,   kHandleIsNotShared,
+          kPassesCoalesce,         kSettlesWhenIdle,
           kSettlesAfterClose};
 }
 

@@ -1,8 +1,10 @@
 #include "props/suites/checkpoint/lookups.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "props/suites/checkpoint/invariants.h"
 
@@ -13,7 +15,72 @@ std::string answer_of(std::optional<Step> step) {
   return step ? fmt::format("step {}", *step) : "nothing";
 }
 
+std::optional<Step> step_of(const std::optional<CheckpointInfo>& answer) {
+  return answer ? std::optional(answer->step) : std::nullopt;
+}
+
 }  // namespace
+
+std::span<const History::State> Lookup::states() const {
+  const Duration lifetime = run_.world().disk().cache_lifetime(machine_);
+  const History& history = watcher_.history();
+  return lifetime == Duration() ? history.states_since(began_)
+                                : history.states_since(began_, began_time_ - lifetime);
+}
+
+const Commit* Lookup::commit_of(const std::optional<CheckpointInfo>& answer) const {
+  if (!answer) return nullptr;
+  const History& history = watcher_.history();
+  return history.commit_of(history.save_named(save_name_of(*answer)));
+}
+
+bool Lookup::is_last(const History::State& state, const Commit& commit,
+                     std::optional<Step> step) const {
+  return state.saves.contains(commit.save) &&
+         std::ranges::none_of(state.saves, [&](SaveNumber save) {
+           const Commit& other = *watcher_.history().commit_of(save);
+           return other.step == step.value_or(other.step) && surely_before(commit, other);
+         });
+}
+
+bool Lookup::is_latest(const History::State& state,
+                       const std::optional<CheckpointInfo>& answer) const {
+  if (!answer) return state.saves.empty();
+  const Commit* commit = commit_of(answer);
+  return commit != nullptr && is_last(state, *commit, std::nullopt);
+}
+
+Answer Lookup::is_best(const History::State& state, const EvalFile& evals,
+                       const std::optional<CheckpointInfo>& answer) const {
+  const Oracle oracle{watcher_.policy(), state.commits, evals};
+  const Commit* given = commit_of(answer);
+  Answer by_result = Answer::no;
+  Answer for_want_of_results = is_latest(state, answer) ? Answer::yes : Answer::no;
+  for (const Commit& commit : state.commits) {
+    if (given != nullptr && given->step == commit.step && is_last(state, *given, commit.step)) {
+      by_result = oracle.is_best(commit, 1);
+    }
+    const Answer has_result = oracle.is_best(commit, std::ssize(state.commits));
+    if (has_result == Answer::no) continue;
+    for_want_of_results =
+        std::min(for_want_of_results, has_result == Answer::yes ? Answer::no : Answer::either);
+  }
+  return std::max(by_result, for_want_of_results);
+}
+
+std::string Lookup::explain(std::string_view call, const std::optional<CheckpointInfo>& answer,
+                            std::string_view superlative) const {
+  std::vector<std::string> held;
+  for (const History::State& state : states()) {
+    std::string steps = steps_of(state.commits);
+    if (held.empty() || held.back() != steps) held.push_back(std::move(steps));
+  }
+  const std::string wrong =
+      answer ? fmt::format("step {} with sequence number {}, which was at no moment the {}",
+                           answer->step, answer->sequence, superlative)
+             : "nothing, though there was always a checkpoint";
+  return fmt::format("{} gives {}\nthe directory held {}", call, wrong, fmt::join(held, ", then "));
+}
 
 std::vector<Commit> Lookup::commits_of(Step step) const {
   std::vector<Commit> commits;
@@ -46,8 +113,28 @@ bool Lookup::check_whole(std::string_view call, Step step) const {
   });
 }
 
-void Lookup::check_latest(std::string_view call, std::optional<Step> step) const {
-  if (step && !check_whole(call, *step)) return;
+void Lookup::check_latest(std::string_view call,
+                          const std::optional<CheckpointInfo>& answer) const {
+  if (answer && !check_whole(call, answer->step)) return;
+  check_not_outdated(call, step_of(answer));
+  if (watcher_.history().has_rot()) return;
+  const bool was_true = std::ranges::any_of(
+      states(), [&](const History::State& state) { return is_latest(state, answer); });
+  run_.check(kLookupsAreRight, was_true, [&] { return explain(call, answer, "latest"); });
+}
+
+void Lookup::check_of_step(std::string_view call, const CheckpointInfo& answer) const {
+  if (watcher_.history().has_rot()) return;
+  const Commit* commit = commit_of(answer);
+  const bool was_true =
+      commit != nullptr && std::ranges::any_of(states(), [&](const History::State& state) {
+        return is_last(state, *commit, answer.step);
+      });
+  run_.check(kLookupsAreRight, was_true,
+             [&] { return explain(call, answer, "latest save of its step"); });
+}
+
+void Lookup::check_not_outdated(std::string_view call, std::optional<Step> step) const {
   const std::vector<Commit> answers = step ? commits_of(*step) : std::vector<Commit>();
   const auto reaches = [&](const Commit& least) {
     return std::ranges::any_of(answers,
@@ -80,11 +167,28 @@ void Lookup::check_nothing_to_restore() const {
   }
 }
 
-void Lookup::check_best(std::optional<Step> step) const {
-  const History& history = watcher_.history();
-  if (step && !check_whole("best_checkpoint", *step)) return;
-  if (history.has_rot() || saw_changes()) return;
-  const History::State& state = history.current();
+// No reader can see the directory and the eval file at once, so the two may be of different
+// moments.
+void Lookup::check_best(const std::optional<CheckpointInfo>& answer) const {
+  if (answer && !check_whole("best_checkpoint", answer->step)) return;
+  if (watcher_.history().has_rot()) return;
+  if (!saw_changes()) check_best_at_rest(step_of(answer));
+  Answer was_true = Answer::no;
+  const EvalFile* last_file = nullptr;
+  for (const History::State& of_file : states()) {
+    if (std::exchange(last_file, of_file.evals.get()) == of_file.evals.get()) continue;
+    for (const History::State& state : states()) {
+      if (was_true != Answer::yes)
+        was_true = std::max(was_true, is_best(state, *last_file, answer));
+    }
+  }
+  run_.excuse(Excuse::either_best, was_true == Answer::either);
+  run_.check(kLookupsAreRight, was_true != Answer::no,
+             [&] { return explain("best_checkpoint", answer, "best"); });
+}
+
+void Lookup::check_best_at_rest(std::optional<Step> step) const {
+  const History::State& state = watcher_.history().current();
   const Oracle oracle{watcher_.policy(), state.commits, *state.evals};
   bool has_result = false;
   for (const Commit& commit : state.commits) {
@@ -96,7 +200,7 @@ void Lookup::check_best(std::optional<Step> step) const {
                          answer_of(step), commit.step);
     });
   }
-  if (!has_result) check_latest("best_checkpoint, with no usable result,", step);
+  if (!has_result) check_not_outdated("best_checkpoint, with no usable result,", step);
 }
 
 }  // namespace derail::props::checkpoint

@@ -79,7 +79,7 @@ class Play {
 
   void run_job(int ranks, const std::function<void(RankDriver&, bool leads)>& body) {
     world_.start_ranks(ranks, [this, &body, job = ++jobs_](const Env& env) {
-      RankDriver driver(shared_, env, job);
+      RankDriver driver(shared_, env, job, /*machine=*/env.peers.rank());
       driver.resume();
       body(driver, env.peers.rank() == 0);
     });
@@ -132,16 +132,18 @@ class Play {
     Neighbour& neighbour = neighbours_[op.actor];
     neighbour.ops.push_back(op);
     if (std::exchange(neighbour.running, true)) return;
-    world_.start_process(std::string(name_of(op.actor)),
-                         kFirstOtherMachine + static_cast<int>(op.actor),
-                         [this, &neighbour](const Env& env) { serve(neighbour, env); });
+    const int machine = kFirstOtherMachine + static_cast<int>(op.actor);
+    world_.start_process(std::string(name_of(op.actor)), machine,
+                         [=, this, &neighbour](const Env& env) { serve(neighbour, env, machine); });
   }
 
-  void serve(Neighbour& neighbour, const Env& env) {
+  void serve(Neighbour& neighbour, const Env& env, int machine) {
     // More ops may come while a manager closes.
     while (!neighbour.ops.empty()) {
       std::optional<RankDriver> driver;
-      if (neighbour.ops.front().actor != Actor::evaluator) driver.emplace(shared_, env, ++jobs_);
+      if (neighbour.ops.front().actor != Actor::evaluator) {
+        driver.emplace(shared_, env, ++jobs_, machine);
+      }
       for (; !neighbour.ops.empty(); neighbour.ops.pop_front()) {
         const Op& op = neighbour.ops.front();
         if (driver) {

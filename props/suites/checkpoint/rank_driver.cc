@@ -73,8 +73,8 @@ class Pinned {
 
 }  // namespace
 
-RankDriver::RankDriver(SharedState& shared, const Env& env, int job)
-    : shared_(shared), env_(env), job_(job), rank_(env.peers.rank()) {
+RankDriver::RankDriver(SharedState& shared, const Env& env, int job, int machine)
+    : shared_(shared), env_(env), job_(job), machine_(machine), rank_(env.peers.rank()) {
   ManagerOptions options = shared.watcher.options();
   options.block_bytes = shared.workload.block_bytes;
   ManagerParts parts;
@@ -293,7 +293,7 @@ void RankDriver::restore(const Op& op, bool at_start) {
   const std::string name =
       fmt::format("restore({})", step && !by_path ? std::to_string(*step) : options.path);
   const Watcher::Call call(shared_.watcher, "restore");
-  const Lookup lookup(shared_.run, shared_.watcher);
+  const Lookup lookup(shared_.run, shared_.watcher, machine_);
   std::optional<CheckpointInfo> info;
   SaveNumber id = -1;
   const auto read = [&](CheckpointReader& reader) {
@@ -333,23 +333,25 @@ void RankDriver::restore(const Op& op, bool at_start) {
     return;
   }
   if (info) {
-    const Commit* commit = shared_.watcher.history().commit_of(id);
-    const bool right = info->step == step.value_or(info->step) &&
-                       (commit ? commit->step == info->step : shared_.watcher.history().has_rot());
+    const History& history = shared_.watcher.history();
+    const bool right =
+        info->step == step.value_or(info->step) &&
+        (history.commit_of(id) ? history.save_named(save_name_of(*info)) == id : history.has_rot());
     if (!lookup.check_whole(name, info->step)) return;
     shared_.run.check(kRestoreIsExact, right, [&] {
-      return fmt::format("{} gives another step's files as {}", name, got);
+      return fmt::format("{} gives another save's files as {}", name, got);
     });
+    if (step) lookup.check_of_step(name, *info);
   }
   if (!info) lookup.check_nothing_to_restore();
-  if (!step) lookup.check_latest(name, info ? std::optional(info->step) : step);
+  if (!step) lookup.check_latest(name, info);
 }
 
 void RankDriver::look_up(const Op& op) {
   const bool best = op.verb == Verb::best;
   const std::string name = best ? "best_checkpoint()" : "latest_checkpoint()";
   const Watcher::Call call(shared_.watcher, best ? "best" : "latest");
-  const Lookup lookup(shared_.run, shared_.watcher);
+  const Lookup lookup(shared_.run, shared_.watcher, machine_);
   std::optional<CheckpointInfo> info;
   const bool answered = attempt(
       name, [&] { info = best ? manager_->best_checkpoint() : manager_->latest_checkpoint(); },
@@ -358,15 +360,15 @@ void RankDriver::look_up(const Op& op) {
   const std::optional<Step> step = info ? std::optional(info->step) : std::nullopt;
   note(fmt::format("{} gives {}", name, step ? fmt::format("step {}", *step) : "nothing"));
   if (best) {
-    lookup.check_best(step);
+    lookup.check_best(info);
   } else {
-    lookup.check_latest(name, step);
+    lookup.check_latest(name, info);
   }
 }
 
 void RankDriver::read_dataloader_state() {
   const Watcher::Call call(shared_.watcher, "latest");
-  const Lookup lookup(shared_.run, shared_.watcher);
+  const Lookup lookup(shared_.run, shared_.watcher, machine_);
   const History& history = shared_.watcher.history();
   std::optional<CheckpointInfo> info;
   DataloaderState dataloader;
@@ -374,6 +376,7 @@ void RankDriver::read_dataloader_state() {
       "restore_dataloader_state()",
       [&] {
         info = manager_->latest_checkpoint();
+        lookup.check_latest("latest_checkpoint()", info);
         if (!info) return;
         check_damage("restore_dataloader_state()", false,
                      [&] { dataloader = manager_->restore_dataloader_state(*info); });

@@ -24,7 +24,7 @@ struct SharedState {
 class RankDriver {
  public:
   /// Each job has a number of its own, which its ranks share.
-  RankDriver(SharedState& shared, const Env& env, int job);
+  RankDriver(SharedState& shared, const Env& env, int job, int machine);
   /// Leaves the closing to the manager's destructor, unless a close op has come.
   ~RankDriver();
 
@@ -69,6 +69,7 @@ class RankDriver {
   SharedState& shared_;
   const Env& env_;
   int job_;
+  int machine_;
   int rank_;
   bool closed_ = false;
   int collective_calls_ = 0;

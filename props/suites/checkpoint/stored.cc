@@ -12,16 +12,18 @@
 namespace derail::props {
 namespace {
 
-std::optional<std::vector<ListedFile>> listed_files(const std::string& manifest) {
+std::optional<ParsedManifest> parse_manifest(const std::string& manifest) {
   try {
     const Json document = parse_json(manifest, "manifest");
     const JsonView view(document, "manifest");
-    std::vector<ListedFile> files;
+    ParsedManifest parsed{{view["sequence"].integer(), view["step"].integer()}};
+    const std::string& writer = view["writer"].string();
+    std::from_chars(writer.data(), writer.data() + writer.size(), parsed.name.writer, 16);
     for (const JsonView& file : view["files"].items()) {
-      files.emplace_back(join_path(view["folder"].string(), file["name"].string()),
-                         file["size_bytes"].integer());
+      parsed.files.emplace_back(join_path(view["folder"].string(), file["name"].string()),
+                                file["size_bytes"].integer());
     }
-    return files;
+    return parsed;
   } catch (const UsageError&) {
     return std::nullopt;
   }
@@ -81,19 +83,20 @@ StoredCheckpoint StoredReader::read_one(Storage& storage, const std::string& dir
   const std::uint64_t hash = hash_bytes(manifest);
   StoredCheckpoint stored{.digest = hash, .paths = {manifest_path}};
   const auto [parsed, is_new] = manifests_.try_emplace(hash);
-  if (is_new) parsed->second = listed_files(manifest);
+  if (is_new) parsed->second = parse_manifest(manifest);
   if (!parsed->second) {
     stored.flaw = "its manifest cannot be read";
     return stored;
   }
-  for (const auto& [name, size_bytes] : *parsed->second) {
+  stored.name = parsed->second->name;
+  for (const auto& [name, size_bytes] : parsed->second->files) {
     const std::string& path = stored.paths.emplace_back(join_path(directory, name));
     const std::optional<std::string> bytes = bytes_of(storage, path);
     if (!bytes || bytes->size() != size_bytes) {
       stored.flaw = bytes ? fmt::format("{} has {} of its {} bytes", base_name(name), bytes->size(),
                                         size_bytes)
                           : fmt::format("{} is missing", base_name(name));
-      stored.is_remnant = std::ranges::all_of(*parsed->second, [&](const ListedFile& file) {
+      stored.is_remnant = std::ranges::all_of(parsed->second->files, [&](const ListedFile& file) {
         return !storage.stat(join_path(directory, file.path));
       });
       return stored;

@@ -21,10 +21,24 @@ inline constexpr std::string_view kSaveKey = "save";
 /// What an object store holds at the manifest's key of a save that is abandoned or being removed.
 inline constexpr std::string_view kFence = "fenced\n";
 
+/// How a manifest and a reader's answer name a save. Readers put saves in the order of these.
+struct SaveName {
+  std::int64_t sequence = 0;
+  Step step = 0;
+  std::uint64_t writer = 0;
+
+  auto operator<=>(const SaveName&) const = default;
+};
+
+inline SaveName save_name_of(const CheckpointInfo& info) {
+  return {info.sequence, info.step, info.writer};
+}
+
 /// A manifest and the files that it lists.
 struct StoredCheckpoint {
   /// -1 if it cannot be read.
   SaveNumber save = -1;
+  SaveName name;
   /// A hash of the manifest and of every file.
   std::uint64_t digest = 0;
   /// Of the manifest and of every file.
@@ -50,6 +64,11 @@ struct ListedFile {
   std::uint64_t size_bytes = 0;
 };
 
+struct ParsedManifest {
+  SaveName name;
+  std::vector<ListedFile> files;
+};
+
 /// Remembers the manifests that it has parsed.
 class StoredReader {
  public:
@@ -60,7 +79,7 @@ class StoredReader {
   StoredCheckpoint read_one(Storage& storage, const std::string& directory,
                             const std::string& manifest_path, const std::string& manifest);
 
-  std::map<std::uint64_t, std::optional<std::vector<ListedFile>>> manifests_;
+  std::map<std::uint64_t, std::optional<ParsedManifest>> manifests_;
 };
 
 }  // namespace derail::props

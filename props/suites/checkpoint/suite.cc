@@ -9,6 +9,8 @@ namespace derail::props {
 namespace checkpoint {
 namespace {
 
+constexpr double kShareOfChases = 0.15;
+
 /// Each is `op` with one thing made plainer.
 std::vector<Op> plainer_ops(const Op& op) {
   std::vector<Op> ops;
@@ -49,6 +51,14 @@ class CheckpointSuite final : public Suite {
   Scenario generate(Draw& draw, const SearchSpace& space) const override {
     const auto storage =
         space.storage.value_or(static_cast<sim::Profile>(draw.weighted({4, 3, 3})));
+    if (draw.chance(kShareOfChases)) {
+      const Workload workload = draw_chase(draw);
+      return {.suite = std::string(name()),
+              .workload = to_json(workload),
+              .storage = storage,
+              .faults = draw_chase_faults(draw, workload, storage),
+              .script = draw_chase_script(draw, storage)};
+    }
     const Workload workload = draw_workload(draw);
     return {.suite = std::string(name()),
             .workload = to_json(workload),

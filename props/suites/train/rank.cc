@@ -130,7 +130,8 @@ class Rank {
                      step ? fmt::format("resumes from step {}", *step) : "starts afresh",
                      to_string(job_.shape),
                      job_.number == 1 ? "; " + describe_optimizer(workload_.config) : ""));
-    if (leads_) lookup.check_latest("restore", step);
+    if (leads_)
+      lookup.check_latest("restore", restored ? std::optional(restored->checkpoint) : std::nullopt);
     if (!restored) return;
 
     DataloaderState dataloader = restored->dataloader;

@@ -200,6 +200,90 @@ TEST(CheckpointInvariants, AnOlderCheckpointGivenAsTheLatest) {
       R"({"ops": ["save 10", "save 20", "latest"]})");
 }
 
+/// Readers are offered for ever what the first of them found.
+void remember_first_offer(ManagerParts& parts) {
+  parts.offered = [real = parts.offered,
+                   first = std::make_shared<std::vector<CheckpointInfo>>()](const Survey& survey) {
+    if (first->empty()) *first = real(survey);
+    return *first;
+  };
+}
+
+TEST(CheckpointInvariants, AReplacedSaveGivenAsTheLatestOrTheBest) {
+  for (const char* workload : {R"({"ops": ["save 10", "latest", "save 10", "latest"]})",
+                               R"({"ops": ["save 10", "best", "save 10", "best"]})"}) {
+    expect_caught("lookups-are-right", remember_first_offer, workload);
+  }
+}
+
+TEST(CheckpointInvariants, OnNfsAnAnswerMayBeAsOldAsTheCacheAndNoOlder) {
+  const Bug bug{.plant_in_manager = remember_first_offer};
+  const auto is_caught = [&](std::int64_t cache_seconds) {
+    const Scenario scenario{
+        .suite = "checkpoint",
+        .workload = {{"ops", {"save 10", "latest", "save 10", "wait", "wait", "latest"}}},
+        .storage = sim::Profile::nfs,
+        .script = {.answers = {{sim::Question::nfs_cache_seconds, cache_seconds}}}};
+    return execute(checkpoint_suite(), scenario, {.bug = &bug}).violation.has_value();
+  };
+  EXPECT_TRUE(is_caught(1));
+  EXPECT_FALSE(is_caught(3));
+}
+
+const sim::Fault kSlowReader{
+    .effect = sim::Effect::delay, .task = "reader", .call = "list", .times = 2};
+
+TEST(CheckpointInvariants, AWrongBestWhileTheDirectoryChanges) {
+  expect_caught(
+      "lookups-are-right",
+      [](ManagerParts& parts) {
+        parts.ranking = [real = parts.ranking](auto all, auto& policy, auto& log) {
+          std::vector<Score> ranking = real(all, policy, log);
+          std::ranges::reverse(ranking);
+          return ranking;
+        };
+      },
+      R"({"ops": ["save 10", "eval 10 auc=0.9", "save 20", "eval 20 auc=0.5", "reader best", "wait",
+          "save 30"]})",
+      {kSlowReader});
+}
+
+TEST(CheckpointInvariants, NoBestThoughOneCheckpointFollowedAnother) {
+  expect_caught(
+      "lookups-are-right",
+      [](ManagerParts& parts) {
+        parts.offered = [](const Survey&) { return std::vector<CheckpointInfo>(); };
+      },
+      R"({"keep_checkpoint_max": 1, "ops": ["save 10", "reader best", "wait", "save 20"]})",
+      {kSlowReader});
+}
+
+struct ListsNoSecondSave : WrappedFileSystem {
+  using WrappedFileSystem::WrappedFileSystem;
+  std::vector<Entry> list(const std::string& directory) override {
+    std::vector<Entry> entries = real_.list(directory);
+    std::erase_if(entries,
+                  [](const Entry& entry) { return entry.name.starts_with("manifest-2-"); });
+    return entries;
+  }
+};
+
+TEST(CheckpointInvariants, AReplacedSaveRestoredForItsStep) {
+  const Bug bug{.plant_in_manager = wrap_file_system<ListsNoSecondSave>};
+  const Scenario scenario{.suite = "checkpoint",
+                          .workload = {{"ops", {"save 10", "save 10", "restore 10"}}}};
+  const auto violation = execute(checkpoint_suite(), scenario, {.bug = &bug}).violation;
+  ASSERT_TRUE(violation);
+  EXPECT_TRUE(
+      violation->explanation.starts_with("restore(10) gives step 10 with sequence number 1"))
+      << violation->explanation;
+}
+
+TEST(CheckpointInvariants, ASaveThatMissesAnEarlierCommit) {
+  expect_caught("saves-are-ordered", wrap_file_system<ListsNoSecondSave>,
+                R"({"ops": ["save 10", "save 30", "other_job save 20"]})");
+}
+
 void fail_saves_on(int failing_rank, ManagerParts& parts) {
   parts.run_save = [=](ManagerState& manager, const Action& save) {
     save();
