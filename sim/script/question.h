@@ -29,7 +29,14 @@ enum class Question : std::uint8_t {
   spurious_wake,
   slow_step,
   rename_stalls,
+  listing_tear,
 };
+
+// The answers to Question::listing_tear, for the names that came or went during a listing. Each
+// higher one seeds a choice for every name.
+inline constexpr std::int64_t kListingIsOfItsEnd = 0;
+inline constexpr std::int64_t kListingMissesAll = 1;
+inline constexpr std::int64_t kListingShowsAll = 2;
 
 struct QuestionInfo {
   std::string_view name;
