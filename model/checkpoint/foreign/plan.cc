@@ -7,11 +7,11 @@
 #include <ranges>
 #include <set>
 
+#include "model/checkpoint/eval_problems.h"
 #include "model/checkpoint/foreign/kinds.h"
 #include "model/checkpoint/foreign/links.h"
 #include "model/checkpoint/foreign/results.h"
 #include "model/checkpoint/foreign/verify.h"
-#include "model/checkpoint/prune/pass.h"
 #include "model/env/files.h"
 #include "model/env/probe.h"
 #include "model/text/words.h"

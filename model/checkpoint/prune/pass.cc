@@ -1,20 +1,19 @@
 #include "model/checkpoint/prune/pass.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <mutex>
 #include <ranges>
 #include <utility>
 
-#include "model/checkpoint/format/record_scanner.h"
+#include "model/checkpoint/eval_problems.h"
 #include "model/checkpoint/prune/scoring.h"
 #include "model/checkpoint/store/eval_file.h"
 #include "model/checkpoint/store/snapshot.h"
 #include "model/env/at_exit.h"
+#include "model/env/files.h"
 #include "model/env/probe.h"
-#include "model/text/words.h"
 
 namespace derail {
 namespace {
@@ -22,7 +21,6 @@ namespace {
 /// From this many checkpoints on, a look at the manifests' names may save a full survey.
 constexpr std::size_t kManyCheckpoints = 32;
 constexpr std::size_t kHeadsPerHelper = 256;
-constexpr std::size_t kMaxLinesNamed = 5;
 
 /// Whether the pass of `writer` may remove it. Another's save may be alive until a later one has
 /// committed.
@@ -45,12 +43,6 @@ bool takes_a_manifest(const Removal& removal) {
          std::ranges::count(removal.leftovers, LeftoverKind::superseded, &Leftover::kind) > 0;
 }
 
-std::size_t count_records(std::string_view eval_text) {
-  std::size_t count = 0;
-  scan_records(eval_text, [&](const EvalRecord&) { ++count; });
-  return count;
-}
-
 class Pass {
  public:
   Pass(const PassContext& context, PruneReport& report)
@@ -63,10 +55,8 @@ class Pass {
     // First, so that a save which ends in between shows its keys.
     if (context_.kind == PassKind::managed) find_uploads();
     listing_ = store_->list();
-    const bool may_stop_early = context_.kind == PassKind::managed && has_no_leftovers();
-    if (may_stop_early && keeps_as_many()) return;
+    if (context_.kind == PassKind::managed && surely_idle()) return;
     look_into_all(context_.handle, *store_, listing_);
-    if (may_stop_early && names_show_that_all_stay()) return;
     FullSurvey full = survey_listing(context_.handle, *store_, listing_);
     report_.survey = std::move(full.survey);
     report_.verdicts = decide(context_.parts.counted(report_.survey));
@@ -113,60 +103,71 @@ class Pass {
     return saves;
   }
 
-  bool has_no_leftovers() const {
-    return listing_.leftovers.empty() && !listing_.hides_leftovers && saves_without_keys().empty();
-  }
-
-  bool keeps_as_many() const {
+  bool surely_idle() {
+    if (!listing_.leftovers.empty() || listing_.hides_leftovers) return false;
+    if (!saves_without_keys().empty()) return false;
+    const std::size_t count = listing_.candidates.size();
     const std::int64_t most = context_.policy.keep_checkpoint_max;
-    return most == 0 || std::cmp_less_equal(listing_.candidates.size(), most);
-  }
-
-  bool names_show_that_all_stay() {
-    if (listing_.candidates.size() < kManyCheckpoints || more_than_can_stay()) return false;
-
-    // If all stay when all are taken as complete, those that really are stay too.
-    const std::vector<CheckpointInfo> assumed = context_.parts.counted(assume_all_complete());
+    if (most == 0 || std::cmp_less_equal(count, most)) return true;
+    if (count < kManyCheckpoints || more_than_can_stay()) return false;
     try {
-      return std::ranges::all_of(decide(assumed), &Verdict::kept);
+      // If all stay when all are taken as complete, those that really are stay too.
+      return std::ranges::all_of(decide(context_.parts.counted(assume_all_complete())),
+                                 &Verdict::kept);
     } catch (const Error&) {
       // A manifest that was not read may show that a tear is dead.
       return false;
     }
   }
 
+  /// A job numbers its saves in a row, and asking a file system for the name that follows
+  /// `previous` costs a fifth of a listing. A later save of the step would have left a leftover.
+  std::optional<SaveId> save_of(Candidate& candidate, const std::optional<SaveId>& previous) {
+    RetryingStorage& handle = context_.handle;
+    if (previous && candidate.keys.empty()) {
+      const SaveId next{previous->sequence + 1, candidate.step, previous->writer};
+      const std::string path =
+          join_path(join_path(context_.model_dir, candidate.name), manifest_name(next));
+      const auto status = handle.retry([&] { return handle.storage().stat(path); });
+      if (status && status->size_bytes > kFence.size()) return next;
+    }
+    store_->look_into(handle, candidate);
+    return candidate.names.latest();
+  }
+
   /// A recent checkpoint stays whatever its manifest says, and that can only void its results, so
   /// its name is enough. What awaits evaluation depends on all of them.
   Survey assume_all_complete() {
-    std::vector<std::pair<std::optional<SaveId>, const Candidate*>> saves;
-    saves.reserve(listing_.candidates.size());
-    const bool names_will_do = context_.policy.keep_awaiting_eval == 0;
-    for (const Candidate& candidate : listing_.candidates) {
-      saves.emplace_back(names_will_do ? candidate.names.latest() : std::nullopt, &candidate);
+    std::vector<std::pair<std::optional<SaveId>, Candidate*>> saves;
+    std::optional<SaveId> save;
+    for (Candidate& candidate : listing_.candidates) {
+      if (context_.policy.keep_awaiting_eval == 0) save = save_of(candidate, save);
+      saves.emplace_back(save, &candidate);
     }
     std::ranges::sort(saves);
 
     const std::size_t old = saves.size() - context_.policy.keep_checkpoint_max;
-    Survey assumed;
-    assumed.entries.resize(saves.size(), {.state = EntryState::complete});
+    Survey assumed{std::vector<SurveyEntry>(saves.size(), {.state = EntryState::complete})};
     std::vector<std::size_t> unread;
     for (std::size_t index = 0; index < saves.size(); ++index) {
       const bool may_record_highest_step =
           std::cmp_less_equal(saves.size() - index, kLatestCommits);
-      if (const auto& save = saves[index].first; save && index >= old && !may_record_highest_step) {
+      if (const auto& id = saves[index].first; id && index >= old && !may_record_highest_step) {
         assumed.entries[index].info = {
-            .step = save->step, .sequence = save->sequence, .writer = save->writer};
+            .step = id->step, .sequence = id->sequence, .writer = id->writer};
       } else {
         unread.push_back(index);
       }
     }
-    context_.handle.share_out(
-        unread.size(), kHeadsPerHelper, [&](RetryingStorage& own, std::size_t index) {
-          SurveyEntry& entry = assumed.entries[unread[index]];
-          const auto head = store_->read_head(own, *saves[unread[index]].second);
-          if (head) entry.info = head->info;
-          if (!head) entry.state = EntryState::no_manifest;
-        });
+    context_.handle.share_out(unread.size(), kHeadsPerHelper,
+                              [&](RetryingStorage& own, std::size_t index) {
+                                SurveyEntry& entry = assumed.entries[unread[index]];
+                                Candidate& candidate = *saves[unread[index]].second;
+                                store_->look_into(own, candidate);
+                                const auto head = store_->read_head(own, candidate);
+                                if (head) entry.info = head->info;
+                                if (!head) entry.state = EntryState::no_manifest;
+                              });
     return assumed;
   }
 
@@ -322,36 +323,6 @@ PruneReport run_pass(const PassContext& context) {
     report.error = error.what();
   }
   return report;
-}
-
-std::optional<std::string> why_not_json_lines(const EvalLog& log) {
-  // Taking out blanks, line ends and zeros mends no tear. If it shows more records, they were there
-  // all along, in a form that is not read.
-  std::string packed(without_byte_order_mark(log.text));
-  std::erase_if(packed, [](unsigned char byte) { return byte <= ' '; });
-  const bool is_wrapped = packed.starts_with("[{");
-  if (log.torn_lines.empty() && !is_wrapped) return std::nullopt;
-  const auto refusal = [&](std::string_view cause) {
-    return fmt::format("{}: {}. Write one JSON object a line, in UTF-8.", log.path, cause);
-  };
-  const std::size_t records = count_records(log.text);
-  if (is_wrapped || count_records(packed) > records) {
-    return refusal("it has records in another format");
-  }
-  // A write that was cut short leaves the start of a record, or zeros in its place.
-  const std::size_t key = packed.find_first_not_of('{');
-  const bool may_be_cut =
-      key == std::string::npos || (key > 0 && packed[key] == '"') || log.text.starts_with('\0');
-  if (records == 0 && !may_be_cut) return refusal("it has no record");
-  return std::nullopt;
-}
-
-std::optional<std::string> dead_tear_warning(const EvalLog& log) {
-  if (log.torn_lines.empty()) return std::nullopt;
-  return fmt::format("{}: passing over what is torn in line{} {}{}; every whole record counts",
-                     log.path, log.torn_lines.size() > 1 ? "s" : "",
-                     fmt::join(log.torn_lines | std::views::take(kMaxLinesNamed), ", "),
-                     log.torn_lines.size() > kMaxLinesNamed ? " and more" : "");
 }
 
 }  // namespace derail

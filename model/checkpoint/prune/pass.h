@@ -31,10 +31,4 @@ struct PassContext {
 /// Lists, decides, makes durable what the decision relies on, hides, and deletes. Throws no Error.
 PruneReport run_pass(const PassContext& context);
 
-/// Why a log is in another format altogether, which its parser sees only as tears; often nothing.
-std::optional<std::string> why_not_json_lines(const EvalLog& log);
-
-/// What is worth saying of the unreadable lines of a log that has no live tear; often nothing.
-std::optional<std::string> dead_tear_warning(const EvalLog& log);
-
 }  // namespace derail

@@ -52,25 +52,6 @@ void remove_tree(RetryingStorage& handle, const std::string& path, EntryKind kin
   }
 }
 
-/// Returns whether it had to make `path`.
-bool make_durable_unless_there(RetryingStorage& handle, const std::string& path) {
-  const std::string parent = parent_path(path);
-  if (parent == path) return false;
-  // Also those that exist: whoever made one may have died before it was durable.
-  const bool made_parent = make_durable_unless_there(handle, parent);
-  const bool is_missing = !handle.retry([&] { return handle.storage().stat(path); });
-  if (is_missing) make_directory(handle, path);
-  try {
-    sync_directory(handle, parent);
-  } catch (const StorageError& error) {
-    // An ancestor may be closed to us, or lie on a file system with no fsync, such as autofs.
-    const bool is_beyond_us = error.code() == StorageCode::denied ||
-                              (error.code() == StorageCode::unsupported && !made_parent);
-    if (!is_beyond_us) throw;
-  }
-  return is_missing;
-}
-
 }  // namespace
 
 std::vector<Entry> list_if_there(RetryingStorage& handle, const std::string& directory) {
@@ -105,8 +86,22 @@ void make_directory(RetryingStorage& handle, const std::string& path) {
                          [&] { files_of(handle).make_directory(path); });
 }
 
-void make_durable_directories(RetryingStorage& handle, const std::string& path) {
-  make_durable_unless_there(handle, path);
+bool make_durable_directories(RetryingStorage& handle, const std::string& path) {
+  const std::string parent = parent_path(path);
+  if (parent == path) return false;
+  // Also those that exist: whoever made one may have died before it was durable.
+  const bool made_parent = make_durable_directories(handle, parent);
+  const bool is_missing = !handle.retry([&] { return handle.storage().stat(path); });
+  if (is_missing) make_directory(handle, path);
+  try {
+    sync_directory(handle, parent);
+  } catch (const StorageError& error) {
+    // An ancestor may be closed to us, or lie on a file system with no fsync, such as autofs.
+    const bool is_beyond_us = error.code() == StorageCode::denied ||
+                              (error.code() == StorageCode::unsupported && !made_parent);
+    if (!is_beyond_us) throw;
+  }
+  return is_missing;
 }
 
 bool move_if_there(RetryingStorage& handle, const std::string& from, const std::string& to) {

@@ -25,8 +25,9 @@ bool sync_if_there(RetryingStorage& handle, const std::string& directory);
 /// A directory that is already there is no failure.
 void make_directory(RetryingStorage& handle, const std::string& path);
 
-/// Makes `path` and what leads to it, with every name on the way durable.
-void make_durable_directories(RetryingStorage& handle, const std::string& path);
+/// Makes `path` and what leads to it, with every name on the way durable. Returns whether it was
+/// missing.
+bool make_durable_directories(RetryingStorage& handle, const std::string& path);
 
 /// Renames to a name that nothing else could take. Returns false if `from`, or the directory of
 /// `to`, is gone.

@@ -117,6 +117,8 @@ Listing FileStore::list() {
       const bool is_mark = leftover->kind == LeftoverKind::retired;
       if (leftover->kind != LeftoverKind::superseded && is_directory != is_mark) {
         listing.leftovers.push_back(*leftover);
+        if (leftover->is_bin()) continue;
+        listing.highest_sequence = std::max(listing.highest_sequence, leftover->save.sequence);
       }
     }
   }

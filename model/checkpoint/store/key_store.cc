@@ -47,7 +47,6 @@ std::vector<ObjectInfo> KeyStore::keys_under(const std::string& directory) {
   return keys;
 }
 
-/// Leaves out the saves of which only a fence is left.
 Candidate KeyStore::sort_keys(const std::string& name, Step step, std::vector<ObjectInfo> keys) {
   StepNames names;
   for (const auto& [key, size_bytes, etag] : keys) {
@@ -64,8 +63,6 @@ Candidate KeyStore::sort_keys(const std::string& name, Step step, std::vector<Ob
       names.others.emplace(key, EntryKind::file);
     }
   }
-  std::erase_if(names.saves,
-                [](const auto& save) { return save.second == SaveNames{ManifestState::fence}; });
   read_plain_manifest(handle_, join_path(model_dir_, name), step, names);
   return {name, step, std::move(keys), std::move(names)};
 }
@@ -88,6 +85,10 @@ Listing KeyStore::list() {
       continue;
     }
     Candidate candidate = sort_keys(name, *step, std::move(keys));
+    std::erase_if(candidate.names.saves, [&](const auto& save) {
+      listing.highest_sequence = std::max(listing.highest_sequence, save.first.sequence);
+      return save.second == SaveNames{ManifestState::fence};
+    });
     for (const auto& [save, found] : candidate.names.saves) {
       listing.hides_leftovers |=
           !found.has_manifest() || !found.has_data || candidate.names.saves.size() > 1;

@@ -75,11 +75,8 @@ void at_one_moment(RetryingStorage& handle, const std::string& model_dir, int mo
 }
 
 History history_of(RetryingStorage& handle, const CheckpointStore& store, const Listing& listing) {
-  History history;
   // Unfinished saves count too: on an object store, the manifest of one may still land.
-  for (const Leftover& leftover : listing.leftovers) {
-    if (!leftover.is_bin()) history.sequence = std::max(history.sequence, leftover.save.sequence);
-  }
+  History history{listing.highest_sequence};
   std::vector<const Candidate*> candidates;
   for (const Candidate& candidate : listing.candidates | std::views::reverse) {
     if (candidate.names.saves.empty()) continue;

@@ -35,6 +35,8 @@ struct Listing {
   /// Whether inspecting the candidates could find more.
   bool hides_leftovers = false;
   std::vector<SurveyEntry> ignored;
+  /// Of the saves that have left only a leftover or a fence, or higher.
+  std::int64_t highest_sequence = 0;
 
   /// An empty one if the step has none.
   const Candidate& of(Step step) const;

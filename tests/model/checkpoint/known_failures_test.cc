@@ -181,7 +181,7 @@ TEST_P(KnownFailure, NoFileIsWrittenTwice) {
   cluster.world.disk().on_call([&](const sim::StorageCall& call) {
     const bool opens_to_write =
         call.name == "create" || call.name == "append" || call.name == "put";
-    if (opens_to_write) created.emplace(call.path);
+    if (opens_to_write && !call.path.ends_with("/.derail-generation")) created.emplace(call.path);
   });
   cluster.run(
       [](const Job& job) {

@@ -197,8 +197,8 @@ TEST(RealThreads, SavePrunePinAndCloseTogether) {
   for (const auto& entry : std::filesystem::directory_iterator(scratch.path())) {
     names.insert(entry.path().filename());
   }
-  EXPECT_THAT(names, ::testing::ElementsAre("model.ckpt-0", "model.ckpt-23", "model.ckpt-24",
-                                            "train_eval_result_v2.txt"));
+  EXPECT_THAT(names, ::testing::ElementsAre(".derail-generation", "model.ckpt-0", "model.ckpt-23",
+                                            "model.ckpt-24", "train_eval_result_v2.txt"));
 }
 
 }  // namespace
