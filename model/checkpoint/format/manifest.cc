@@ -117,7 +117,6 @@ std::string encode_head(const ManifestHead& head) {
 }
 
 std::optional<ManifestHead> decode_head(std::string_view bytes) {
-  if (auto head = scan_head(bytes)) return head;
   const std::size_t end = bytes.find(",\n");
   if (end == std::string_view::npos) return std::nullopt;
   try {

@@ -86,13 +86,6 @@ FileRecord take_file(Cursor& at, std::uint64_t block_bytes) {
 
 }  // namespace
 
-std::optional<ManifestHead> scan_head(std::string_view bytes) {
-  Cursor at(bytes);
-  ManifestHead head = take_head(at);
-  if (!at.ok()) return std::nullopt;
-  return head;
-}
-
 std::optional<Manifest> scan_manifest(std::string_view text) {
   Cursor at(text);
   Manifest manifest{take_head(at)};

@@ -15,7 +15,6 @@ namespace derail {
 inline constexpr std::int64_t kMaxCheckpointBytes = std::int64_t{1} << 56;
 inline constexpr std::size_t kChecksumDigits = 16;
 
-std::optional<ManifestHead> scan_head(std::string_view bytes);
 /// Does not look at the final checksum.
 std::optional<Manifest> scan_manifest(std::string_view text);
 

@@ -76,7 +76,11 @@ class Pass {
     }
     if (removal.expired.empty() && removal.leftovers.empty()) return;
     make_durable(removal);
-    if (takes_a_manifest(removal)) advance_generation(context_.handle, context_.model_dir);
+    if (takes_a_manifest(removal) && !advance_generation(context_.handle, context_.model_dir)) {
+      report_.warnings.push_back(
+          join_path(context_.model_dir, kGenerationName) +
+          ": it cannot be written, so a reader beside this prune may miss the latest checkpoint");
+    }
     if (retire(std::move(removal))) store_->erase();
   }
 
@@ -121,7 +125,7 @@ class Pass {
   }
 
   /// A job numbers its saves in a row, and asking a file system for the name that follows
-  /// `previous` costs a fifth of a listing. A later save of the step would have left a leftover.
+  /// `previous` costs a fifth of a listing. To miss a later save of the step can only keep more.
   std::optional<SaveId> save_of(Candidate& candidate, const std::optional<SaveId>& previous) {
     RetryingStorage& handle = context_.handle;
     if (previous && candidate.keys.empty()) {

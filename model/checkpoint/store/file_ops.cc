@@ -54,6 +54,11 @@ void remove_tree(RetryingStorage& handle, const std::string& path, EntryKind kin
 
 }  // namespace
 
+std::optional<EntryKind> kind_of(RetryingStorage& handle, const std::string& path) {
+  const auto status = handle.retry([&] { return handle.storage().stat(path); });
+  return status ? std::optional(status->kind) : std::nullopt;
+}
+
 std::vector<Entry> list_if_there(RetryingStorage& handle, const std::string& directory) {
   std::vector<Entry> entries;
   handle.succeeds_unless(StorageCode::not_found,
@@ -91,7 +96,7 @@ bool make_durable_directories(RetryingStorage& handle, const std::string& path) 
   if (parent == path) return false;
   // Also those that exist: whoever made one may have died before it was durable.
   const bool made_parent = make_durable_directories(handle, parent);
-  const bool is_missing = !handle.retry([&] { return handle.storage().stat(path); });
+  const bool is_missing = !kind_of(handle, path);
   if (is_missing) make_directory(handle, path);
   try {
     sync_directory(handle, parent);
@@ -110,7 +115,7 @@ bool move_if_there(RetryingStorage& handle, const std::string& from, const std::
       files_of(handle).rename(from, to);
       return true;
     } catch (const StorageError& error) {
-      if (handle.retry([&] { return handle.storage().stat(to); })) {
+      if (kind_of(handle, to)) {
         probe<"storage: a rename failed but happened">();
         return true;
       }

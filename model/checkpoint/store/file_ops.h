@@ -2,12 +2,16 @@
 
 // Changes to names on a file system, done so that NFS's ambiguous replies do no harm.
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "model/checkpoint/store/retrying_storage.h"
 
 namespace derail {
+
+/// Nothing if there is no such entry.
+std::optional<EntryKind> kind_of(RetryingStorage& handle, const std::string& path);
 
 /// Empty if the directory does not exist.
 std::vector<Entry> list_if_there(RetryingStorage& handle, const std::string& directory);

@@ -16,11 +16,6 @@ Leftover trash_of(const SaveId& save) {
   return {LeftoverKind::trash, {save.sequence, -1, save.writer}};
 }
 
-bool is_directory(RetryingStorage& handle, const std::string& path) {
-  const auto status = handle.retry([&] { return handle.storage().stat(path); });
-  return status && status->kind == EntryKind::directory;
-}
-
 void remove_if_empty(RetryingStorage& handle, const std::string& directory) {
   handle.succeeds_unless(StorageCode::not_empty, [&] {
     handle.succeeds_unless(StorageCode::not_found,
@@ -32,11 +27,15 @@ void remove_if_empty(RetryingStorage& handle, const std::string& directory) {
 
 void FileStore::make_durable() {
   // A commit into a step's directory keeps its staging directory until a pass has synced that.
-  for (const auto& [kind, save] : list_leftovers_twice(handle_, model_dir_)) {
-    if (kind <= LeftoverKind::fenced && is_directory(handle_, path_of(save.step))) {
-      sync_if_there(handle_, path_of(save.step));
+  // It is renamed once at most, so two listings cannot both miss it.
+  std::set<Step> steps;
+  for (const Listing& listing : {list(), list()}) {
+    for (const auto& [kind, save] : listing.leftovers) {
+      if (kind <= LeftoverKind::fenced && !listing.of(save.step).name.empty())
+        steps.insert(save.step);
     }
   }
+  for (const Step step : steps) sync_if_there(handle_, path_of(step));
   sync_directory(handle_, model_dir_);
 }
 
@@ -139,13 +138,10 @@ void FileStore::move_to_trash(const Leftover& mark) {
   const auto move = [&] {
     return move_if_there(handle_, path_of(mark), join_path(trash, manifest_name(mark.save)));
   };
+  if (move()) return;
   // An earlier pass, or another job's, may have deleted the trash already.
-  for (Backoff pauses = handle_.backoff();
-       !move() && std::ranges::count(list().leftovers, mark) > 0;) {
-    make_directory(handle_, trash);
-    if (move()) return;
-    if (!pauses.pause()) throw StorageError(StorageCode::not_found, "rename", trash);
-  }
+  make_directory(handle_, trash);
+  move();
 }
 
 /// Keeps a save from committing, if it has not yet. Returns false if its staging directory is gone.
@@ -190,12 +186,15 @@ FileStore::Sweepings FileStore::sweep(RetryingStorage& handle,
                                       const std::vector<Leftover>& dead) const {
   const Step step = dead.front().save.step;
   const std::string directory = path_of(step);
-  const bool exists = is_directory(handle, directory);
+  const bool exists = kind_of(handle, directory) == EntryKind::directory;
   StepNames names = exists ? names_in(handle, step) : StepNames();
   std::set<SaveId> committed;
   std::set<SaveId> folders;
   for (const auto& [save, found] : names.saves) {
-    if (found.has_manifest() || names.has_unreadable_manifest) committed.insert(save);
+    const bool may_have_manifest =
+        names.has_unreadable_manifest &&
+        std::ranges::count(dead, Leftover{LeftoverKind::retired, save}) == 0;
+    if (found.has_manifest() || may_have_manifest) committed.insert(save);
     if (found.has_data) folders.insert(save);
     if (found.manifest == ManifestState::fence) names.others[manifest_name(save)] = EntryKind::file;
   }

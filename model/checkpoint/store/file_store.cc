@@ -1,7 +1,6 @@
 #include "model/checkpoint/store/file_store.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "model/checkpoint/store/file_ops.h"
 #include "model/env/files.h"
@@ -43,43 +42,30 @@ std::optional<StepNames> list_step(RetryingStorage& handle, const std::string& d
   return names;
 }
 
-std::vector<Leftover> list_leftovers(RetryingStorage& handle, const std::string& model_dir) {
-  std::vector<Leftover> leftovers;
-  for (const Entry& entry : list_if_there(handle, model_dir)) {
-    if (const auto leftover = parse_leftover_name(entry.name)) leftovers.push_back(*leftover);
-  }
-  return leftovers;
-}
-
 /// Whether a directory with no manifest is nobody's that we know. A folder of ours has a staging
-/// directory, then a manifest, then a mark, and then it is gone. Each look that misses one of these
-/// shows that its time is over, so looks in that same order cannot miss them all.
+/// directory, perhaps a fenced one, a manifest and a mark, in that order, and then it is gone. Each
+/// look that misses one shows that its time is over, so looks in the same order cannot miss all.
 bool is_unclaimed(RetryingStorage& handle, const std::string& directory,
                   const Candidate& candidate) {
   const StepNames& names = candidate.names;
   const auto is_unchanged = [&] { return list_step(handle, directory, candidate.step) == names; };
   const std::optional<Step> step = step_of_name(candidate.name);
-  const auto claims = [&](const Leftover& leftover) {
-    const SaveId& save = leftover.save;
-    return save.step == step && (names == StepNames() ||
-                                 names.of({save.sequence, candidate.step, save.writer}).has_data);
+  if (!step || (names.saves.empty() && names != StepNames())) return is_unchanged();
+  const auto has_no_leftover = [&] {
+    return std::ranges::none_of(
+        list_if_there(handle, parent_path(directory)), [&](const Entry& entry) {
+          const auto leftover = parse_leftover_name(entry.name);
+          if (!leftover || leftover->save.step != step) return false;
+          return names.saves.empty() ||
+                 names.of({leftover->save.sequence, candidate.step, leftover->save.writer})
+                     .has_data;
+        });
   };
-  if (names.saves.empty() && !names.others.empty()) return is_unchanged();
-  const std::string model_dir = parent_path(directory);
-  return is_unchanged() && std::ranges::none_of(list_leftovers_twice(handle, model_dir), claims) &&
-         is_unchanged() && std::ranges::none_of(list_leftovers(handle, model_dir), claims) &&
+  return has_no_leftover() && has_no_leftover() && is_unchanged() && has_no_leftover() &&
          is_unchanged();
 }
 
 }  // namespace
-
-std::vector<Leftover> list_leftovers_twice(RetryingStorage& handle, const std::string& model_dir) {
-  std::vector<Leftover> leftovers = list_leftovers(handle, model_dir);
-  for (const Leftover& again : list_leftovers(handle, model_dir)) {
-    if (std::ranges::count(leftovers, again) == 0) leftovers.push_back(again);
-  }
-  return leftovers;
-}
 
 StepNames FileStore::names_in(RetryingStorage& handle, Step step) const {
   return list_step(handle, path_of(step), step).value_or(StepNames());
@@ -142,15 +128,6 @@ Inspection FileStore::inspect(RetryingStorage& handle, const Candidate& candidat
   const std::string directory = join_path(model_dir_, candidate.name);
   const StepNames& names = candidate.names;
   const std::optional<SaveId> latest = names.latest();
-  if (!latest && !names.has_unreadable_manifest) {
-    const bool has_only_fences =
-        !names.saves.empty() && names.others.empty() &&
-        std::ranges::none_of(names.saves | std::views::values, &SaveNames::has_data);
-    if (has_only_fences || !is_unclaimed(handle, directory, candidate)) return {};
-    return {.entry = passed_over(directory, candidate.step, EntryState::no_manifest,
-                                 directory + ": it has no manifest"),
-            .is_empty = names == StepNames()};
-  }
   const auto find_sizes = [&](const std::string& folder, const std::vector<std::string>& files) {
     const auto statuses = handle.retry([&] {
       return handle.storage().file_system()->stat_each(join_path(directory, folder), files);
@@ -163,10 +140,26 @@ Inspection FileStore::inspect(RetryingStorage& handle, const Candidate& candidat
     }
     return sizes;
   };
-  Inspection found =
-      inspect_manifest(handle, directory, join_path(directory, names.manifest_of(latest)),
-                       candidate.step, find_sizes);
-  if (!found.entry || !latest) return found;
+  Inspection found;
+  if (latest || names.has_unreadable_manifest) {
+    found = inspect_manifest(handle, directory, join_path(directory, names.manifest_of(latest)),
+                             candidate.step, find_sizes);
+  }
+  if (!found.entry) {
+    const auto is_fence = [](const auto& save) {
+      return save.second.manifest == ManifestState::fence;
+    };
+    const bool has_only_fences =
+        !names.saves.empty() && names.others.empty() && std::ranges::all_of(names.saves, is_fence);
+    if (has_only_fences || !is_unclaimed(handle, directory, candidate)) return {};
+    return {.entry = without_manifest(directory, candidate.step), .is_empty = names == StepNames()};
+  }
+  if (!latest) return found;
+  if (found.manifest_text == kFence) {
+    Candidate rest = candidate;
+    rest.names.saves.erase(*latest);
+    return inspect(handle, rest);
+  }
   if (found.entry->state != EntryState::complete) {
     // A missing file is damage only if the save still has its manifest afterwards.
     const auto now = list_step(handle, directory, candidate.step);

@@ -10,10 +10,6 @@
 
 namespace derail {
 
-/// The leftovers that two listings show. A staging directory is renamed only once in its place, so
-/// they cannot both miss it.
-std::vector<Leftover> list_leftovers_twice(RetryingStorage& handle, const std::string& model_dir);
-
 /// The protocols for POSIX and NFS, where each change of visibility is one rename from a name that
 /// only one save ever has. Reading is in file_store.cc, committing in file_commit.cc and removing
 /// in file_removal.cc.

@@ -127,7 +127,9 @@ void KeyStore::erase() {
   remove_keys(handle_, std::move(keys));
   // A put of the manifest that timed out may yet land, and must then find none of the files.
   remove_keys(handle_, std::move(fences));
-  if (!uploads.empty()) abort_uploads(handle_, uploads);
+  handle_.share_out(uploads.size(), kSavesPerHelper, [&](RetryingStorage& own, std::size_t index) {
+    own.retry([&] { own.storage().object_store()->abort_upload(uploads[index]); });
+  });
 }
 
 KeyStore::Retired& KeyStore::add_retired(const Listing& listing, const SaveId& save) {
@@ -161,15 +163,12 @@ void KeyStore::hide(RetryingStorage& handle, const Candidate& candidate, Retired
   if (!manifest || manifest == kFence) return;
 
   const std::string notice = join_path(directory, notice_name(save.id));
-  bool is_fenced = false;
-  RetryingStorage::unless_writes_are_refused([&] {
+  const bool was_put = RetryingStorage::unless_writes_are_refused([&] {
     handle.retry([&] { write_file(handle.storage(), notice, ""); });
     if (std::ranges::count(save.keys, notice) == 0) save.keys.push_back(notice);
-    if (is_plain) return;
-    handle.retry([&] { write_file(handle.storage(), key, kFence); });
-    is_fenced = true;
+    if (!is_plain) handle.retry([&] { write_file(handle.storage(), key, kFence); });
   });
-  if (is_fenced) {
+  if (was_put && !is_plain) {
     save.fence_can_go = !may_have_late_files(*manifest, key);
     if (!save.fence_can_go) probe<"prune: a fence stays, since a file may land late">();
     return;

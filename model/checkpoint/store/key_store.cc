@@ -15,14 +15,6 @@ std::optional<std::uint64_t> size_among(const std::vector<ObjectInfo>& keys,
   return found->size_bytes;
 }
 
-bool is_remnant_now(RetryingStorage& handle, const std::string& folder, const Manifest& manifest) {
-  const std::vector<ObjectInfo> keys = handle.retry(
-      [&] { return handle.storage().object_store()->list_keys(join_path(folder, "")); });
-  return std::ranges::all_of(manifest.files, [&](const FileRecord& file) {
-    return file.may_land_late || !size_among(keys, join_path(folder, file.name));
-  });
-}
-
 std::string KeyStore::directory_of(const SaveId& save) const {
   return join_path(model_dir_, checkpoint_name(save.step));
 }
@@ -118,7 +110,6 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
   std::vector<Leftover> leftovers;
   for (const auto& [save, keys] : names.saves | std::views::reverse) {
     if (!keys.has_manifest() && keys.manifest != ManifestState::fence) {
-      if (names.has_unreadable_manifest) continue;
       leftovers.push_back({keys.has_notice ? LeftoverKind::retired : LeftoverKind::saving, save});
       continue;
     }
@@ -130,13 +121,6 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
       // A fence is final, and it goes only after the files that this listing shows.
       probe<"corner: a late manifest has taken the place of a fence">();
       found = {};
-    }
-    if (found.entry && found.entry->state == EntryState::damaged &&
-        found.entry->info.sequence > 0 && !found.is_remnant && !is_copy) {
-      // The listing may be from the middle of a removal, and the manifest from after it.
-      found.is_remnant = is_remnant_now(handle, join_path(directory, folder_name(save)),
-                                        decode_manifest(found.manifest_text, found.manifest_path));
-      if (found.is_remnant) probe<"corner: a late manifest lands during a listing">();
     }
     if (!found.entry || (found.is_remnant && !is_copy) || found.manifest_text == kFence) {
       // An older save stays for as long as the one that replaced it is damaged.
@@ -152,9 +136,12 @@ Inspection KeyStore::inspect(RetryingStorage& handle, const Candidate& candidate
     decided = found.entry->state == EntryState::complete || found.entry->info.sequence == 0;
     if (decided || !chosen.entry) chosen = std::move(found);
   }
-  if (!chosen.entry && !names.others.empty()) {
-    chosen.entry = passed_over(directory, candidate.step, EntryState::no_manifest,
-                               directory + ": it has no manifest");
+  if (!chosen.entry && !names.others.empty())
+    chosen.entry = without_manifest(directory, candidate.step);
+  // A copied manifest that is damaged could be that of any folder.
+  if (names.has_unreadable_manifest || (chosen.entry && chosen.entry->info.sequence == 0 &&
+                                        chosen.manifest_path.ends_with(names.manifest_of({})))) {
+    leftovers.clear();
   }
   chosen.leftovers = std::move(leftovers);
   chosen.has_notice =

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "model/checkpoint/store/file_ops.h"
-#include "model/checkpoint/store/store.h"
+#include "model/checkpoint/store/step_names.h"
 #include "model/checkpoint/store/streams.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
@@ -109,7 +109,7 @@ class VerifiedReader final : public CheckpointReader {
       }
       const auto head = read_head_at(handle_, source_.manifest_path);
       bool gone = !head || id_of(head->info) != id_of(manifest_.info);
-      if (!gone && on_objects() && is_remnant_now(handle_, folder_, manifest_)) {
+      if (!gone && on_objects() && is_remnant()) {
         probe<"corner: a late manifest lands during a read">();
         gone = true;
       }
@@ -121,6 +121,14 @@ class VerifiedReader final : public CheckpointReader {
           "{}: the checkpoint is gone: it was pruned or saved again while it was being read",
           source_.path));
     }
+  }
+
+  /// Whether only the files are left that late puts could have brought back. The manifest has then
+  /// landed after its save was removed.
+  bool is_remnant() {
+    return std::ranges::all_of(manifest_.files, [&](const FileRecord& file) {
+      return file.may_land_late || !kind_of(handle_, path_of(file.name));
+    });
   }
 
   /// Returns what is wrong with the file, if anything.

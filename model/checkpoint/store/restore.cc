@@ -54,44 +54,40 @@ class Chooser {
   /// Nothing if there is no checkpoint.
   std::optional<Inspection> choose() {
     pin_.reset();
-    if (options_.step) return exactly(open_step(*options_.step), path_of(*options_.step));
+    if (options_.step) return choose_step(*options_.step);
     if (!options_.path.empty()) {
       Inspection itself = inspect_path(handle_, directory_);
       if (itself.entry && itself.entry->state != EntryState::no_manifest) {
-        return exactly(std::move(itself), directory_);
+        require_complete(itself, directory_);
+        return itself;
       }
     }
     return choose_latest();
   }
 
   /// The last choice could not be read. Throws `error` if there can be no other.
-  template <typename Failure>
-  void reject(const Failure& error) {
-    if (!tried_) throw error;
+  void reject(const CheckpointDamaged& error) {
+    if (!tried_) throw CheckpointDamaged(error);
     rejected_.insert(*tried_);
     if (first_problem_.empty()) first_problem_ = error.what();
+    warnings_ += fmt::format("{}. Falling back to an older checkpoint.\n", error.what());
   }
 
   /// What was passed over since the last call, a line for each.
   std::string take_warnings() { return std::exchange(warnings_, {}); }
 
  private:
-  std::string path_of(Step step) const { return join_path(directory_, checkpoint_name(step)); }
-
-  static Inspection exactly(Inspection inspection, const std::string& path) {
-    require_complete(inspection, path);
-    return inspection;
-  }
-
   bool can_pin() const {
     return directory_ == manager_->options.model_dir && !options_.open_storage;
   }
 
-  Inspection open_step(Step step) {
-    if (!can_pin()) return inspect_path(handle_, path_of(step));
-    Pinned pinned = pin_step(manager_, handle_, step);
-    pin_ = std::move(pinned.pin);
-    return std::move(pinned.inspection);
+  Inspection choose_step(Step step) {
+    const std::string path = join_path(directory_, checkpoint_name(step));
+    Pinned found = can_pin() ? pin_step(manager_, handle_, step)
+                             : Pinned{nullptr, inspect_path(handle_, path)};
+    require_complete(found.inspection, path);
+    pin_ = std::move(found.pin);
+    return std::move(found.inspection);
   }
 
   std::optional<Inspection> choose_latest() {
@@ -172,7 +168,7 @@ std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<ManagerSt
   std::optional<Chooser> chooser;
   if (manager->rank == 0) chooser.emplace(manager, env, options);
   // What the last choice failed with, for rank 0 to weigh when it chooses again.
-  std::function<void()> reject_last = [] {};
+  std::optional<CheckpointDamaged> damage;
   std::set<std::string> vanished;
 
   for (;;) {
@@ -183,7 +179,7 @@ std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<ManagerSt
           if (!line.empty()) env.log.warn(std::string(line.begin(), line.end()));
         }
       });
-      reject_last();
+      if (damage) chooser->reject(*std::exchange(damage, {}));
       const auto choice = chooser->choose();
       if (!choice) return "";
       return choice->entry->info.path + '\0' + choice->manifest_path + '\0' + choice->manifest_text;
@@ -203,15 +199,11 @@ std::optional<CheckpointInfo> restore_checkpoint(const std::shared_ptr<ManagerSt
       return info;
     } catch (const CheckpointDamaged& error) {
       probe<"restore: falling back past damage">();
-      reject_last = [&chooser, &env, error] {
-        chooser->reject(error);
-        env.log.warn(fmt::format("{}. Falling back to an older checkpoint.", error.what()));
-      };
+      damage = error;
     } catch (const CheckpointGone&) {
       // If rank 0 chooses it again, it is only the other rank that cannot see it.
       const bool again = !vanished.insert(std::string(choice.substr(0, kManifestHeadBytes))).second;
       if (again || vanished.size() > kMaxVanishings) throw;
-      reject_last = [] {};
     }
   }
 }
@@ -223,8 +215,7 @@ Pinned pin_step(const std::shared_ptr<ManagerState>& manager, RetryingStorage& h
     // A symlink is no checkpoint of this directory, and nothing here could keep its target.
     const std::string path = join_path(manager->options.model_dir, checkpoint_name(step));
     refresh_lookups(handle, path);
-    const auto status = handle.retry([&] { return handle.storage().stat(path); });
-    if (status && status->kind != EntryKind::directory) return {};
+    if (kind_of(handle, path) != EntryKind::directory) return {};
   }
   const auto store = manager->parts.open_store(handle, manager->options.model_dir);
   Inspection inspection = inspect_snapshot(handle, *store, checkpoint_name(step), step);

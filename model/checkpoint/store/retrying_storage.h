@@ -69,12 +69,15 @@ class RetryingStorage {
   }
 
   /// Full storage, or a role that may only delete, is no reason to keep expired checkpoints.
+  /// Returns whether `call` ended well.
   template <typename Call>
-  static void unless_writes_are_refused(Call call) {
+  static bool unless_writes_are_refused(Call call) {
     try {
       call();
+      return true;
     } catch (const StorageError& error) {
       if (error.code() != StorageCode::no_space && error.code() != StorageCode::denied) throw;
+      return false;
     }
   }
 

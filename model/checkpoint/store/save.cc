@@ -80,6 +80,10 @@ std::string Save::begin(std::int64_t& last_sequence) {
   id_.sequence = last_sequence = std::max(history.sequence, last_sequence) + 1;
   id_.writer = manager_.writer;
   store_->begin(id_, history.sequence == 0);
+  if (!history.has_generation && handle_.storage().file_system() != nullptr) {
+    // Made by the job, so that whoever may remove its checkpoints may write to it.
+    advance_generation(handle_, manager_.options.model_dir);
+  }
   return folder_name(id_);
 }
 

@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
+#include <climits>
 #include <ranges>
 #include <set>
 
 #include "model/checkpoint/store/file_ops.h"
 #include "model/env/files.h"
+#include "model/env/hash.h"
 #include "model/env/probe.h"
 
 namespace derail {
@@ -17,26 +18,25 @@ namespace {
 /// Only how long a reader tries. No answer depends on these for being right.
 constexpr int kTriesForAll = 8;
 constexpr int kMaxTries = 32;
-constexpr std::uint64_t kMaxGenerationBytes = 64;
+constexpr std::size_t kTokenBytes = 16;
 
-/// Only ever compared. On a file system it is the file's size, and on an object store its bytes.
+/// Only ever compared. A file grows with each advance, and an object gets other bytes.
 std::string read_generation(RetryingStorage& handle, const std::string& model_dir) {
   const std::string path = join_path(model_dir, kGenerationName);
   const bool on_objects = handle.storage().object_store() != nullptr;
-  const auto read = [&]() -> std::string {
-    try {
-      return handle.retry([&] {
-        return on_objects ? read_file(handle.storage(), path, kMaxGenerationBytes)
-                          : std::to_string(handle.storage().open(path)->size());
-      });
-    } catch (const StorageError& error) {
-      if (!is_out_of_reach(error)) throw;
-      return "";
-    }
+  const auto read = [&] {
+    const auto start = read_start(handle, path, on_objects ? kTokenBytes : 0);
+    return start ? fmt::format("{} {}", start->file_bytes, start->bytes) : "";
   };
   if (std::string found = read(); on_objects || !found.empty()) return found;
   refresh_lookups(handle, path);
   return read();
+}
+
+Listing list_fully(RetryingStorage& handle, CheckpointStore& store) {
+  Listing listing = store.list();
+  look_into_all(handle, store, listing);
+  return listing;
 }
 
 /// With whether it has data, since a late put can bring a manifest back, but not its files.
@@ -50,25 +50,27 @@ std::set<std::pair<SaveId, bool>> commits_in(const Listing& listing) {
   return commits;
 }
 
-enum class Look : std::uint8_t { counts_if_unchanged, counts, saw_a_change };
+/// When what a look has read counts.
+enum class Counts : std::uint8_t { never, if_same_saves, if_same_generation, always };
 
 /// Calls `look` until it has run while the committed saves were just those of its listing. One that
 /// both listings show was there all along. One that neither shows, but was there in between, has
 /// been committed and retired meanwhile, by a pass that advanced the generation in between the two.
-void at_one_moment(RetryingStorage& handle, const std::string& model_dir, int most_tries,
-                   const std::function<Listing()>& list,
-                   const std::function<Look(const Listing&)>& look) {
+/// Returns that generation.
+std::string at_one_moment(RetryingStorage& handle, const std::string& model_dir, int most_tries,
+                          const std::function<Listing()>& list,
+                          const std::function<Counts(const Listing&)>& look) {
   for (int tries = 0; tries < most_tries; ++tries) {
-    const std::string generation = read_generation(handle, model_dir);
+    std::string generation = read_generation(handle, model_dir);
     const Listing listing = list();
-    const Look result = look(listing);
-    if (result == Look::counts) return;
-    if (result == Look::saw_a_change || commits_in(list()) != commits_in(listing)) {
+    const Counts counts = look(listing);
+    if (counts == Counts::never ||
+        (counts == Counts::if_same_saves && commits_in(list()) != commits_in(listing))) {
       probe<"snapshot: a save came or went">();
-    } else if (read_generation(handle, model_dir) != generation) {
-      probe<"snapshot: only the generation shows a change">();
+    } else if (counts != Counts::always && read_generation(handle, model_dir) != generation) {
+      probe<"snapshot: the generation has changed">();
     } else {
-      return;
+      return generation;
     }
   }
   throw Error(fmt::format("{}: its checkpoints change faster than they can be read", model_dir));
@@ -77,18 +79,18 @@ void at_one_moment(RetryingStorage& handle, const std::string& model_dir, int mo
 History history_of(RetryingStorage& handle, const CheckpointStore& store, const Listing& listing) {
   // Unfinished saves count too: on an object store, the manifest of one may still land.
   History history{listing.highest_sequence};
-  std::vector<const Candidate*> candidates;
+  std::vector<const Candidate*> candidates;  // The highest step first.
   for (const Candidate& candidate : listing.candidates | std::views::reverse) {
     if (candidate.names.saves.empty()) continue;
     history.sequence = std::max(history.sequence, candidate.names.saves.rbegin()->first.sequence);
-    candidates.push_back(&candidate);
+    if (candidate.names.latest()) candidates.push_back(&candidate);
   }
   const auto read_first_heads = [&](std::ptrdiff_t count) {
     for (auto next = candidates.begin(); next != candidates.end() && count > 0; ++next) {
       const auto head = store.read_head(handle, **next);
-      if (!head) continue;
-      history.highest_step = std::max(history.highest_step, head->info.highest_step);
-      --count;
+      history.highest_step =
+          std::max(history.highest_step, head ? head->info.highest_step : (*next)->step);
+      if (head) --count;
     }
   };
   if (std::ssize(candidates) > kLatestCommits) read_first_heads(1);
@@ -100,16 +102,17 @@ History history_of(RetryingStorage& handle, const CheckpointStore& store, const 
 
 }  // namespace
 
-void advance_generation(RetryingStorage& handle, const std::string& model_dir) {
+bool advance_generation(RetryingStorage& handle, const std::string& model_dir) {
   const std::string path = join_path(model_dir, kGenerationName);
   FileSystem* files = handle.storage().file_system();
-  // Each try puts a value of its own, so one that lands late brings no earlier value back. No
+  if (files != nullptr && kind_of(handle, path).value_or(EntryKind::file) != EntryKind::file)
+    return false;
+  // Each try puts a token of its own, so one that lands late brings no earlier value back. No
   // fsync is needed, since no reader outlives a power loss.
-  RetryingStorage::unless_writes_are_refused([&] {
+  return RetryingStorage::unless_writes_are_refused([&] {
     handle.retry([&] {
       const auto writer = files != nullptr ? files->append(path) : handle.storage().create(path);
-      write_all(*writer,
-                files != nullptr ? "." : fmt::format("{:016x}\n", handle.env().tasks.unique_id()));
+      write_all(*writer, files != nullptr ? "." : to_hex(handle.env().tasks.unique_id()));
       writer->close();
     });
   });
@@ -118,20 +121,20 @@ void advance_generation(RetryingStorage& handle, const std::string& model_dir) {
 Survey survey_snapshot(RetryingStorage& handle, CheckpointStore& store, Need need,
                        const std::function<bool(const Survey&, const Listing&)>& read_beside) {
   Survey survey;
-  std::set<std::pair<SaveId, bool>> first_commits;
+  SaveId first_latest;
   int tries = 0;
   const auto look = [&](const Listing& listing) {
-    if (++tries == 1) first_commits = commits_in(listing);
-    survey = survey_listing(handle, store, listing).survey;
-    if (read_beside && !read_beside(survey, listing)) return Look::saw_a_change;
-    if (need == Need::all || tries < kTriesForAll) return Look::counts_if_unchanged;
-    // A save that the first listing lacked was the last committed, at some moment since.
-    const std::vector<CheckpointInfo> complete = survey.complete();
-    if (!complete.empty() && !first_commits.contains({id_of(complete.back()), true})) {
-      return Look::counts;
+    if (++tries == 1) {
+      for (const SaveId& save : commits_in(listing) | std::views::keys) first_latest = save;
     }
+    survey = survey_listing(handle, store, listing).survey;
+    if (read_beside && !read_beside(survey, listing)) return Counts::never;
+    if (need == Need::all || tries < kTriesForAll) return Counts::if_same_saves;
+    // One later than all in the first listing was the last committed, at some moment since.
+    const std::vector<CheckpointInfo> complete = survey.complete();
+    if (!complete.empty() && id_of(complete.back()) > first_latest) return Counts::always;
     probe<"corner: a survey does not settle, and may lack the latest checkpoint">();
-    return Look::counts_if_unchanged;
+    return Counts::if_same_saves;
   };
   at_one_moment(
       handle, store.model_dir(), kMaxTries, [&] { return list_fully(handle, store); }, look);
@@ -141,24 +144,25 @@ Survey survey_snapshot(RetryingStorage& handle, CheckpointStore& store, Need nee
 Inspection inspect_snapshot(RetryingStorage& handle, CheckpointStore& store,
                             const std::string& name, Step step) {
   Inspection inspection;
+  const auto look = [&](const Listing& listing) {
+    inspection = store.inspect(handle, listing.candidates.front());
+    return Counts::if_same_saves;
+  };
   at_one_moment(
       handle, store.model_dir(), kMaxTries, [&] { return Listing{{store.look_up(name, step)}}; },
-      [&](const Listing& listing) {
-        inspection = store.inspect(handle, listing.candidates.front());
-        return Look::counts_if_unchanged;
-      });
+      look);
   return inspection;
 }
 
 History history_snapshot(RetryingStorage& handle, CheckpointStore& store) {
   History history;
-  at_one_moment(
-      handle, store.model_dir(), std::numeric_limits<int>::max(),
-      [&] { return list_fully(handle, store); },
-      [&](const Listing& listing) {
-        history = history_of(handle, store, listing);
-        return Look::counts_if_unchanged;
-      });
+  // The latest commit goes only for a later one, so its pass advances the generation after this.
+  const auto look = [&](const Listing& listing) {
+    history = history_of(handle, store, listing);
+    return Counts::if_same_generation;
+  };
+  const auto list = [&] { return list_fully(handle, store); };
+  history.has_generation = !at_one_moment(handle, store.model_dir(), INT_MAX, list, look).empty();
   return history;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // Reading a model directory as it was at one moment, though no listing is a snapshot.
-// docs/checkpoint-protocols.md has the argument, and docs/models/ the model that checks it.
+// docs/checkpoint-protocols.md has the argument, and tests/spin a model that checks it.
 
 #include <functional>
 #include <string>
@@ -11,8 +11,8 @@
 namespace derail {
 
 /// A pass calls this after it has seen the saves that it will retire, and before it retires any.
-/// Does nothing where writing is refused.
-void advance_generation(RetryingStorage& handle, const std::string& model_dir);
+/// Returns false where that is refused.
+bool advance_generation(RetryingStorage& handle, const std::string& model_dir);
 
 /// What a survey must get right.
 enum class Need : std::uint8_t { all, latest };
@@ -30,6 +30,7 @@ Inspection inspect_snapshot(RetryingStorage& handle, CheckpointStore& store,
 struct History {
   std::int64_t sequence = 0;
   Step highest_step = -1;
+  bool has_generation = false;
 };
 
 /// Tries for as long as it takes, since a save that fails can end training.

@@ -44,20 +44,25 @@ void read_plain_manifest(RetryingStorage& handle, const std::string& directory, 
   }
 }
 
-std::optional<ManifestHead> read_head_at(RetryingStorage& handle,
-                                         const std::string& manifest_path) {
-  std::string bytes;
+std::optional<FileStart> read_start(RetryingStorage& handle, const std::string& path,
+                                    std::uint64_t most_bytes) {
   try {
-    handle.retry([&] {
-      const auto reader = handle.storage().open(manifest_path);
-      bytes.resize(std::min<std::uint64_t>(reader->size(), kManifestHeadBytes));
+    return handle.retry([&] {
+      const auto reader = handle.storage().open(path);
+      std::string bytes(std::min(reader->size(), most_bytes), '\0');
       bytes.resize(read_fully(*reader, 0, bytes));
+      return FileStart{reader->size(), std::move(bytes)};
     });
   } catch (const StorageError& error) {
     if (!is_out_of_reach(error)) throw;
     return std::nullopt;
   }
-  return decode_head(bytes);
+}
+
+std::optional<ManifestHead> read_head_at(RetryingStorage& handle,
+                                         const std::string& manifest_path) {
+  const auto start = read_start(handle, manifest_path, kManifestHeadBytes);
+  return start ? decode_head(start->bytes) : std::nullopt;
 }
 
 }  // namespace derail

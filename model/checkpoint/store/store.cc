@@ -59,12 +59,6 @@ void look_into_all(RetryingStorage& handle, const CheckpointStore& store, Listin
                    });
 }
 
-Listing list_fully(RetryingStorage& handle, CheckpointStore& store) {
-  Listing listing = store.list();
-  look_into_all(handle, store, listing);
-  return listing;
-}
-
 FullSurvey survey_listing(RetryingStorage& handle, const CheckpointStore& store,
                           const Listing& listing) {
   std::vector<Inspection> inspections(listing.candidates.size());

@@ -106,8 +106,6 @@ class CheckpointStore {
 std::unique_ptr<CheckpointStore> open_store(RetryingStorage& handle, const std::string& model_dir);
 
 void look_into_all(RetryingStorage& handle, const CheckpointStore& store, Listing& listing);
-/// With every candidate looked into.
-Listing list_fully(RetryingStorage& handle, CheckpointStore& store);
 
 struct FullSurvey {
   Survey survey;
@@ -130,11 +128,10 @@ Inspection inspect_manifest(RetryingStorage& handle, const std::string& director
                             const std::string& manifest_path, Step step,
                             const FindSizes& find_sizes);
 
-/// On an object store: whether `folder` now has none of the files of `manifest`, but for those that
-/// late puts could have brought back. The manifest has then landed after its save was removed.
-bool is_remnant_now(RetryingStorage& handle, const std::string& folder, const Manifest& manifest);
-
 /// An entry that has no valid manifest.
 SurveyEntry passed_over(const std::string& path, Step step, EntryState state, std::string problem);
+inline SurveyEntry without_manifest(const std::string& path, Step step) {
+  return passed_over(path, step, EntryState::no_manifest, path + ": it has no manifest");
+}
 
 }  // namespace derail

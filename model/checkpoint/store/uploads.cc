@@ -6,8 +6,6 @@
 namespace derail {
 namespace {
 
-constexpr std::size_t kUploadsPerHelper = 16;
-
 /// `key` is relative to the model directory.
 std::optional<SaveId> save_that_puts(const std::string& key) {
   const std::string folder = parent_path(key);
@@ -31,12 +29,6 @@ SaveUploads list_save_uploads(RetryingStorage& handle, const std::string& model_
     }
   }
   return uploads;
-}
-
-void abort_uploads(RetryingStorage& handle, const std::vector<Upload>& uploads) {
-  handle.share_out(uploads.size(), kUploadsPerHelper, [&](RetryingStorage& own, std::size_t index) {
-    own.retry([&] { own.storage().object_store()->abort_upload(uploads[index]); });
-  });
 }
 
 }  // namespace derail

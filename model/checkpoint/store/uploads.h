@@ -17,7 +17,4 @@ using SaveUploads = std::map<SaveId, std::vector<Upload>>;
 /// The unfinished uploads into the folders of our saves, and no others. None on a file system.
 SaveUploads list_save_uploads(RetryingStorage& handle, const std::string& model_dir);
 
-/// Tries each, and then throws the first failure.
-void abort_uploads(RetryingStorage& handle, const std::vector<Upload>& uploads);
-
 }  // namespace derail
