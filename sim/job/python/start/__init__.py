@@ -1,1 +1,1 @@
-"""How the ranks of a job come to run. docs/run-commands.md explains it."""
+"""How the ranks of a job come to run. docs/run-internals.md explains it."""
