@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cassert>
 #include <utility>
 
@@ -178,7 +179,7 @@ std::optional<Effect> Scheduler::take_turn(const Call& call) {
       break;
     case Effect::delay:
       record(EventKind::fault, fmt::format("stalls {} {}", when, description));
-      stall(1s * answer(Question::delay_seconds, 1 + static_cast<int>(choices_.pick(10))));
+      stall(choose_delay());
       break;
     default:
       record(EventKind::fault, fmt::format("{} at {}", name_of(*effect), description));
@@ -268,6 +269,16 @@ void Scheduler::sleep(Duration duration) {
   // Time passes only when all wait, so this retry could otherwise race with nothing.
   if (current_ == nullptr || !std::exchange(current_->has_just_timed_out, false)) stall(duration);
   throw_if_killed();
+}
+
+Duration Scheduler::choose_delay() {
+  const std::int64_t seconds =
+      answer(Question::delay_seconds, 1 + static_cast<int>(choices_.pick(10)));
+  if (seconds > 0) return 1s * seconds;
+  // From a few calls of other tasks to a few whole saves.
+  constexpr std::array<std::uint64_t, 8> kBounds{1, 1, 8, 32, 64, 128, 128, 256};
+  const std::uint64_t drawn = choices_.pick(kBounds[choices_.pick(kBounds.size())]);
+  return kUsualCallTime * answer(Question::delay_calls, static_cast<std::int64_t>(drawn));
 }
 
 void Scheduler::stall(Duration duration) {

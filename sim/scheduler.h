@@ -146,6 +146,8 @@ class Scheduler {
   void set_call_limit(std::uint64_t limit) { call_limit_ = limit; }
 
  private:
+  static constexpr Duration kUsualCallTime = std::chrono::microseconds(100);
+
   struct SimTask;
   struct Process;
 
@@ -166,6 +168,7 @@ class Scheduler {
   void await_turn(const Call& point) noexcept;
   void land(const Point& request, const std::function<void()>& action);
   void block(std::string_view waiting_for) noexcept;
+  Duration choose_delay();
   void stall(Duration duration);
   void give_up(std::string_view reason) noexcept;
 
@@ -194,7 +197,7 @@ class Scheduler {
   std::function<void()> on_event_;
   std::function<void()> on_idle_;
   Duration now_{};
-  Duration call_time_ = std::chrono::microseconds(100);
+  Duration call_time_ = kUsualCallTime;
   bool calls_are_whole_ = false;
   std::uint64_t calls_ = 0;
   std::uint64_t calls_before_run_ = 0;

@@ -5,7 +5,7 @@ namespace derail::sim {
 const std::vector<QuestionInfo>& questions() {
   constexpr std::int64_t kHuge = std::int64_t{1} << 53;
   // No time is above a minute, since suites count on late things being over within two.
-  static const std::vector<QuestionInfo> all = {{"delay_seconds", 1, 1, 60},
+  static const std::vector<QuestionInfo> all = {{"delay_seconds", 1, 0, 60},
                                                 {"short_write_bytes", 1, 1, kHuge},
                                                 {"rot_bit", 0, 0, kHuge},
                                                 {"failed_fsync_evicts"},
@@ -26,7 +26,8 @@ const std::vector<QuestionInfo>& questions() {
                                                 {"spurious_wake"},
                                                 {"slow_step"},
                                                 {"rename_stalls"},
-                                                {"listing_tear", 0, 0, 255}};
+                                                {"listing_tear", 0, 0, 255},
+                                                {"delay_calls", 0, 0, 10'000}};
   return all;
 }
 

@@ -30,6 +30,7 @@ enum class Question : std::uint8_t {
   slow_step,
   rename_stalls,
   listing_tear,
+  delay_calls,
 };
 
 // The answers to Question::listing_tear, for the names that came or went during a listing. Each

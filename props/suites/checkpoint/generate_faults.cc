@@ -181,37 +181,6 @@ std::vector<sim::Fault> draw_faults(Draw& draw, const Workload& workload, Profil
   return faults;
 }
 
-std::vector<sim::Fault> draw_chase_faults(Draw& draw, const Workload& workload, Profile profile) {
-  std::vector<sim::Fault> faults;
-  if (draw.chance(0.2)) faults = draw_faults(draw, workload, profile);
-  // On an object store each page of a listing is a call.
-  const std::string_view in_listing = profile == Profile::object ? "list" : sim::kReaddir;
-  for (const Actor actor : {Actor::reader, Actor::other_job}) {
-    if (std::ranges::count(workload.ops, actor, &Op::actor) == 0) continue;
-    for (std::int64_t count = draw.between(1, 2); count > 0; --count) {
-      faults.push_back({.effect = Effect::delay,
-                        .task = std::string(name_of(actor)),
-                        .call = std::string(draw.one_of<std::string_view>(
-                            {in_listing, in_listing, "list", "storage"})),
-                        .nth = draw.small(1, 6),
-                        .times = draw.one_of({1, 2, 4, 200, 200})});
-    }
-  }
-  return faults;
-}
-
-sim::Script draw_chase_script(Draw& draw, Profile profile) {
-  using sim::Question;
-  sim::Script script;
-  if (draw.chance(0.8)) script.answers.push_back({Question::delay_seconds, draw.small(1, 2)});
-  if (draw.chance(0.5)) {
-    script.answers.push_back(profile == Profile::object
-                                 ? sim::Answer{Question::page_keys, draw.between(1, 4)}
-                                 : sim::Answer{Question::listing_tear, sim::kListingMissesAll});
-  }
-  return script;
-}
-
 sim::Fault draw_fault_at(Draw& draw, sim::Fault target, Profile profile) {
   constexpr std::array kEffects{Effect::delay, Effect::kill,        Effect::power_loss,
                                 Effect::error, Effect::lands_later, Effect::key_failure};

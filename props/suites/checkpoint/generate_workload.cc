@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -127,46 +129,74 @@ class OpDrawer {
     return with_more(others);
   }
 
-  std::vector<Op> draw_chase() {
-    churn_weights_ = draw_.one_of<std::vector<int>>({{1, 0, 0}, {2, 1, 1}, {1, 3, 1}, {1, 1, 4}});
-    save(step_ + stride_);
-    for (std::int64_t count = draw_.small(0, 3); count > 0; --count) churn();
-    const bool has_other_job = draw_.chance(0.25);
-    // So that no other save is under way, which the second job would see and count.
-    if (draw_.chance(0.5)) ops_.push_back({Verb::wait});
-    if (has_other_job) {
-      start_other_job();
-    } else {
-      start_reader();
-    }
-    for (std::int64_t count = 2 + draw_.small(0, 12); count > 0; --count) {
+  std::vector<Op> draw_chase(Tempo tempo) {
+    churn_weights_ = draw_.one_of<std::vector<int>>(
+        {{1, 0, 0, 0}, {2, 1, 1, 1}, {1, 4, 1, 0}, {1, 1, 6, 0}, {0, 0, 1, 3}});
+    const Op pause{tempo == Tempo::calls ? Verb::wait_for_prune : Verb::wait};
+    // From 80 on, steps soon gain a digit, and so come behind a listing's cursor.
+    save(draw_.chance(0.5) ? 80 : step_ + stride_);
+    for (std::int64_t count = draw_.between(0, 2); count > 0; --count) churn();
+    if (draw_.chance(0.7)) ops_.push_back({Verb::wait_for_prune});
+    const std::optional<Step> other_step = start_slow_call();
+    const bool is_long = draw_.chance(0.15);
+    const double pauses = draw_.one_of({0.5, 0.9, 1.0});
+    const bool pins = draw_.chance(0.08);
+    for (auto count = is_long ? draw_.between(10, 24)
+                              : draw_.between(1, 4) + std::int64_t(keep_) - 1;
+         count > 0; --count) {
+      const Step oldest = saved_[saved_.size() - std::min(keep_, saved_.size())];
       churn();
-      if (draw_.chance(0.1)) start_reader();
-      ops_.insert(ops_.end(), draw_.weighted({3, 6, 1}), {Verb::wait});
+      if (pins) ops_.insert(ops_.end(), {{Verb::pin, oldest}, {Verb::unpin, oldest}});
+      if (draw_.chance(0.08)) start_reader();
+      if (draw_.chance(pauses)) ops_.push_back(pause);
     }
-    return with_more(draw_.small(0, 3));
+    if (other_step && draw_.chance(0.6)) revisit(*other_step);
+    return with_more(draw_.chance(0.3) ? draw_.between(1, 3) : 0);
   }
 
  private:
-  /// A save of a new step, of one that is there, or of one that has just been pruned.
+  /// A save of a higher step, of the latest again, of one that has just expired, or of any.
   void churn() {
-    const std::size_t kind = draw_.weighted(churn_weights_);
-    const std::size_t back = kind == 1 ? 0 : std::min(keep_, saved_.size() - 1);
-    save(kind == 0 ? step_ + stride_ : saved_[saved_.size() - 1 - back]);
+    const Step expired = saved_[saved_.size() - 1 - std::min(keep_, saved_.size() - 1)];
+    const std::array steps{step_ + stride_, saved_.back(),
+                           expired == saved_.back() ? step_ + stride_ : expired,
+                           draw_.between(0, 99)};
+    save(steps[draw_.weighted(churn_weights_)]);
     while (evaluates_each_ && evaluated_ < saved_.size()) evaluate(Actor::trainer);
+  }
+
+  /// Returns the step, if the call is a save.
+  std::optional<Step> start_slow_call() {
+    const std::size_t kind = draw_.weighted({12, 3, 5});
+    if (kind == 0) start_reader();
+    if (kind == 1) ops_.push_back({Verb::prune, std::nullopt, Actor::other_job});
+    if (kind != 2) return std::nullopt;
+    const Step step =
+        draw_.one_of({some_step(), step_ + draw_.between(1, 2 * stride_), step_ + 50 * stride_});
+    ops_.push_back({Verb::save, step, Actor::other_job});
+    if (draw_.chance(0.3)) start_reader();
+    return step;
   }
 
   void start_reader() {
     const std::array verbs{Verb::latest, Verb::restore, Verb::dataloader_state, Verb::best};
-    const Verb verb = verbs[draw_.weighted({3, 4, 1, evaluates_each_ ? 10 : 1})];
-    const bool names_step = verb == Verb::restore && draw_.chance(0.3);
-    ops_.push_back({verb, names_step ? std::optional(some_step()) : std::nullopt, Actor::reader});
+    const Verb verb = verbs[draw_.weighted({3, 5, 2, evaluates_each_ ? 8 : 1})];
+    if (verb != Verb::restore || draw_.chance(0.5))
+      return ops_.push_back({verb, std::nullopt, Actor::reader});
+    ops_.push_back(
+        {draw_.one_of({Verb::restore, Verb::restore_by_path}), saved_.back(), Actor::reader});
   }
 
-  void start_other_job() {
-    if (draw_.chance(0.3)) return ops_.push_back({Verb::prune, std::nullopt, Actor::other_job});
-    const Step step = draw_.chance(0.5) ? some_step() : step_ + draw_.between(1, 3 * stride_);
-    ops_.push_back({Verb::save, step, Actor::other_job});
+  /// Shows whether the job has learned of the other job's save: it must void this result.
+  void revisit(Step step) {
+    ops_.insert(ops_.end(),
+                {{Verb::wait},
+                 {Verb::eval, step, Actor::trainer, {{metric_, draw_.one_of({0.0, 1.0})}}},
+                 {Verb::wait_for_prune}});
+    if (draw_.chance(0.5)) go_on();
+    save(step);
+    go_on();
+    ops_.push_back({Verb::best});
   }
 
   std::vector<Op> with_more(std::int64_t count) {
@@ -340,11 +370,23 @@ Workload draw_workload(Draw& draw) {
   return workload;
 }
 
-Workload draw_chase(Draw& draw) {
+Workload draw_chase_workload(Draw& draw, Tempo tempo) {
   Workload workload;
   workload.retention = draw_retention(draw);
-  workload.retention.keep_checkpoint_max = draw.chance(0.8) ? 1 : 2;
-  workload.ops = OpDrawer(draw, workload.retention).draw_chase();
+  RetentionPolicy& policy = workload.retention;
+  policy.keep_checkpoint_max = draw.chance(0.75) ? 1 : draw.one_of({2, 5});
+  if (draw.chance(0.7)) policy.keep_awaiting_eval = 0;
+  // An old checkpoint that stays makes a stale answer possible, and fills a listing's first page.
+  if (draw.chance(0.25)) policy.keep_every_steps = draw.one_of({20, 40, 80});
+  workload.ops = OpDrawer(draw, policy).draw_chase(tempo);
+  if (draw.chance(0.15)) {
+    const auto slow =
+        std::ranges::find_if(workload.ops, [](const Op& op) { return op.actor != Actor::trainer; });
+    const auto latest = std::find_if(std::reverse_iterator(slow), workload.ops.rend(),
+                                     [](const Op& op) { return op.verb <= Verb::save_async; });
+    workload.others.push_back(
+        {fmt::format("model.ckpt-{}", *latest->step), ForeignEntryKind::directory});
+  }
   return workload;
 }
 

@@ -143,7 +143,7 @@ void History::reread(Step step, const sim::Change& change, Difference& differenc
     if (save.commit.appeared == 0) {
       add_commit(save, stored);
       // A save that writes over another's files has no manifest of its own yet.
-      if (!has_rot_ && !overwrote) check_order(save);
+      if (!has_rot_ && !overwrote) check_order(save.commit);
     }
     found.insert(stored.save);
     if (visible_.insert(stored.save).second) difference.appeared.push_back(save.commit);
@@ -184,20 +184,20 @@ void History::add_commit(Save& save, const StoredCheckpoint& stored) {
     commit.highest_evaluated = std::max(commit.highest_evaluated, record.step);
   }
   commit.appeared = tick();
+  commit.name = stored.name;
   save.digest = stored.digest;
   save.paths = stored.paths;
-  save.name = stored.name;
 }
 
 // Also against saves that are gone, since each went only for a later one.
-void History::check_order(const Save& save) {
-  for (const auto& [id, earlier] : saves_) {
-    if (earlier.commit.appeared == 0 || undone_.contains(id)) continue;
-    if (!surely_before(earlier.commit, save.commit)) continue;
-    run_.check(kSavesAreOrdered, earlier.name < save.name, [&] {
+void History::check_order(const Commit& commit) {
+  for (const auto& [id, save] : saves_) {
+    const Commit& earlier = save.commit;
+    if (earlier.appeared == 0 || undone_.contains(id) || !surely_before(earlier, commit)) continue;
+    run_.check(kSavesAreOrdered, earlier.name < commit.name, [&] {
       return fmt::format(
           "step {} commits with sequence number {}, but step {} had committed before it, with {}",
-          save.name.step, save.name.sequence, earlier.name.step, earlier.name.sequence);
+          commit.step, commit.name.sequence, earlier.step, earlier.name.sequence);
     });
   }
 }
@@ -212,13 +212,15 @@ std::vector<Commit> History::one_per_step(const std::set<SaveNumber>& saves) con
     } else if (surely_before(*same, commit)) {
       *same = commit;
     } else if (!surely_before(commit, *same)) {
-      // Either may count, so the entry spans both.
+      // The two overlapped, so a result may be of either, and the entry spans both.
       *same = {commit.save,
                commit.step,
                -1,
                std::min(same->began, commit.began),
                std::max(same->appeared, commit.appeared),
-               Answer::either};
+               Answer::either,
+               -1,
+               std::max(same->name, commit.name)};
     }
   }
   return commits;
@@ -285,7 +287,7 @@ const Commit* History::commit_of(SaveNumber save) const {
 SaveNumber History::save_named(const SaveName& name) const {
   // One that a power loss has undone leaves its sequence number free, but its writer is dead.
   const auto found = std::ranges::find_if(saves_, [&](const auto& save) {
-    return save.second.commit.appeared != 0 && save.second.name == name;
+    return save.second.commit.appeared != 0 && save.second.commit.name == name;
   });
   return found == saves_.end() ? -1 : found->first;
 }
@@ -320,7 +322,7 @@ std::set<std::string> History::paths() const {
 }
 
 std::string steps_of(std::vector<Commit> commits) {
-  std::ranges::sort(commits, {}, &Commit::appeared);
+  std::ranges::sort(commits, {}, &Commit::name);
   std::vector<Step> steps;
   for (const Commit& commit : commits) steps.push_back(commit.step);
   return fmt::format("{{{}}}", fmt::join(steps, ", "));

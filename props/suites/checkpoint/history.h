@@ -91,7 +91,6 @@ class History {
     std::size_t least_files = 0;
     std::uint64_t digest = 0;
     std::vector<std::string> paths;
-    SaveName name;
   };
 
   std::string directory_of(Step step) const;
@@ -105,7 +104,7 @@ class History {
   /// So that no run has to be lucky enough for a late put to land just now.
   void check_late_puts(Step step);
   void add_commit(Save& save, const StoredCheckpoint& stored);
-  void check_order(const Save& save);
+  void check_order(const Commit& commit);
   std::vector<Commit> one_per_step(const std::set<SaveNumber>& saves) const;
 
   Run& run_;
@@ -125,7 +124,7 @@ class History {
   bool has_dropped_eval_lines_ = false;
 };
 
-/// As "{10, 20}", in order of appearance.
+/// As "{10, 20}", oldest first.
 std::string steps_of(std::vector<Commit> commits);
 
 }  // namespace derail::props

@@ -39,7 +39,7 @@ bool Lookup::is_last(const History::State& state, const Commit& commit,
   return state.saves.contains(commit.save) &&
          std::ranges::none_of(state.saves, [&](SaveNumber save) {
            const Commit& other = *watcher_.history().commit_of(save);
-           return other.step == step.value_or(other.step) && surely_before(commit, other);
+           return other.step == step.value_or(other.step) && commit.name < other.name;
          });
 }
 
@@ -94,6 +94,12 @@ std::vector<Commit> Lookup::commits_of(Step step) const {
 bool Lookup::stayed(std::optional<Step> step) const {
   return std::ranges::any_of(commits_throughout(), [&](const Commit& commit) {
     return step.value_or(commit.step) == commit.step;
+  });
+}
+
+bool Lookup::always_had(Step step) const {
+  return std::ranges::all_of(states(), [&](const History::State& state) {
+    return std::ranges::count(state.commits, step, &Commit::step) > 0;
   });
 }
 

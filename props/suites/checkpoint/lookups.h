@@ -26,6 +26,8 @@ class Lookup {
   bool stayed(std::optional<Step> step) const;
   /// Whether it has had one at any moment of the call.
   bool saw(Step step) const { return !commits_of(step).empty(); }
+  /// Whether it has had one at every moment that an answer may be about, the same or not.
+  bool always_had(Step step) const;
   bool saw_changes() const;
   /// Whether the eval file has had results, but none with the metric.
   bool saw_no_metric() const;
@@ -48,7 +50,7 @@ class Lookup {
   std::span<const History::State> states() const;
   /// Null for nothing, and for a save that has never been visible.
   const Commit* commit_of(const std::optional<CheckpointInfo>& answer) const;
-  /// Whether `state` has `commit`, and no save that is surely later: of `step`, if that is given.
+  /// Whether `state` has `commit`, and no later save: of `step`, if that is given.
   bool is_last(const History::State& state, const Commit& commit, std::optional<Step> step) const;
   bool is_latest(const History::State& state, const std::optional<CheckpointInfo>& answer) const;
   Answer is_best(const History::State& state, const EvalFile& evals,

@@ -85,12 +85,12 @@ Answer Oracle::is_recent(const Commit& commit) const {
   if (policy.keep_checkpoint_max == 0) return Answer::yes;
   if (policy.keep_every_steps > 0 && commit.step % policy.keep_every_steps == 0) return Answer::yes;
   std::int64_t surely_later = 0;
-  std::int64_t perhaps_later = 0;
+  std::int64_t later = 0;
   for (const Commit& other : commits) {
     surely_later += surely_before(commit, other);
-    perhaps_later += other.step != commit.step && !surely_before(other, commit);
+    later += commit.name < other.name;
   }
-  if (perhaps_later < policy.keep_checkpoint_max) return Answer::yes;
+  if (later < policy.keep_checkpoint_max) return Answer::yes;
   return surely_later < policy.keep_checkpoint_max ? Answer::either : Answer::no;
 }
 
@@ -127,7 +127,6 @@ Answer Oracle::is_kept(const Commit& commit) const {
 }
 
 Excuse Oracle::doubt_about(const Commit& commit) const {
-  if (is_recent(commit) == Answer::either) return Excuse::either_recent;
   if (is_kept_as_best(commit) == Answer::either) return Excuse::either_best;
   return is_kept_for_evals(commit) == Answer::either ? Excuse::either_awaiting_eval
                                                      : Excuse::either_tear;

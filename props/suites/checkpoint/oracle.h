@@ -1,7 +1,7 @@
 #pragma once
 
-// What retention must keep, worked out from a run's history and never from sequence numbers or
-// anything else that the manager stores for the purpose.
+// What retention must keep, worked out from a run's history and not from what the manager stores
+// for the purpose. Only the order of saves is their names', which History checks against the run.
 
 #include <cstdint>
 #include <span>
@@ -28,9 +28,10 @@ struct Commit {
   Answer again = Answer::no;
   /// The highest step that had a result when it appeared, though a crash may since have taken that.
   Step highest_evaluated = -1;
+  SaveName name;
 };
 
-/// Saves that overlapped may count in either order.
+/// Whether `second` must have the higher name. Of saves that overlapped, either may.
 bool surely_before(const Commit& first, const Commit& second);
 
 /// The questions are about one of `commits`, which has one entry for each step.
@@ -41,7 +42,8 @@ struct Oracle {
   /// A tie may go either way.
   bool ignores_order = false;
 
-  /// Among the N committed last, or a K-th step.
+  /// Among the N committed last, or a K-th step. Either, if it would be so had saves that
+  /// overlapped been ordered otherwise: it may then be the only one to record the highest step.
   Answer is_recent(const Commit& commit) const;
   /// Among the `count` with the best results.
   Answer is_best(const Commit& commit, std::int64_t count) const;
@@ -52,7 +54,7 @@ struct Oracle {
   Answer is_kept(const Commit& commit) const;
   /// Whether a pass must delete nothing.
   Answer is_unsure() const;
-  /// Which of these questions has either answer, given that one has.
+  /// Which of the questions about results has either answer, given that one has.
   Excuse doubt_about(const Commit& commit) const;
   /// Whether saving its step again has voided `record`.
   bool surely_voids(const EvalRecord& record) const;

@@ -296,7 +296,9 @@ void RankDriver::restore(const Op& op, bool at_start) {
   const Lookup lookup(shared_.run, shared_.watcher, machine_);
   std::optional<CheckpointInfo> info;
   SaveNumber id = -1;
+  bool has_found = false;
   const auto read = [&](CheckpointReader& reader) {
+    has_found = true;
     std::optional<Pinned> pinned;
     const Step chosen = reader.info().step;
     // Of one that was as good as gone, the pin may not hold. The restore then says so.
@@ -315,6 +317,8 @@ void RankDriver::restore(const Op& op, bool at_start) {
       },
       [&] {
         const History& history = shared_.watcher.history();
+        // A step that is saved again is never missing, though the save that is being read may go.
+        if (step && !has_found && !history.has_rot() && lookup.always_had(*step)) return false;
         // Only a reader elsewhere can have the latest taken from under it.
         return !lookup.stayed(step) && (step || history.has_rot() || lookup.saw_changes());
       });

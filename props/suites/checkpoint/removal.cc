@@ -44,7 +44,8 @@ Least least_answer(const RetentionPolicy& policy, States states, Step step,
 Answer is_unsure(const Oracle& oracle, const Commit& /*commit*/) { return oracle.is_unsure(); }
 
 Answer must_stay(const Oracle& oracle, const Commit& commit) {
-  return std::max(oracle.is_unsure(), oracle.is_kept(commit));
+  if (oracle.is_recent(commit) == Answer::yes) return Answer::yes;
+  return std::max(oracle.is_unsure(), oracle.is_kept_for_evals(commit));
 }
 
 }  // namespace
@@ -65,8 +66,6 @@ void check_removal(Run& run, History& history, const RetentionPolicy& policy, co
                            ? ""
                            : fmt::format(" and keep_every_steps {}", policy.keep_every_steps));
   });
-
-  run.excuse(Excuse::either_recent, oracle.is_recent(removed) == Answer::either);
 
   if (oracle.reads_evals()) {
     const auto as_it_was = [](const History::State& state) { return state.evals.get(); };

@@ -9,7 +9,7 @@ namespace derail::props {
 namespace checkpoint {
 namespace {
 
-constexpr double kShareOfChases = 0.15;
+constexpr double kShareOfChases = 0.3;
 
 /// Each is `op` with one thing made plainer.
 std::vector<Op> plainer_ops(const Op& op) {
@@ -52,12 +52,9 @@ class CheckpointSuite final : public Suite {
     const auto storage =
         space.storage.value_or(static_cast<sim::Profile>(draw.weighted({4, 3, 3})));
     if (draw.chance(kShareOfChases)) {
-      const Workload workload = draw_chase(draw);
-      return {.suite = std::string(name()),
-              .workload = to_json(workload),
-              .storage = storage,
-              .faults = draw_chase_faults(draw, workload, storage),
-              .script = draw_chase_script(draw, storage)};
+      Scenario chase = draw_chase(draw, storage);
+      chase.suite = name();
+      return chase;
     }
     const Workload workload = draw_workload(draw);
     return {.suite = std::string(name()),

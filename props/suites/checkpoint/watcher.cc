@@ -280,7 +280,10 @@ void Watcher::check_settled(const Invariant& invariant, std::string_view when) {
     });
     if (being_saved || manager.pins.contains(commit.step)) return true;
     const Answer kept = oracle.is_kept(commit);
-    if (kept == Answer::either) run_.excuse(oracle.doubt_about(commit));
+    if (kept == Answer::either) {
+      run_.excuse(oracle.is_recent(commit) == Answer::either ? Excuse::either_recent
+                                                             : oracle.doubt_about(commit));
+    }
     return kept != Answer::no;
   });
   if (!unneeded.empty() &&
