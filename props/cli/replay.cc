@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "model/env/error.h"
@@ -38,12 +39,25 @@ struct Replayed {
   bool may_be_stale = true;
 };
 
+/// Scenarios that a release has stored may name these, though their branches are gone.
+constexpr std::array kRemovedProbes = {
+    "commit: a step is listed twice, but had no manifest in between",
+    "commit: another job committed while the keys were listed",
+    "corner: a late manifest lands during a listing",
+    "corner: a step is saved again while it is inspected",
+    "corner: an earlier save has taken the place of the chosen one",
+    "survey: a directory is between two saves",
+    "survey: a step is listed twice, but was vacant in between",
+    "survey: the directory changed meanwhile"};
+
+bool is_removed_probe(const std::string& probe) { return std::ranges::count(kRemovedProbes, probe) > 0; }
+
 void require_known_probes(const props::Scenario& scenario) {
   std::vector<std::string_view> names;
   for (const ProbeSite* site : probe_sites()) names.push_back(site->name);
   for (std::size_t i = 0; i < scenario.reaches.size(); ++i) {
     const std::string& probe = scenario.reaches[i];
-    if (std::ranges::count(names, probe) > 0) continue;
+    if (std::ranges::count(names, probe) > 0 || is_removed_probe(probe)) continue;
     const auto nearest = nearest_word(probe, names);
     throw UsageError(fmt::format(
         "{}: reaches[{}]: there is no probe \"{}\"{}", scenario.source, i, shortened(probe, 100),
@@ -73,7 +87,8 @@ Replayed load(const ReplayFlags& flags, const std::string& file) {
   require_known_probes(scenario);
   // Another bug, or none, makes other calls.
   const bool changes_bug = !flags.bug.empty() || (flags.no_bug && !scenario.bug.empty());
-  const bool may_be_stale = changes_bug || !props::must_not_be_stale(scenario);
+  const bool may_be_stale = changes_bug || !props::must_not_be_stale(scenario) ||
+ std::ranges::any_of(scenario.reaches, is_removed_probe);
   props::RunOptions options{.device = flags.workers.device};
   if (!flags.bug.empty()) {
     options.bug = &props::find_bug(flags.bug, "--bug");
