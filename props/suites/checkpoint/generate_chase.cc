@@ -21,6 +21,11 @@ std::string_view in_listing_on(Profile profile) {
   return profile == Profile::object ? "list" : sim::kReaddir;
 }
 
+void set_stalls(std::string_view task, std::int64_t calls, Scenario& scenario) {
+  scenario.script.answers.push_back(
+      {Question::delay_calls, calls, {.task = std::string(task), .nth = sim::Address::kEvery}});
+}
+
 /// Stalls `task` at a run of its calls, or at all of one kind.
 void slow_down(Draw& draw, std::string_view task, Scenario& scenario) {
   const std::string in_listing(in_listing_on(scenario.storage));
@@ -44,9 +49,18 @@ void interrupt(Draw& draw, std::string_view task, Scenario& scenario) {
                                .call = call,
                                .nth = draw.between(1, call == in_listing ? 4 : 12)});
   }
-  scenario.script.answers.push_back({Question::delay_calls,
-                                     draw.chance(0.5) ? draw.between(30, 150) : kWholeChaseCalls,
-                                     {.task = std::string(task), .nth = sim::Address::kEvery}});
+  set_stalls(task, draw.chance(0.5) ? draw.between(30, 150) : kWholeChaseCalls, scenario);
+}
+
+/// Stalls `task` before it looks into each checkpoint, so that about one save falls into each of
+/// its looks at the whole directory.
+void keep_pace(Draw& draw, std::string_view task, Scenario& scenario) {
+  const bool objects = scenario.storage == Profile::object;
+  scenario.faults.push_back({.effect = Effect::delay,
+                             .task = std::string(task),
+                             .call = objects ? "open" : "list",
+                             .times = kEveryTime});
+  set_stalls(task, objects ? draw.between(5, 25) : draw.between(10, 40), scenario);
 }
 
 /// Stalls the other job's save until the job has ended its own, but before anything of it shows.
@@ -62,8 +76,7 @@ void hold_back_save(Draw& draw, Scenario& scenario) {
     stall.call = "mkdir";
     stall.path = "/.derail-saving-";
   }
-  scenario.script.answers.push_back(
-      {Question::delay_calls, kWholeChaseCalls, {.task = stall.task, .nth = sim::Address::kEvery}});
+  set_stalls(stall.task, kWholeChaseCalls, scenario);
   scenario.faults.push_back(std::move(stall));
 }
 
@@ -77,6 +90,11 @@ void send_manifest_late(Draw& draw, Step step, Scenario& scenario) {
       {{.call = std::string(sim::kLand)}, sim::Address{.call = "delete", .path = manifest}});
   if (draw.chance(0.3))
     scenario.faults.push_back({.effect = Effect::key_failure, .path = directory});
+}
+
+bool has_op(const Workload& workload, Actor actor, Verb verb) {
+  return std::ranges::any_of(workload.ops,
+                             [&](const Op& op) { return op.actor == actor && op.verb == verb; });
 }
 
 /// The first that is pinned or restored by its number. No survey guards those calls.
@@ -109,31 +127,31 @@ Scenario draw_chase(Draw& draw, Profile profile) {
   if (draw.chance(0.1)) scenario.faults = draw_faults(draw, workload, profile);
   for (const Actor actor : {Actor::reader, Actor::other_job}) {
     if (std::ranges::count(workload.ops, actor, &Op::actor) == 0) continue;
-    const bool saves = std::ranges::any_of(
-        workload.ops, [&](const Op& op) { return op.actor == actor && op.verb == Verb::save; });
-    // In a long chase, only a call that is slow throughout meets the later saves.
-    const double interruptions = workload.ops.size() > kLongChaseOps ? 0.25 : 0.5;
-    if (tempo == Tempo::calls && saves && draw.chance(0.7)) {
+    const std::string_view task = name_of(actor);
+    if (tempo == Tempo::seconds || draw.chance(0.3)) {
+      slow_down(draw, task, scenario);
+    } else if (has_op(workload, actor, Verb::save)) {
       hold_back_save(draw, scenario);
-    } else if (tempo == Tempo::calls && draw.chance(interruptions)) {
-      interrupt(draw, name_of(actor), scenario);
+    } else if (draw.chance(workload.ops.size() > kLongChaseOps ? 0.8 : 0.15)) {
+      keep_pace(draw, task, scenario);
     } else {
-      slow_down(draw, name_of(actor), scenario);
+      interrupt(draw, task, scenario);
     }
   }
-  if (draw.chance(0.25)) {
+  // What two passes do to each other shows only while one of them is half done.
+  if (draw.chance(has_op(workload, Actor::other_job, Verb::prune) ? 0.8 : 0.2)) {
     scenario.faults.push_back(
         {.effect = Effect::delay,
          .task = "pruner of rank 0",
          .call = profile == Profile::object ? draw.one_of({"put", "delete"}) : "rename",
          .times = kEveryTime});
   }
-  if (std::ranges::count(workload.ops, Verb::pin, &Op::verb) > 0) {
+  if (has_op(workload, Actor::trainer, Verb::pin)) {
     scenario.faults.push_back(
         {.effect = Effect::delay, .call = "storage", .during = "pin", .times = kEveryTime});
   }
   const std::optional<Step> asked_for = step_asked_for(workload);
-  if (profile == Profile::object && asked_for && draw.chance(0.3)) {
+  if (profile == Profile::object && asked_for && draw.chance(0.22)) {
     send_manifest_late(draw, *asked_for, scenario);
   }
   make_choices_alike(draw, tempo, scenario);

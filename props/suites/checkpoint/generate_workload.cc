@@ -136,7 +136,7 @@ class OpDrawer {
     // From 80 on, steps soon gain a digit, and so come behind a listing's cursor.
     save(draw_.chance(0.5) ? 80 : step_ + stride_);
     for (std::int64_t count = draw_.between(0, 2); count > 0; --count) churn();
-    if (draw_.chance(0.7)) ops_.push_back({Verb::wait_for_prune});
+    if (draw_.chance(0.5)) ops_.push_back({Verb::wait_for_prune});
     const std::optional<Step> other_step = start_slow_call();
     const bool is_long = draw_.chance(0.15);
     const double pauses = draw_.one_of({0.5, 0.9, 1.0});
@@ -147,7 +147,7 @@ class OpDrawer {
       const Step oldest = saved_[saved_.size() - std::min(keep_, saved_.size())];
       churn();
       if (pins) ops_.insert(ops_.end(), {{Verb::pin, oldest}, {Verb::unpin, oldest}});
-      if (draw_.chance(0.08)) start_reader();
+      if (draw_.chance(other_step ? 0.25 : 0.08)) start_reader();
       if (draw_.chance(pauses)) ops_.push_back(pause);
     }
     if (other_step && draw_.chance(0.6)) revisit(*other_step);
@@ -167,14 +167,12 @@ class OpDrawer {
 
   /// Returns the step, if the call is a save.
   std::optional<Step> start_slow_call() {
-    const std::size_t kind = draw_.weighted({12, 3, 5});
+    const std::size_t kind = draw_.weighted({12, 4, 4});
     if (kind == 0) start_reader();
     if (kind == 1) ops_.push_back({Verb::prune, std::nullopt, Actor::other_job});
     if (kind != 2) return std::nullopt;
-    const Step step =
-        draw_.one_of({some_step(), step_ + draw_.between(1, 2 * stride_), step_ + 50 * stride_});
+    const Step step = draw_.one_of({some_step(), step_ + stride_, step_ + 50 * stride_});
     ops_.push_back({Verb::save, step, Actor::other_job});
-    if (draw_.chance(0.3)) start_reader();
     return step;
   }
 
