@@ -50,6 +50,7 @@ class Link {
   bool lacks_room(std::uint64_t last_call) const;
   bool is_in_another_call() const { return is_in_another_call_; }
   bool has_hung_up() const;
+  int core() const { return neighbour_.segment->core(); }
   void summon() const { neighbour_.segment->summons().ring(); }
 
  private:

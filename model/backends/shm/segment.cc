@@ -5,9 +5,11 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cerrno>
+#include <tuple>
 
 namespace derail::shm {
 namespace {
@@ -20,6 +22,13 @@ constexpr std::size_t kSmallestRingBytes = 64 << 10;
 std::size_t ring_bytes(std::size_t ring_count) {
   return std::clamp(std::bit_floor(kBytesOfAllRings / ring_count), kSmallestRingBytes,
                     kLargestRingBytes);
+}
+
+/// A page fault costs more than a whole small call, and a ring reaches a new page every few calls.
+void fault_in(std::span<const volatile char> bytes) {
+  const auto page_bytes = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  for (std::size_t at = 0; at < bytes.size(); at += page_bytes) std::ignore = char{bytes[at]};
+  std::ignore = char{bytes.back()};
 }
 
 }  // namespace
@@ -36,6 +45,7 @@ void Bell::ring() {
 /// The rings follow, each after its positions. A new file is all zeros, which suits them.
 struct Segment::Header {
   std::uint64_t ring_bytes;
+  std::atomic<int> core;
   Bell news;
   Bell summons;
 };
@@ -68,10 +78,12 @@ Segment::~Segment() { ::munmap(memory_.data(), memory_.size()); }
 Segment::Header& Segment::header() const { return *reinterpret_cast<Header*>(memory_.data()); }
 Bell& Segment::news() const { return header().news; }
 Bell& Segment::summons() const { return header().summons; }
+std::atomic<int>& Segment::core() const { return header().core; }
 
 Ring Segment::ring(std::size_t index) const {
   const std::size_t stride = sizeof(Ring::Positions) + header().ring_bytes;
   const std::span<char> own = memory_.subspan(sizeof(Header) + index * stride, stride);
+  fault_in(own);
   return {*reinterpret_cast<Ring::Positions*>(own.data()), own.subspan(sizeof(Ring::Positions))};
 }
 

@@ -40,6 +40,9 @@ class Segment {
   Bell& news() const;
   /// A neighbour is waiting for this rank.
   Bell& summons() const;
+  /// Where this rank is waiting, or last did. Negative if that is not known.
+  std::atomic<int>& core() const;
+  /// Brings its pages into memory first.
   Ring ring(std::size_t index) const;
 
  private:

@@ -1,9 +1,12 @@
 #include "model/backends/shm/transport.h"
 
 #include <fmt/format.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <limits>
+
+#include "model/backends/shm/cores.h"
 
 namespace derail::shm {
 namespace {
@@ -16,12 +19,15 @@ constexpr auto kSpin = 100us;
 /// After each sleep with no news, a rank summons the neighbours that hold it up.
 constexpr auto kFirstSleep = 4ms;
 constexpr auto kLongestSleep = 64ms;
+/// On a busy host the scheduler has reasons to undo a move, and each costs tens of microseconds.
+constexpr auto kBetweenMoves = 10ms;
 constexpr std::uint64_t kEveryCall = std::numeric_limits<std::uint64_t>::max();
 
 }  // namespace
 
 Transport::Transport(Neighbourhood neighbourhood, std::chrono::milliseconds timeout)
     : own_(std::move(neighbourhood.own)), timeout_(timeout) {
+  own_->core() = -1;
   links_.reserve(neighbourhood.neighbours.size());
   for (Neighbour& neighbour : neighbourhood.neighbours) links_.emplace_back(std::move(neighbour));
   helper_ = std::thread([this] { help(); });
@@ -114,6 +120,7 @@ void Transport::finish_in_parts(std::uint64_t call,
 void Transport::await_progress(std::uint64_t call, const std::function<bool()>& step) {
   if (step()) return;
   const Clock::time_point start = Clock::now();
+  avoid_neighbours(start);
   while (Clock::now() - start < kSpin) {
     // There may be more ranks than cores.
     std::this_thread::yield();
@@ -126,6 +133,21 @@ void Transport::await_progress(std::uint64_t call, const std::function<bool()>& 
     if (step()) return own_->news().disarm();
     chase_neighbours(call, Clock::now() - start > timeout_);
   }
+}
+
+/// Linux may wake a rank on the core of the one that woke it, and take tens of milliseconds to part
+/// them, since both keep yielding. Meanwhile they take turns, though other cores are idle.
+void Transport::avoid_neighbours(Clock::time_point now) {
+  const int core = ::sched_getcpu();
+  if (own_->core() != core) own_->core() = core;
+  if (now < next_move_ || std::ranges::find(links_, core, &Link::core) == links_.end()) return;
+  next_move_ = now + kBetweenMoves;
+  std::vector<int> taken(links_.size());
+  std::ranges::transform(links_, taken.begin(), &Link::core);
+  // Or the neighbour, which runs as soon as this one leaves, would leave too.
+  own_->core() = -1;
+  move_to_free_core(taken);
+  own_->core() = ::sched_getcpu();
 }
 
 /// Summons those that hold `call` up, or throws if one never will come.

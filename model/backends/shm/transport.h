@@ -55,12 +55,14 @@ class Transport {
   bool advance(std::uint64_t last_call);
   bool is_done_with(std::uint64_t last_call) const;
   void await_progress(std::uint64_t call, const std::function<bool()>& step);
+  void avoid_neighbours(std::chrono::steady_clock::time_point now);
   void chase_neighbours(std::uint64_t call, bool is_overdue) const;
   void help();
 
   std::unique_ptr<Segment> own_;
   std::vector<Link> links_;
   std::chrono::milliseconds timeout_;
+  std::chrono::steady_clock::time_point next_move_;
   /// Held by whichever thread uses the links.
   std::mutex mutex_;
   std::atomic<bool> is_wanted_back_ = false;

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -9,6 +10,7 @@
 #include <csignal>
 #include <random>
 
+#include "model/backends/shm/cores.h"
 #include "model/backends/shm/transport.h"
 #include "model/os/process.h"
 
@@ -192,6 +194,94 @@ TEST(SharedMemory, WhatARankSentBeforeItEndedStillArrives) {
     return 0;
   };
   EXPECT_THAT(in_processes(3, body), ElementsAre(0, 0, 0));
+}
+
+/// Sends a page to the other of two ranks, and gets one back.
+void trade_page(Transport& transport, const Peers& peers, std::uint64_t call) {
+  static std::array<char, 4096> page;
+  transport.send(1 - peers.rank(), {call, call, page});
+  transport.receive(1 - peers.rank(), {call, call, page});
+  transport.finish(call);
+}
+
+TEST(SharedMemory, TheFirstLapOfARingFaultsNoPageIn) {
+  const auto faults = [] {
+    rusage usage{};
+    ::getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_minflt;
+  };
+  const auto body = [&](Peers& peers) {
+    Transport transport(meet_neighbours(peers, true), 60s);
+    trade_page(transport, peers, 1);
+    const auto before = faults();
+    for (std::uint64_t call = 2; call <= 250; ++call) trade_page(transport, peers, call);
+    // The rings have 500 pages. The heap and the code may take some.
+    return faults() - before < 200 ? 0 : 1;
+  };
+  EXPECT_THAT(in_processes(2, body), ElementsAre(0, 0));
+}
+
+class Cores : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "there is only one core";
+    while (!CPU_ISSET(first, &allowed)) ++first;
+  }
+
+  static cpu_set_t affinity() {
+    cpu_set_t cores{};
+    ::sched_getaffinity(0, sizeof cores, &cores);
+    return cores;
+  }
+
+  void bind_to_first() const {
+    cpu_set_t one{};
+    CPU_SET(first, &one);
+    ::sched_setaffinity(0, sizeof one, &one);
+  }
+  void unbind() const { ::sched_setaffinity(0, sizeof allowed, &allowed); }
+
+  /// The scheduler too moves threads, so one try proves nothing.
+  int moves_in_100_tries(const std::vector<int>& taken) const {
+    int moves = 0;
+    for (int i = 0; i < 100; ++i) {
+      bind_to_first();
+      unbind();
+      move_to_free_core(taken);
+      moves += ::sched_getcpu() != first ? 1 : 0;
+    }
+    return moves;
+  }
+
+  cpu_set_t allowed = affinity();
+  int first = 0;
+};
+
+TEST_F(Cores, AThreadLeavesOneThatIsTakenAndKeepsItsAffinity) {
+  EXPECT_GT(moves_in_100_tries({first}), 50);
+  const cpu_set_t after = affinity();
+  EXPECT_TRUE(CPU_EQUAL(&after, &allowed));
+}
+
+TEST_F(Cores, AThreadStaysIfThereAreMoreRanksThanCores) {
+  EXPECT_LT(moves_in_100_tries(std::vector(CPU_COUNT(&allowed), first)), 50);
+}
+
+TEST_F(Cores, ARankThatWaitsLeavesTheOneThatItsNeighbourIsBoundTo) {
+  const auto body = [&](Peers& peers) {
+    Transport transport(meet_neighbours(peers, true), 60s);
+    std::uint64_t call = 0;
+    int rounds_apart = 0;
+    for (int round = 0; round < 21; ++round) {
+      bind_to_first();
+      std::this_thread::sleep_for(15ms);
+      if (peers.rank() == 1) unbind();
+      for (int i = 0; i < 6; ++i) trade_page(transport, peers, ++call);
+      rounds_apart += ::sched_getcpu() != first ? 1 : 0;
+    }
+    return rounds_apart > 10 ? 1 : 0;
+  };
+  EXPECT_THAT(in_processes(2, body), ElementsAre(0, 1));
 }
 
 TEST(SharedMemory, ASegmentHasNoNameAndIsClosedToOthers) {
