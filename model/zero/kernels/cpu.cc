@@ -40,6 +40,8 @@ HWY_INLINE Words rounded_to_bf16(Floats values) {
 
 /// A loop that is busy with arithmetic has too few loads under way to keep the memory busy.
 constexpr std::int64_t kPrefetchElements = 512;
+/// The sum of bf16 gets through its elements faster than any other loop, so it looks further ahead.
+constexpr std::int64_t kPairPrefetchElements = 1536;
 
 /// One vector's worth of every array: `count` elements from `first`, kLanes unless `Partial`.
 template <bool Partial>
@@ -109,21 +111,90 @@ HWY_INLINE void for_each_place(std::int64_t begin, std::int64_t end, Body& body)
 /// So few that a 32-bit lane cannot overflow with 24-bit digits, and that a block stays in cache.
 constexpr std::int64_t kBlock = 256 * kLanes;
 
-/// The elements at even and at odd places.
+/// The digits of a sum of bf16 are taken this many elements behind it. In step, the two would be
+/// one chain of operations, too long for the CPU to overlap with the next vector's.
+constexpr std::int64_t kMeasureLag = 8 * kLanes;
+
+using Shorts = hn::Vec<hn::Repartition<std::uint16_t, FloatTag>>;
+constexpr hn::DFromV<Shorts> kAllShorts;
+
+/// A whole vector of bf16, as its elements at even and at odd places. Their floats are a shift or a
+/// mask away, where other dtypes need shuffles.
 struct Pair {
+  static HWY_INLINE Pair of(Shorts elements) {
+    const Words words = hn::BitCast(kWords, elements);
+    return {hn::BitCast(kFloats, hn::ShiftLeft<16>(words)),
+            hn::BitCast(kFloats, hn::And(words, hn::Set(kWords, 0xffff0000)))};
+  }
+
   HWY_INLINE Pair operator+(const Pair& other) const {
     return {even + other.even, odd + other.odd};
   }
+
+  /// As rounded_to_bf16, for both at once.
+  HWY_INLINE Shorts rounded() const {
+    const Words first = hn::BitCast(kWords, even);
+    const Words second = hn::BitCast(kWords, odd);
+    const auto join = [](Words lower, Words upper) HWY_ATTR {
+      return hn::OddEven(hn::BitCast(kAllShorts, upper), hn::BitCast(kAllShorts, lower));
+    };
+    const Shorts kept = join(hn::ShiftRight<16>(first), second);
+    const Shorts dropped = join(first, hn::ShiftLeft<16>(second));
+    const Shorts one = hn::Set(kAllShorts, 1);
+    // With the last bit that is kept, a tie is above half only if that bit is odd.
+    const auto up = hn::Gt(hn::OrAnd(dropped, kept, one), hn::Set(kAllShorts, 0x8000));
+    return hn::MaskedAddOr(kept, up, kept, one);
+  }
+
   Floats even;
   Floats odd;
+};
+
+/// PartialTally::add in each lane, on the guess that no square is above bin `top`.
+class Digits {
+ public:
+  HWY_INLINE explicit Digits(int top) : to_units_(hn::Set(kFloats, scale_for_bin(top))) {}
+
+  HWY_INLINE void add(Floats values) {
+    const Floats base = hn::Set(kFloats, kDigitBase);
+    const Floats scaled = values * to_units_;
+    // No digit waits for the one before. Every step after the square is exact.
+    const Floats square = scaled * scaled;
+    const Floats shifted = square * base;
+    const Floats shifted_twice = square * hn::Set(kFloats, kDigitBase * kDigitBase);
+    high_ = high_ + whole_part(square);
+    middle_ = middle_ + whole_part(hn::NegMulAdd(hn::Floor(square), base, shifted));
+    low_ = low_ + whole_part(hn::NegMulAdd(hn::Floor(shifted), base, shifted_twice));
+  }
+
+  HWY_INLINE void add_to(PartialTally& tally) const {
+    tally.digits[0] += total(high_);
+    tally.digits[1] += total(middle_);
+    tally.digits[2] += total(low_);
+  }
+
+ private:
+  /// Out of range only after a wrong guess, whose digits are thrown away.
+  static HWY_INLINE Words whole_part(Floats values) {
+    return hn::BitCast(kWords, hn::ConvertInRangeTo(kInts, values));
+  }
+
+  static HWY_INLINE std::uint64_t total(Words lanes) {
+    return hn::ReduceSum(hn::Repartition<std::uint64_t, FloatTag>(), hn::SumsOf2(lanes));
+  }
+
+  Floats to_units_;
+  // An array would be kept in memory, not in registers.
+  Words high_ = hn::Zero(kWords);
+  Words middle_ = hn::Zero(kWords);
+  Words low_ = hn::Zero(kWords);
 };
 
 /// Sums one block, and takes the digits of its squares on the guess that none is above bin `top`.
 /// `Only` is the dtype of all its arrays, if they have one.
 template <Dtype... Only>
 struct SumBlock {
-  HWY_INLINE SumBlock(const SumPass& sum, int top)
-      : pass(sum), to_units(hn::Set(kFloats, scale_for_bin(top))) {}
+  HWY_INLINE SumBlock(const SumPass& sum, int top) : pass(sum), digits(top) {}
 
   static HWY_INLINE Array typed(Array array) {
     ((array.dtype = Only), ...);
@@ -143,41 +214,37 @@ struct SumBlock {
     }
     if (pass.tally == nullptr) return;
     largest = hn::Max(largest, hn::BitCast(kWords, hn::Abs(values)));
-    take_digits(values);
+    digits.add(values);
   }
 
-  /// Does the whole vectors of bf16 from `begin`, and returns where it stopped. Each word has two
-  /// elements, whose floats are a shift or a mask away, where other dtypes need shuffles.
+  /// Does the whole vectors of two or more pieces of bf16 from `begin`. Returns where it stopped.
   HWY_INLINE std::int64_t sum_pairs(std::int64_t begin, std::int64_t end) {
-    const hn::Repartition<std::uint16_t, FloatTag> all_shorts;
-    const Words upper = hn::Set(kWords, 0xffff0000);
     const Floats scale = hn::Set(kFloats, pass.scale);
-    auto most = hn::Zero(all_shorts);
+    const bool is_scaled = pass.scale != 1;
+    // Or they would be read again after each store.
+    const Array leading[] = {pass.pieces[0], pass.pieces[1]};
+    Shorts most = hn::Zero(kAllShorts);
     const std::int64_t first = begin;
+    std::int64_t measured = first;
     for (; begin + 2 * kLanes <= end; begin += 2 * kLanes) {
-      const auto shorts = [&](const Array& array)
-                              HWY_ATTR { return static_cast<std::uint16_t*>(array.data) + begin; };
-      const auto load = [&](const Array& array) HWY_ATTR {
-        hwy::Prefetch(shorts(array) + kPrefetchElements);
-        const Words words = hn::BitCast(kWords, hn::LoadU(all_shorts, shorts(array)));
-        return Pair{hn::BitCast(kFloats, hn::ShiftLeft<16>(words)),
-                    hn::BitCast(kFloats, hn::And(words, upper))};
+      const auto reach = [&](const Array& array) HWY_ATTR {
+        std::uint16_t* elements = static_cast<std::uint16_t*>(array.data) + begin;
+        hwy::Prefetch(elements + kPairPrefetchElements);
+        return elements;
       };
-      Pair sum = load(pass.pieces[0]) + load(pass.pieces[1]);
+      const auto load = [&](const Array& array)
+                            HWY_ATTR { return Pair::of(hn::LoadU(kAllShorts, reach(array))); };
+      Pair sum = load(leading[0]) + load(leading[1]);
       for (int i = 2; i < pass.piece_count; ++i) sum = sum + load(pass.pieces[i]);
-      if (pass.scale != 1) sum = {sum.even * scale, sum.odd * scale};
+      if (is_scaled) sum = {sum.even * scale, sum.odd * scale};
       if (pass.accumulate) sum = load(pass.out) + sum;
-      const Words even = hn::And(rounded_to_bf16(sum.even), upper);
-      const Words odd = hn::And(rounded_to_bf16(sum.odd), upper);
-      const auto stored = hn::BitCast(all_shorts, hn::Or(hn::ShiftRight<16>(even), odd));
-      hwy::Prefetch(shorts(pass.out) + kPrefetchElements);
-      hn::StoreU(stored, all_shorts, shorts(pass.out));
-      most = hn::Max(most, hn::And(stored, hn::Set(all_shorts, 0x7fff)));
-      if (pass.tally == nullptr) continue;
-      take_digits(hn::BitCast(kFloats, even));
-      take_digits(hn::BitCast(kFloats, odd));
+      const Shorts stored = sum.rounded();
+      hn::StoreU(stored, kAllShorts, reach(pass.out));
+      most = hn::Max(most, hn::And(stored, hn::Set(kAllShorts, 0x7fff)));
+      if (pass.tally != nullptr && begin >= first + kMeasureLag) measured = measure_pair(measured);
     }
-    const std::uint32_t magnitude = std::uint32_t{hn::ReduceMax(all_shorts, most)} << 16;
+    while (pass.tally != nullptr && measured < begin) measured = measure_pair(measured);
+    const std::uint32_t magnitude = std::uint32_t{hn::ReduceMax(kAllShorts, most)} << 16;
     if (pass.tally != nullptr) largest = hn::Set(kWords, magnitude);
     // A NaN that came from bf16 survives the rounding, but not yet as the one NaN that is stored.
     for (std::int64_t at = first; magnitude > kInfinityBits && at < begin; at += kLanes) {
@@ -187,35 +254,18 @@ struct SumBlock {
     return begin;
   }
 
-  HWY_INLINE void take_digits(Floats values) {
-    const Floats scaled = values * to_units;
-    // As PartialTally::add, but no digit waits for the one before. Every step is exact.
-    const Floats base = hn::Set(kFloats, kDigitBase);
-    const Floats square = scaled * scaled;
-    const Floats shifted = square * base;
-    const Floats shifted_twice = square * hn::Set(kFloats, kDigitBase * kDigitBase);
-    add_whole_part(square, digits[0]);
-    add_whole_part(hn::NegMulAdd(hn::Floor(square), base, shifted), digits[1]);
-    add_whole_part(hn::NegMulAdd(hn::Floor(shifted), base, shifted_twice), digits[2]);
-  }
-
-  static HWY_INLINE void add_whole_part(Floats values, Words& sum) {
-    // Out of range only after a wrong guess, whose digits are thrown away.
-    sum = sum + hn::BitCast(kWords, hn::ConvertInRangeTo(kInts, values));
-  }
-
-  HWY_INLINE void add_to(PartialTally& tally) const {
-    for (int i = 0; i < kLiveBins; ++i) {
-      const std::uint64_t high = hn::ReduceSum(kWords, hn::ShiftRight<16>(digits[i]));
-      const std::uint64_t low = hn::ReduceSum(kWords, hn::And(digits[i], hn::Set(kWords, 0xffff)));
-      tally.digits[i] += (high << 16) + low;
-    }
+  /// Takes the digits of one whole vector of bf16. Returns where the next begins.
+  HWY_INLINE std::int64_t measure_pair(std::int64_t first) {
+    const auto* elements = static_cast<const std::uint16_t*>(pass.out.data) + first;
+    const Pair values = Pair::of(hn::LoadU(kAllShorts, elements));
+    digits.add(values.even);
+    digits.add(values.odd);
+    return first + 2 * kLanes;
   }
 
   SumPass pass;
-  Floats to_units;
+  Digits digits;
   Words largest = hn::Zero(kWords);
-  Words digits[kLiveBins] = {hn::Zero(kWords), hn::Zero(kWords), hn::Zero(kWords)};
 };
 
 template <Dtype... Only>
@@ -243,7 +293,7 @@ PartialTally sum_blocks(const SumPass& pass, std::int64_t begin, std::int64_t en
     if (largest >= kInfinityBits) {
       tally.finite = false;
     } else if (largest != 0) {
-      block.add_to(tally);
+      block.digits.add_to(tally);
     }
     begin += kBlock;
   }
@@ -252,10 +302,7 @@ PartialTally sum_blocks(const SumPass& pass, std::int64_t begin, std::int64_t en
 
 PartialTally sum_range(const SumPass& pass, std::int64_t begin, std::int64_t end) {
   const Dtype dtype = pass.out.dtype;
-  const auto alike = [&](const Array& piece) { return piece.dtype == dtype; };
-  if (!std::all_of(pass.pieces, pass.pieces + pass.piece_count, alike)) {
-    return sum_blocks<>(pass, begin, end);
-  }
+  if (pass.piece_count > 0 && pass.pieces[0].dtype != dtype) return sum_blocks<>(pass, begin, end);
   if (dtype == Dtype::fp32) return sum_blocks<Dtype::fp32>(pass, begin, end);
   if (dtype == Dtype::bf16) return sum_blocks<Dtype::bf16>(pass, begin, end);
   return sum_blocks<Dtype::fp16>(pass, begin, end);
