@@ -55,7 +55,7 @@ add_custom_command(OUTPUT "${cuda_object}"
     --fmad=false -Xcompiler=-fPIC ${cuda_targets} -gencode=arch=compute_75,code=compute_75
     "-I${PROJECT_SOURCE_DIR}" -c "${CMAKE_CURRENT_SOURCE_DIR}/zero/kernels/cuda.cu"
     -o "${cuda_object}"
-  DEPENDS zero/kernels/cuda.cu zero/kernels/passes.h zero/kernels/kernels.h
+  DEPENDS zero/kernels/cuda.cu zero/kernels/grid.h zero/kernels/passes.h zero/kernels/kernels.h
   VERBATIM)
 
 target_sources(derail_model PRIVATE "${cuda_object}" backends/c10d/nccl/nccl.cc)

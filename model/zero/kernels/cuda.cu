@@ -8,11 +8,14 @@
 #include <stdexcept>
 #include <string>
 
-#include "model/zero/kernels/passes.h"
+#include "model/zero/kernels/grid.h"
 
 namespace derail::kernels {
 namespace {
 
+using Types = ElementTypes<__nv_bfloat16, __half>;
+
+constexpr int kThreadsPerWarp = 32;
 constexpr int kThreadsPerBlock = 256;
 /// Enough to fill any GPU several times over, and few enough that their atomics cost little.
 constexpr std::int64_t kMaxBlocks = 4096;
@@ -26,69 +29,57 @@ struct PieceList {
   Array pieces[Capacity];
 };
 
-__device__ float load(const Array& array, std::int64_t i) {
-  if (array.dtype == Dtype::fp32) return static_cast<const float*>(array.data)[i];
-  if (array.dtype == Dtype::fp16) return __half2float(static_cast<const __half*>(array.data)[i]);
-  return __bfloat162float(static_cast<const __nv_bfloat16*>(array.data)[i]);
+__device__ GridThread this_thread() {
+  return {std::int64_t{blockIdx.x} * kThreadsPerBlock + threadIdx.x,
+          std::int64_t{gridDim.x} * kThreadsPerBlock};
 }
 
-/// Returns the value as stored.
-__device__ float store(float value, const Array& array, std::int64_t i) {
-  if (array.dtype == Dtype::fp32) return static_cast<float*>(array.data)[i] = value;
-  if (array.dtype == Dtype::fp16) {
-    return __half2float(static_cast<__half*>(array.data)[i] = __float2half_rn(value));
+/// What all threads of the warp have seen. Each of them must call it.
+__device__ PartialTally merged_in_warp(PartialTally own) {
+  constexpr unsigned kWholeWarp = 0xffffffff;
+  for (int distance = kThreadsPerWarp / 2; distance > 0; distance /= 2) {
+    PartialTally other;
+    other.top = __shfl_xor_sync(kWholeWarp, own.top, distance);
+    other.finite = __shfl_xor_sync(kWholeWarp, int{own.finite}, distance) != 0;
+    for (int i = 0; i < kLiveBins; ++i) {
+      other.digits[i] = __shfl_xor_sync(kWholeWarp, own.digits[i], distance);
+    }
+    own.merge(other);
   }
-  return __bfloat162float(static_cast<__nv_bfloat16*>(array.data)[i] = __float2bfloat16_rn(value));
+  return own;
 }
-
-__device__ std::int64_t first_index() {
-  return std::int64_t{blockIdx.x} * kThreadsPerBlock + threadIdx.x;
-}
-
-__device__ std::int64_t index_stride() { return std::int64_t{gridDim.x} * kThreadsPerBlock; }
 
 /// Integer addition has no order, so atomics keep the result the same on every run.
 __device__ void add_block_to(std::int64_t* tally, const PartialTally& partial) {
   __shared__ unsigned long long block[kTallySize];
   if (threadIdx.x < kTallySize) block[threadIdx.x] = 0;
   __syncthreads();
-  partial.flush([&](int entry, unsigned long long amount) { atomicAdd(&block[entry], amount); });
+  // Threads that add to one address take turns, so only one of each warp does.
+  const PartialTally warp = merged_in_warp(partial);
+  if (threadIdx.x % kThreadsPerWarp == 0) {
+    warp.flush([&](int entry, unsigned long long amount) { atomicAdd(&block[entry], amount); });
+  }
   __syncthreads();
   if (threadIdx.x < kTallySize && block[threadIdx.x] != 0) {
     atomicAdd(reinterpret_cast<unsigned long long*>(tally) + threadIdx.x, block[threadIdx.x]);
   }
 }
 
-template <int Capacity>
+template <class Out, class Piece, int Capacity>
 __global__ void sum_kernel(const SumPass pass, const __grid_constant__ PieceList<Capacity> list) {
-  PartialTally partial;
-  for (std::int64_t i = first_index(); i < pass.size; i += index_stride()) {
-    float value = load(pass.piece_count > 0 ? list.pieces[0] : pass.out, i);
-    if (pass.piece_count > 0) {
-      for (int piece = 1; piece < pass.piece_count; ++piece) value += load(list.pieces[piece], i);
-      value *= pass.scale;
-      if (pass.accumulate) value = load(pass.out, i) + value;
-      value = store(value, pass.out, i);
-    }
-    if (pass.tally != nullptr) partial.add(value);
-  }
+  const PartialTally partial = sum_as_thread<Out, Piece>(pass, list.pieces, this_thread());
   if (pass.tally != nullptr) add_block_to(pass.tally, partial);
 }
 
+template <class Gradient, class Working>
 __global__ void update_kernel(const UpdatePass pass) {
-  for (std::int64_t i = first_index(); i < pass.size; i += index_stride()) {
-    const float weight = update_element(pass.coefficients, pass.master[i], load(pass.gradient, i),
-                                        pass.first_moment ? pass.first_moment + i : nullptr,
-                                        pass.second_moment ? pass.second_moment + i : nullptr);
-    pass.master[i] = weight;
-    if (pass.working.data != nullptr) store(weight, pass.working, i);
-  }
+  update_as_thread<Gradient, Working>(pass, this_thread());
 }
 
 template <class... Parameters>
-void launch(void (*kernel)(Parameters...), std::int64_t size, void* stream,
+void launch(void (*kernel)(Parameters...), std::int64_t packs, void* stream,
             const Parameters&... arguments) {
-  const auto blocks = static_cast<unsigned>(std::min(kMaxBlocks, size / kThreadsPerBlock + 1));
+  const auto blocks = static_cast<unsigned>(std::min(kMaxBlocks, packs / kThreadsPerBlock + 1));
   kernel<<<blocks, kThreadsPerBlock, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
     throw std::runtime_error(std::string("fused pass: ") + cudaGetErrorString(error));
@@ -99,7 +90,9 @@ template <int Capacity>
 void launch_sum(const SumPass& pass, void* stream) {
   PieceList<Capacity> list;
   std::copy_n(pass.pieces, pass.piece_count, list.pieces);
-  launch(sum_kernel<Capacity>, pass.size, stream, pass, list);
+  Types::of(pass, [&]<class Out, class Piece>(Out, Piece) {
+    launch(sum_kernel<Out, Piece, Capacity>, pass.size / kPackSize<Out, Piece>, stream, pass, list);
+  });
 }
 
 }  // namespace
@@ -114,7 +107,9 @@ void run_on_cuda(const SumPass& pass, void* stream) {
 }
 
 void run_on_cuda(const UpdatePass& pass, void* stream) {
-  launch(update_kernel, pass.size, stream, pass);
+  Types::of(pass, [&]<class Gradient, class Working>(Gradient, Working) {
+    launch(update_kernel<Gradient, Working>, pass.size / kPackSize<float, Gradient>, stream, pass);
+  });
 }
 
 }  // namespace derail::kernels

@@ -158,7 +158,10 @@ void sum(Slice out, std::span<const Slice> pieces, const SumOptions& options) {
   require(!pieces.empty(), "there is nothing to sum");
   Operands operands(out);
   c10::SmallVector<Array, 16> arrays;
-  for (const Slice& piece : pieces) arrays.push_back(operands.array(piece, Access::read));
+  for (const Slice& piece : pieces) {
+    arrays.push_back(operands.array(piece, Access::read));
+    require(arrays.back().dtype == arrays.front().dtype, "the pieces differ in dtype");
+  }
   operands.run(SumPass{.size = operands.size(),
                        .out = operands.array(out, Access::write),
                        .pieces = arrays.data(),

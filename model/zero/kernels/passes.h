@@ -70,20 +70,19 @@ void run_on_cpu(const UpdatePass& pass, int threads);
 void run_on_cuda(const SumPass& pass, void* stream);
 void run_on_cuda(const UpdatePass& pass, void* stream);
 
-/// Returns the new weight. A moment that the method does not have is null.
+/// Returns the new weight. It leaves alone a moment that the method does not have.
 DERAIL_ANY_DEVICE float update_element(const Coefficients& c, float weight, float gradient,
-                                       float* first_moment, float* second_moment) {
+                                       bool has_first_moment, float& first_moment,
+                                       float& second_moment) {
   float direction = gradient * c.gradient_scale;
   if (c.coupled_decay != 0) direction = direction + c.coupled_decay * weight;
   if (c.adam) {
-    const float first = *first_moment * c.first_keep + c.first_gain * direction;
-    const float second = *second_moment * c.second_keep + c.second_gain * direction * direction;
-    *first_moment = first;
-    *second_moment = second;
-    direction = first / (sqrtf(second) * c.root_correction + c.eps);
-  } else if (first_moment != nullptr) {
-    if (!c.first_step) direction = *first_moment * c.first_keep + direction;
-    *first_moment = direction;
+    first_moment = first_moment * c.first_keep + c.first_gain * direction;
+    second_moment = second_moment * c.second_keep + c.second_gain * direction * direction;
+    direction = first_moment / (sqrtf(second_moment) * c.root_correction + c.eps);
+  } else if (has_first_moment) {
+    if (!c.first_step) direction = first_moment * c.first_keep + direction;
+    first_moment = direction;
   }
   return weight * c.weight_keep - c.step_size * direction;
 }
@@ -133,22 +132,39 @@ struct PartialTally {
     }
   }
 
-  DERAIL_ANY_DEVICE void add(float value) {
-    std::uint32_t bits = 0;
-    memcpy(&bits, &value, sizeof bits);
-    bits &= kMagnitudeMask;
-    if (bits >= kInfinityBits) {
+  template <int Count>
+  DERAIL_ANY_DEVICE void add(const float (&values)[Count]) {
+    static_assert(Count <= 1 << (32 - kDigitBits));
+    std::uint32_t largest = 0;
+    for (const float value : values) {
+      std::uint32_t bits = 0;
+      memcpy(&bits, &value, sizeof bits);
+      bits &= kMagnitudeMask;
+      largest = bits > largest ? bits : largest;
+    }
+    if (largest >= kInfinityBits) {
       finite = false;
       return;
     }
-    raise_to(leading_bin(bits));
-    const float scaled = value * scale_for_bin(top);
-    float rest = scaled * scaled;
-    for (std::uint64_t& sum : digits) {
-      const auto digit = static_cast<std::uint32_t>(rest);
-      sum += digit;
-      rest = (rest - static_cast<float>(digit)) * kDigitBase;
+    raise_to(leading_bin(largest));
+    std::uint32_t sums[kLiveBins] = {};
+    for (const float value : values) {
+      const float scaled = value * scale_for_bin(top);
+      float rest = scaled * scaled;
+      for (std::uint32_t& sum : sums) {
+        const auto digit = static_cast<std::uint32_t>(rest);
+        sum += digit;
+        rest = (rest - static_cast<float>(digit)) * kDigitBase;
+      }
     }
+    for (int i = 0; i < kLiveBins; ++i) digits[i] += sums[i];
+  }
+
+  DERAIL_ANY_DEVICE void merge(PartialTally other) {
+    raise_to(other.top);
+    other.raise_to(top);
+    for (int i = 0; i < kLiveBins; ++i) digits[i] += other.digits[i];
+    finite = finite && other.finite;
   }
 
   /// Calls add_to(entry, amount) for what this adds to a tally.

@@ -18,7 +18,7 @@
 #include <cmath>
 #include <limits>
 
-#include "model/zero/kernels/passes.h"
+#include "model/zero/kernels/grid.h"
 #include "tests/support/tensor/gpu.h"
 #include "tests/support/tensor/same_bits.h"
 
@@ -179,6 +179,20 @@ TEST_P(Kernels, ASumOfAnyBf16HasTheSameBitsWhereverItIsCut) {
   }
 }
 
+TEST_P(Kernels, ALongSumOfBf16RoundsAndMeasuresAsAShortOne) {
+  for (const std::int64_t size : {31, 32, 128, 161, 4096, 4096 + 96, 30'001}) {
+    // Later blocks have larger values, and so are measured twice.
+    const at::Tensor growth = (at::arange(size, at::kFloat) / 1000).exp2();
+    const at::Tensor a = (wide_noise(size, 1, 9) * growth).to(at::kBFloat16);
+    const at::Tensor b = (wide_noise(size, 2, 9) * growth).to(at::kBFloat16);
+    const at::Tensor expected = ((a.to(at::kFloat) + b) * 0.5F).to(at::kBFloat16);
+    const at::Tensor tally = make_tally(c10::kCPU);
+    sum(a, std::array<Slice, 2>{a, b}, {.scale = 0.5, .tally = &tally});
+    EXPECT_TRUE(same_bits(a, expected)) << size;
+    EXPECT_EQ(read_tallies(tally).squared_norm, statistics_of(expected).squared_norm) << size;
+  }
+}
+
 TEST_P(Kernels, ConvertEveryShortFloatAndRoundAsLibTorchDoes) {
   for (const auto dtype : {at::kBFloat16, at::kHalf}) {
     const at::Tensor shorts = at::arange(-32768, 32768, at::kInt).to(at::kShort).view(dtype);
@@ -230,7 +244,7 @@ TEST_P(Kernels, NormHasTheSameBitsUnderAnyOrderAndSplit) {
   for (int seed = 0; seed < 24; ++seed) {
     const at::Tensor values = wide_noise(9001, seed, 5 * seed);
     PartialTally scalar;
-    for (const float value : std::span(values.const_data_ptr<float>(), 9001)) scalar.add(value);
+    for (const float value : std::span(values.const_data_ptr<float>(), 9001)) scalar.add({value});
     std::array<std::int64_t, kTallySize> expected{};
     scalar.flush([&](int entry, std::uint64_t amount) { expected[entry] += amount; });
 
@@ -262,9 +276,8 @@ TEST_P(Kernels, UpdateAsTheScalarDefinitionDoesWhereverTheEdgesAre) {
         const Coefficients coefficients = coefficients_of(rule);
         const at::Tensor gradient = noise(kSize, 10 + rule.step, dtype).to(at::kFloat);
         for (std::int64_t i = 0; i < kSize; ++i) {
-          float* const first = coefficients.adam || rule.momentum != 0 ? rows + kSize + i : nullptr;
           rows[i] = update_element(coefficients, rows[i], gradient.const_data_ptr<float>()[i],
-                                   first, rows + 2 * kSize + i);
+                                   rule.momentum != 0, rows[kSize + i], rows[2 * kSize + i]);
         }
       }
       for (const std::int64_t piece : {1, 7, 203}) {
@@ -313,9 +326,126 @@ TEST(KernelOperands, AreChecked) {
                             Slice(elsewhere), Slice()}) {
     EXPECT_THROW(sum(four, std::array{piece}), std::logic_error);
   }
+  const at::Tensor halves = noise(4, 1, at::kHalf);
+  EXPECT_THROW(sum(four, std::array<Slice, 2>{four, halves}), std::logic_error);
   EXPECT_THROW(measure(four, five), std::logic_error);
   EXPECT_THROW(update({.master = four, .gradient = four}, {.method = Method::adam}),
                std::logic_error);
+}
+
+using HostTypes = ElementTypes<c10::BFloat16, c10::Half>;
+
+/// The elements of `tensor` from `first` on.
+Array array_in(const at::Tensor& tensor, std::int64_t first) {
+  const auto index = std::ranges::find(kDtypes, tensor.scalar_type()) - std::begin(kDtypes);
+  return {static_cast<char*>(tensor.data_ptr()) + first * tensor.element_size(),
+          static_cast<Dtype>(index)};
+}
+
+/// Plays the threads of the CUDA kernel, one after another.
+Statistics sum_as_grid(const SumPass& pass, std::int64_t threads) {
+  PartialTally seen;
+  HostTypes::of(pass, [&]<class Out, class Piece>(Out, Piece) {
+    for (std::int64_t index = 0; index < threads; ++index) {
+      seen.merge(sum_as_thread<Out, Piece>(pass, pass.pieces, {index, threads}));
+    }
+  });
+  std::array<std::int64_t, kTallySize> tally{};
+  seen.flush([&](int entry, std::uint64_t amount) { tally[entry] += amount; });
+  return read_tallies(tally);
+}
+
+struct PackRecorder {
+  template <int Size>
+  void run(std::int64_t first) {
+    for (int i = 0; i < Size; ++i) ++visits.at(first + i);
+    if (Size > 1) packs.push_back(first);
+  }
+  std::vector<int> visits;
+  std::vector<std::int64_t> packs;
+};
+
+TEST(CpuGrid, TakesEachElementOnceAndAllButTheEndsInAlignedPacks) {
+  alignas(kWidestBytes) const std::array<std::uint16_t, 80> array{};
+  for (std::int64_t start = 0; start <= 8; ++start) {
+    for (std::int64_t size = 0; size <= 70; ++size) {
+      for (const std::int64_t threads : {1, 3, 256}) {
+        PackRecorder recorder{.visits = std::vector(size, 0)};
+        for (std::int64_t index = 0; index < threads; ++index) {
+          for_each_pack<8>(&array[start], size, {index, threads}, recorder);
+        }
+        ASSERT_EQ(recorder.visits, std::vector(size, 1)) << start << " " << threads;
+        for (const std::int64_t first : recorder.packs) ASSERT_EQ((start + first) % 8, 0);
+        ASSERT_LT(size - 8 * std::ssize(recorder.packs), 15);
+      }
+    }
+  }
+}
+
+TEST(CpuGrid, SumsAsTheCpuDoesWhereverEachArrayStarts) {
+  constexpr std::int64_t kSize = 101;
+  for (const auto in : kDtypes) {
+    for (const auto out : kDtypes) {
+      // 9 starts, 5 counts of pieces, and with or without what `out` holds.
+      for (int turn = 0; turn < 90; ++turn) {
+        const int start = turn % 9, count = turn % 5;
+        const int spread = in == at::kHalf || out == at::kHalf ? 10 : 50;
+        const at::Tensor source = wide_noise(kSize + 16, turn, spread).to(in);
+        const at::Tensor actual = noise(kSize + 16, 1, out), expected = actual.clone();
+        std::vector<Array> pieces(count);
+        for (int i = 0; i < count; ++i) pieces[i] = array_in(source, 3 * i);
+        std::array<std::int64_t, kTallySize> tally{};
+        SumPass pass{
+            kSize,       array_in(expected, start), pieces.data(), count, turn % 2 == 0, 0.3F,
+            tally.data()};
+        run_on_cpu(pass, 1);
+        pass.out = array_in(actual, start);
+        ASSERT_EQ(sum_as_grid(pass, 5).squared_norm, read_tallies(tally).squared_norm) << turn;
+        ASSERT_TRUE(same_bits(actual, expected)) << in << " to " << out << ", turn " << turn;
+      }
+    }
+  }
+}
+
+TEST(CpuGrid, NoticesOneInfAnywhere) {
+  std::int64_t unused = 0;
+  for (std::int64_t position = 1; position <= 30; ++position) {
+    const at::Tensor values = noise(31, 1, at::kBFloat16);
+    values[position] = kInfinity;
+    EXPECT_FALSE(sum_as_grid({.size = 30, .out = array_in(values, 1), .tally = &unused}, 3).finite);
+  }
+}
+
+TEST(CpuGrid, UpdatesAsTheCpuDoesWhereverEachArrayStarts) {
+  for (const auto in : kDtypes) {
+    for (const auto out : kDtypes) {
+      for (UpdateRule rule : rules()) {
+        // An odd length, so that the rows start at different places in a pack.
+        const Shard expected(67, out), actual(67, out);
+        for (rule.step = 1; rule.step <= 5; ++rule.step) {
+          const at::Tensor gradient = noise(67, rule.step, in);
+          const auto pass_on = [&](const Shard& shard) {
+            float* const rows = shard.rows.data_ptr<float>() + rule.step;
+            const bool adam = rule.method != Method::sgd;
+            return UpdatePass{.size = 60,
+                              .master = rows,
+                              .gradient = array_in(gradient, 2),
+                              .first_moment = adam || rule.momentum != 0 ? rows + 67 : nullptr,
+                              .second_moment = adam ? rows + 134 : nullptr,
+                              .working = rule.step == 3 ? Array() : array_in(shard.working, 1),
+                              .coefficients = coefficients_of(rule)};
+          };
+          run_on_cpu(pass_on(expected), 1);
+          const UpdatePass pass = pass_on(actual);
+          HostTypes::of(pass, [&]<class Gradient, class Working>(Gradient, Working) {
+            for (const int index : {0, 1, 2}) update_as_thread<Gradient, Working>(pass, {index, 3});
+          });
+          ASSERT_TRUE(same_bits(actual.rows, expected.rows)) << in << " " << rule.step;
+          ASSERT_TRUE(same_bits(actual.working, expected.working)) << out << " " << rule.step;
+        }
+      }
+    }
+  }
 }
 
 using CudaKernels = derail::testing::GpuTest;
@@ -324,6 +454,23 @@ TEST_F(CudaKernels, GiveTheBitsOfTheCpu) {
   for (const auto dtype : kDtypes) {
     for (const int pieces : {1, 3, 40}) {
       expect_same(large_results(gpu, dtype, pieces), large_results(c10::kCPU, dtype, pieces));
+    }
+  }
+}
+
+TEST_F(CudaKernels, SumAnyTwoDtypesWhereverTheyStart) {
+  for (const auto in : kDtypes) {
+    for (const auto out : kDtypes) {
+      for (std::int64_t start = 0; start < 8; ++start) {
+        const auto sum_on = [&](c10::Device device) {
+          const at::Tensor source = noise(1020, 1, in).to(device);
+          const at::Tensor total = noise(1020, 2, out).to(device);
+          const Slice pieces[] = {{source, 0, 1003}, {source, start, 1003}};
+          sum({total, start, 1003}, pieces, {.accumulate = true});
+          return total.cpu();
+        };
+        EXPECT_TRUE(same_bits(sum_on(gpu), sum_on(c10::kCPU))) << in << " to " << out;
+      }
     }
   }
 }
