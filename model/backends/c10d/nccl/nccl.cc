@@ -9,31 +9,18 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
-#include <cstdlib>
-#include <mutex>
 #include <optional>
 
 #include "model/backends/c10d/transport.h"
-#include "model/env/at_exit.h"
+#include "model/backends/nccl_variables.h"
 
 namespace derail {
 namespace {
 
-/// One whose watchdog, on a timeout, aborts the communicator and not the process. Only a variable
-/// can say so. torchrun sets that to end the process, and other groups are left to it.
 c10::intrusive_ptr<c10d::ProcessGroupNCCL> make_group(const Peers& peers,
                                                       c10::intrusive_ptr<c10d::Store> store,
                                                       std::chrono::milliseconds timeout) {
-  constexpr const char* kVariable = "TORCH_NCCL_ASYNC_ERROR_HANDLING";
-  static std::mutex variable_mutex;
-  const std::lock_guard lock(variable_mutex);
-  std::optional<std::string> before;
-  if (const char* value = std::getenv(kVariable)) before = value;
-  const AtExit put_back([&] {
-    before ? ::setenv(kVariable, before->c_str(), /*overwrite=*/1) : ::unsetenv(kVariable);
-  });
-  ::setenv(kVariable, "2", /*overwrite=*/1);
-
+  const NcclVariables variables;
   auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = timeout;
   return c10::make_intrusive<c10d::ProcessGroupNCCL>(
@@ -78,6 +65,9 @@ class Communicator {
                            rank_, purpose, cause);
     throw PeerError(*failure_);
   }
+
+  /// For a peer that was lost on the host, and so will join no collective here either.
+  void give_up(const PeerError& error) { failure_ = error.what(); }
 
   void make_stream_wait(std::string_view purpose, c10::intrusive_ptr<c10d::Work> work) {
     attempt(purpose, [&] { work->wait(); });
@@ -140,7 +130,12 @@ class NcclCollectives final : public Collectives {
 
   std::vector<std::string> exchange(std::string_view purpose, std::string message) override {
     communicator_->confirm(purpose);
-    return host_->exchange(purpose, std::move(message));
+    try {
+      return host_->exchange(purpose, std::move(message));
+    } catch (const PeerError& error) {
+      communicator_->give_up(error);
+      throw;
+    }
   }
 
   std::unique_ptr<Work> all_to_all(std::string_view purpose, const at::Tensor& received,
