@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "model/backends/shm/cores.h"
-
 namespace derail::shm {
 namespace {
 
@@ -19,14 +17,15 @@ constexpr auto kSpin = 100us;
 /// After each sleep with no news, a rank summons the neighbours that hold it up.
 constexpr auto kFirstSleep = 4ms;
 constexpr auto kLongestSleep = 64ms;
-/// On a busy host the scheduler has reasons to undo a move, and each costs tens of microseconds.
+/// A try to change cores costs up to tens of microseconds.
 constexpr auto kBetweenMoves = 10ms;
 constexpr std::uint64_t kEveryCall = std::numeric_limits<std::uint64_t>::max();
 
 }  // namespace
 
-Transport::Transport(Neighbourhood neighbourhood, std::chrono::milliseconds timeout)
-    : own_(std::move(neighbourhood.own)), timeout_(timeout) {
+Transport::Transport(Neighbourhood neighbourhood, std::chrono::milliseconds timeout,
+                     decltype(&count_runnable_threads) count_runnable)
+    : own_(std::move(neighbourhood.own)), timeout_(timeout), count_runnable_(count_runnable) {
   own_->core() = -1;
   links_.reserve(neighbourhood.neighbours.size());
   for (Neighbour& neighbour : neighbourhood.neighbours) links_.emplace_back(std::move(neighbour));
@@ -142,11 +141,13 @@ void Transport::avoid_neighbours(Clock::time_point now) {
   if (own_->core() != core) own_->core() = core;
   if (now < next_move_ || std::ranges::find(links_, core, &Link::core) == links_.end()) return;
   next_move_ = now + kBetweenMoves;
+  const std::optional<std::size_t> runnable = count_runnable_();
+  if (!runnable) return;
   std::vector<int> taken(links_.size());
   std::ranges::transform(links_, taken.begin(), &Link::core);
   // Or the neighbour, which runs as soon as this one leaves, would leave too.
   own_->core() = -1;
-  move_to_free_core(taken);
+  move_to_free_core(taken, *runnable);
   own_->core() = ::sched_getcpu();
 }
 

@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "model/backends/shm/cores.h"
 #include "model/backends/shm/link.h"
 
 namespace derail::shm {
@@ -32,7 +33,8 @@ class Transport {
       std::function<void(std::size_t offset, std::span<const std::span<const char>> pieces)>;
 
   /// There is at least one neighbour. `timeout` is the longest wait for one to do anything.
-  Transport(Neighbourhood neighbourhood, std::chrono::milliseconds timeout);
+  Transport(Neighbourhood neighbourhood, std::chrono::milliseconds timeout,
+            decltype(&count_runnable_threads) count_runnable = count_runnable_threads);
   ~Transport();
 
   std::size_t neighbour_count() const { return links_.size(); }
@@ -62,6 +64,7 @@ class Transport {
   std::unique_ptr<Segment> own_;
   std::vector<Link> links_;
   std::chrono::milliseconds timeout_;
+  decltype(&count_runnable_threads) count_runnable_;
   std::chrono::steady_clock::time_point next_move_;
   /// Held by whichever thread uses the links.
   std::mutex mutex_;

@@ -242,12 +242,12 @@ class Cores : public ::testing::Test {
   void unbind() const { ::sched_setaffinity(0, sizeof allowed, &allowed); }
 
   /// The scheduler too moves threads, so one try proves nothing.
-  int moves_in_100_tries(const std::vector<int>& taken) const {
+  int moves_in_100_tries(const std::vector<int>& taken, std::size_t runnable = 2) const {
     int moves = 0;
     for (int i = 0; i < 100; ++i) {
       bind_to_first();
       unbind();
-      move_to_free_core(taken);
+      move_to_free_core(taken, runnable);
       moves += ::sched_getcpu() != first ? 1 : 0;
     }
     return moves;
@@ -267,9 +267,15 @@ TEST_F(Cores, AThreadStaysIfThereAreMoreRanksThanCores) {
   EXPECT_LT(moves_in_100_tries(std::vector(CPU_COUNT(&allowed), first)), 50);
 }
 
+TEST_F(Cores, AThreadStaysIfTheOthersAreBusy) {
+  EXPECT_LT(moves_in_100_tries({first}, CPU_COUNT(&allowed) + 1), 50);
+  EXPECT_GE(count_runnable_threads().value_or(0), 1);
+}
+
 TEST_F(Cores, ARankThatWaitsLeavesTheOneThatItsNeighbourIsBoundTo) {
   const auto body = [&](Peers& peers) {
-    Transport transport(meet_neighbours(peers, true), 60s);
+    Transport transport(meet_neighbours(peers, true), 60s,
+                        [] { return std::optional<std::size_t>(2); });
     std::uint64_t call = 0;
     int rounds_apart = 0;
     for (int round = 0; round < 21; ++round) {
