@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "model/backends/shm/cores.h"
 #include "model/backends/shm/link.h"
 
 namespace derail::shm {
@@ -32,7 +33,8 @@ class Transport {
       std::function<void(std::size_t offset, std::span<const std::span<const char>> pieces)>;
 
   /// There is at least one neighbour. `timeout` is the longest wait for one to do anything.
-  Transport(Neighbourhood neighbourhood, std::chrono::milliseconds timeout);
+  Transport(Neighbourhood neighbourhood, std::chrono::milliseconds timeout,
+            decltype(&count_runnable_threads) count_runnable = count_runnable_threads);
   ~Transport();
 
   std::size_t neighbour_count() const { return links_.size(); }
@@ -55,12 +57,15 @@ class Transport {
   bool advance(std::uint64_t last_call);
   bool is_done_with(std::uint64_t last_call) const;
   void await_progress(std::uint64_t call, const std::function<bool()>& step);
+  void avoid_neighbours(std::chrono::steady_clock::time_point now);
   void chase_neighbours(std::uint64_t call, bool is_overdue) const;
   void help();
 
   std::unique_ptr<Segment> own_;
   std::vector<Link> links_;
   std::chrono::milliseconds timeout_;
+  decltype(&count_runnable_threads) count_runnable_;
+  std::chrono::steady_clock::time_point next_move_;
   /// Held by whichever thread uses the links.
   std::mutex mutex_;
   std::atomic<bool> is_wanted_back_ = false;
