@@ -84,7 +84,7 @@ def _read_answer(command: str, status: int, printed: bytes) -> tuple[dict[str, A
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """SIGTERM lets derail remove its private copies. The job's processes die with it either way."""
+    """After SIGTERM, derail clears up before it exits. After SIGKILL, its jobs still die."""
     if process.poll() is not None:
         return
     try:

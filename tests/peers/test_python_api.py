@@ -223,6 +223,7 @@ def test_an_ended_call_leaves_no_process_and_no_file(
         stdout=subprocess.PIPE,
         text=True,
     ) as caller:
+        started = []
         try:
             wait_until(lambda: "(tail)" in living(descendants(caller.pid)))
             started = descendants(caller.pid)
@@ -230,7 +231,7 @@ def test_an_ended_call_leaves_no_process_and_no_file(
             if ending:
                 caller.send_signal(ending)
             # Well before derail itself would give the job up.
-            deadline = time.monotonic() + 20
+            deadline = time.monotonic() + 15
             while living(started) and time.monotonic() < deadline:
                 time.sleep(0.05)
             assert living(started) == []
@@ -238,6 +239,8 @@ def test_an_ended_call_leaves_no_process_and_no_file(
             assert caller.stdout.readline().startswith(raised)
         finally:
             caller.kill()
+            if living(started[:1]) == ["(derail)"]:
+                os.kill(int(started[0]), signal.SIGKILL)
 
 
 def test_a_program_that_ignores_sigterm_is_killed(fake_program, monkeypatch):
