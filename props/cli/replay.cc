@@ -50,7 +50,9 @@ constexpr std::array kRemovedProbes = {
     "survey: a step is listed twice, but was vacant in between",
     "survey: the directory changed meanwhile"};
 
-bool is_removed_probe(const std::string& probe) { return std::ranges::count(kRemovedProbes, probe) > 0; }
+bool is_removed_probe(const std::string& probe) {
+  return std::ranges::count(kRemovedProbes, probe) > 0;
+}
 
 void require_known_probes(const props::Scenario& scenario) {
   std::vector<std::string_view> names;
@@ -88,7 +90,7 @@ Replayed load(const ReplayFlags& flags, const std::string& file) {
   // Another bug, or none, makes other calls.
   const bool changes_bug = !flags.bug.empty() || (flags.no_bug && !scenario.bug.empty());
   const bool may_be_stale = changes_bug || !props::must_not_be_stale(scenario) ||
- std::ranges::any_of(scenario.reaches, is_removed_probe);
+                            std::ranges::any_of(scenario.reaches, is_removed_probe);
   props::RunOptions options{.device = flags.workers.device};
   if (!flags.bug.empty()) {
     options.bug = &props::find_bug(flags.bug, "--bug");

@@ -28,10 +28,9 @@ std::uint64_t hex_of(std::string_view digits, const JsonView& place) {
 
 std::uint64_t hex_of(const JsonView& value) { return hex_of(value.string(), value); }
 
-ManifestHead head_of(const JsonView& root) {
+CheckpointInfo head_of(const JsonView& root) {
   const JsonView mark = root["eval_log"];
-  ManifestHead head;
-  head.info = {
+  CheckpointInfo info{
       .step = root["step"].integer(0),
       .sequence = root["sequence"].integer(1, kMaxSequence),
       .writer = hex_of(root["writer"]),
@@ -41,8 +40,8 @@ ManifestHead head_of(const JsonView& root) {
       .eval_mark = {.length_bytes = static_cast<std::uint64_t>(mark["length_bytes"].integer(0)),
                     .tail_checksum = hex_of(mark["tail_checksum"]),
                     .voids_results = mark["voids_results"].boolean()}};
-  head.info.highest_step = root["highest_step"].integer(head.info.step);
-  return head;
+  info.highest_step = root["highest_step"].integer(info.step);
+  return info;
 }
 
 FileRecord file_of(const JsonView& item, std::uint64_t block_bytes) {
@@ -104,8 +103,7 @@ bool is_sealed(std::string_view text) {
          text.ends_with(seal_of(text.substr(0, text.size() - seal_bytes)));
 }
 
-std::string encode_head(const ManifestHead& head) {
-  const CheckpointInfo& info = head.info;
+std::string encode_head(const CheckpointInfo& info) {
   return fmt::format(
       R"({{"format": "{}", "version": {}, "step": {}, "sequence": {}, "writer": "{:016x}", )"
       R"("highest_step": {}, "world_size": {}, "size_bytes": {}, "eval_log": )"
@@ -116,7 +114,7 @@ std::string encode_head(const ManifestHead& head) {
       info.eval_mark.voids_results);
 }
 
-std::optional<ManifestHead> decode_head(std::string_view bytes) {
+std::optional<CheckpointInfo> decode_head(std::string_view bytes) {
   const std::size_t end = bytes.find(",\n");
   if (end == std::string_view::npos) return std::nullopt;
   try {
@@ -129,7 +127,7 @@ std::optional<ManifestHead> decode_head(std::string_view bytes) {
 
 std::string encode_manifest(const Manifest& manifest) {
   return seal(fmt::format("{}\"folder\": \"{}\", \"block_bytes\": {}, \"files\": {},\n",
-                          encode_head(manifest), folder_name(id_of(manifest.info)),
+                          encode_head(manifest.info), folder_name(id_of(manifest.info)),
                           manifest.block_bytes, encode_files(manifest.files)));
 }
 

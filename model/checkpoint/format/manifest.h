@@ -35,21 +35,17 @@ struct FileRecord {
   bool may_land_late = false;
 };
 
-/// The first line, which is enough to order checkpoints.
-struct ManifestHead {
-  /// All but `path`.
+struct Manifest {
+  /// All but `path`. This is the *head*, or first line, which is enough to order checkpoints.
   CheckpointInfo info;
-};
-
-struct Manifest : ManifestHead {
   std::uint64_t block_bytes = 0;
   /// In order of name.
   std::vector<FileRecord> files;
 };
 
-std::string encode_head(const ManifestHead& head);
+std::string encode_head(const CheckpointInfo& info);
 /// Takes the first bytes of a manifest, and cannot tell whether they are intact.
-std::optional<ManifestHead> decode_head(std::string_view bytes);
+std::optional<CheckpointInfo> decode_head(std::string_view bytes);
 
 std::string encode_manifest(const Manifest& manifest);
 /// Throws CheckpointDamaged or NewerFormat, naming `path`.

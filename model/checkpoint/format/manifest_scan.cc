@@ -55,9 +55,8 @@ class Cursor {
   bool ok_ = true;
 };
 
-ManifestHead take_head(Cursor& at) {
-  ManifestHead head;
-  CheckpointInfo& info = head.info;
+CheckpointInfo take_head(Cursor& at) {
+  CheckpointInfo info;
   info.step = at.after(R"({"format": "derail-checkpoint", "version": 1, "step": )").number(0);
   info.sequence = at.after(R"(, "sequence": )").number(1, kMaxSequence);
   info.writer = at.after(R"(, "writer": ")").hex();
@@ -69,7 +68,7 @@ ManifestHead take_head(Cursor& at) {
   info.eval_mark.tail_checksum = at.after(R"(, "tail_checksum": ")").hex();
   info.eval_mark.voids_results = at.after(R"(", "voids_results": )").take("true");
   at.after(info.eval_mark.voids_results ? "},\n" : "false},\n");
-  return head;
+  return info;
 }
 
 FileRecord take_file(Cursor& at, std::uint64_t block_bytes) {

@@ -92,8 +92,7 @@ class Pass {
     } catch (const StorageError& error) {
       report_.warnings.push_back(
           fmt::format("the unfinished uploads of killed jobs stay, unless a lifecycle rule of the "
-                      "bucket aborts "
-                      "them: {}",
+                      "bucket aborts them: {}",
                       error.what()));
     }
   }
@@ -169,7 +168,7 @@ class Pass {
                                 Candidate& candidate = *saves[unread[index]].second;
                                 store_->look_into(own, candidate);
                                 const auto head = store_->read_head(own, candidate);
-                                if (head) entry.info = head->info;
+                                if (head) entry.info = *head;
                                 if (!head) entry.state = EntryState::no_manifest;
                               });
     return assumed;
@@ -273,7 +272,7 @@ class Pass {
       }
       if (doubtful) {
         probe<"prune: restating results after a failed fsync">();
-        context_.locks.set_eval_file_doubtful(false);
+        context_.locks.eval_file_doubtful() = false;
       }
       try {
         if (doubtful) {
@@ -283,7 +282,7 @@ class Pass {
           context_.handle.retry([&] { files->sync(log_.path); });
         }
       } catch (const Error&) {
-        context_.locks.set_eval_file_doubtful(true);
+        context_.locks.eval_file_doubtful() = true;
         throw;
       }
     }

@@ -124,14 +124,4 @@ void StepLocks::release_claims() noexcept {
   monitor_->notify_all();
 }
 
-void StepLocks::set_eval_file_doubtful(bool doubtful) {
-  const std::lock_guard lock(*monitor_);
-  eval_file_doubtful_ = doubtful;
-}
-
-bool StepLocks::eval_file_doubtful() {
-  const std::lock_guard lock(*monitor_);
-  return eval_file_doubtful_;
-}
-
 }  // namespace derail

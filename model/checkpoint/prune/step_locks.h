@@ -74,9 +74,8 @@ class StepLocks {
   /// Held while the eval file is appended to or synced. Only one fsync learns that lines were
   /// dropped, and on an object store an append rewrites the whole file.
   Monitor& eval_file() { return *eval_file_; }
-  /// After a failed fsync the eval file shows lines that the disk may never get.
-  void set_eval_file_doubtful(bool doubtful);
-  bool eval_file_doubtful();
+  /// After a failed fsync the eval file shows lines that the disk may never get. Hold eval_file().
+  bool& eval_file_doubtful() { return eval_file_doubtful_; }
 
  private:
   void refuse_if_pinned(Step step) const;

@@ -4,6 +4,7 @@
 
 #include "model/checkpoint/prune/scoring.h"
 #include "model/checkpoint/store/file_ops.h"
+#include "model/checkpoint/store/step_names.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
 #include "model/env/probe.h"
@@ -13,20 +14,15 @@ namespace {
 
 constexpr std::uint64_t kTailBytes = 256;
 
-struct Tail {
-  std::uint64_t file_bytes = 0;
-  std::string bytes;
-};
-
-Tail read_tail(RetryingStorage& handle, const std::string& path) {
-  Tail tail;
+FilePart read_tail(RetryingStorage& handle, const std::string& path) {
+  FilePart tail;
   const bool exists = handle.succeeds_unless(StorageCode::not_found, [&] {
     const auto reader = handle.storage().open(path);
     tail.file_bytes = reader->size();
     tail.bytes.resize(std::min(tail.file_bytes, kTailBytes));
     read_fully(*reader, tail.file_bytes - tail.bytes.size(), tail.bytes);
   });
-  return exists ? tail : Tail{};
+  return exists ? tail : FilePart{};
 }
 
 std::string on_a_new_line(std::string_view before, std::string_view lines) {
@@ -35,7 +31,7 @@ std::string on_a_new_line(std::string_view before, std::string_view lines) {
 
 /// False if a short write let another process's line into the middle of these.
 bool append_whole(RetryingStorage& handle, const std::string& path, std::string_view lines) {
-  const Tail tail = read_tail(handle, path);
+  const FilePart tail = read_tail(handle, path);
   const std::string bytes = on_a_new_line(tail.bytes, lines);
   const auto writer = handle.storage().file_system()->append(path);
   const std::string_view rest = std::string_view(bytes).substr(writer->write(bytes));
@@ -63,7 +59,7 @@ std::string read_eval_text(Storage& storage, const std::string& path) {
 }
 
 EvalMark mark_eval_file(RetryingStorage& handle, const std::string& model_dir) {
-  const Tail tail = read_tail(handle, join_path(model_dir, kEvalFileName));
+  const FilePart tail = read_tail(handle, join_path(model_dir, kEvalFileName));
   return {.length_bytes = tail.file_bytes, .tail_checksum = tail_checksum(tail.bytes)};
 }
 

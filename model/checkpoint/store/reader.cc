@@ -108,7 +108,7 @@ class VerifiedReader final : public CheckpointReader {
         refresh_lookups(handle_, folder_);
       }
       const auto head = read_head_at(handle_, source_.manifest_path);
-      bool gone = !head || id_of(head->info) != id_of(manifest_.info);
+      bool gone = !head || id_of(*head) != id_of(manifest_.info);
       if (!gone && on_objects() && is_remnant()) {
         probe<"corner: a late manifest lands during a read">();
         gone = true;

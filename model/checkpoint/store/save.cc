@@ -107,7 +107,7 @@ CheckpointInfo Save::finish() {
 
   const auto outcomes = peers.exchange("checkpoint: commit",
                                        outcome_.value_or(attempt([] { return std::string(); })));
-  CheckpointInfo info = decode_head(results_of(outcomes, action_).front()).value().info;
+  CheckpointInfo info = decode_head(results_of(outcomes, action_).front()).value();
   info.path = join_path(manager_.options.model_dir, checkpoint_name(info.step));
   return info;
 }
@@ -155,7 +155,7 @@ std::string Save::commit(const std::vector<std::string>& receipts) {
                    .highest_step = std::max(highest_step_before_, id_.step)};
   for (const FileRecord& file : manifest.files) manifest.info.size_bytes += file.size_bytes;
   store_->commit(manifest);
-  return encode_head(manifest);
+  return encode_head(manifest.info);
 }
 
 EvalMark Save::mark_eval_log(bool saved_before) {
@@ -174,7 +174,7 @@ EvalMark Save::mark_eval_log(bool saved_before) {
     try {
       handle_.retry([&] { files->sync(join_path(manager_.options.model_dir, kEvalFileName)); });
     } catch (const Error&) {
-      manager_.locks.set_eval_file_doubtful(true);
+      manager_.locks.eval_file_doubtful() = true;
       throw;
     }
     // If it took the file's name, the same lines might be written again, and be taken as void.

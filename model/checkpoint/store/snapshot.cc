@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <climits>
 #include <ranges>
 #include <set>
 
@@ -17,20 +16,18 @@ namespace {
 
 /// Only how long a reader tries. No answer depends on these for being right.
 constexpr int kTriesForAll = 8;
-constexpr int kMaxTries = 32;
+constexpr int kMaxTries = 100;
 constexpr std::size_t kTokenBytes = 16;
 
-/// Only ever compared. A file grows with each advance, and an object gets other bytes.
+/// Only ever compared. Each advance adds to its size, or gives it a new token as its first bytes.
 std::string read_generation(RetryingStorage& handle, const std::string& model_dir) {
   const std::string path = join_path(model_dir, kGenerationName);
-  const bool on_objects = handle.storage().object_store() != nullptr;
-  const auto read = [&] {
-    const auto start = read_start(handle, path, on_objects ? kTokenBytes : 0);
-    return start ? fmt::format("{} {}", start->file_bytes, start->bytes) : "";
-  };
-  if (std::string found = read(); on_objects || !found.empty()) return found;
-  refresh_lookups(handle, path);
-  return read();
+  auto start = read_start(handle, path, kTokenBytes);
+  if (!start && handle.storage().file_system() != nullptr) {
+    refresh_lookups(handle, path);
+    start = read_start(handle, path, kTokenBytes);
+  }
+  return start ? fmt::format("{} {}", start->file_bytes, start->bytes) : "";
 }
 
 Listing list_fully(RetryingStorage& handle, CheckpointStore& store) {
@@ -50,29 +47,31 @@ std::set<std::pair<SaveId, bool>> commits_in(const Listing& listing) {
   return commits;
 }
 
-/// When what a look has read counts.
-enum class Counts : std::uint8_t { never, if_same_saves, if_same_generation, always };
-
-/// Calls `look` until it has run while the committed saves were just those of its listing. One that
-/// both listings show was there all along. One that neither shows, but was there in between, has
-/// been committed and retired meanwhile, by a pass that advanced the generation in between the two.
-/// Returns that generation.
-std::string at_one_moment(RetryingStorage& handle, const std::string& model_dir, int most_tries,
-                          const std::function<Listing()>& list,
-                          const std::function<Counts(const Listing&)>& look) {
-  for (int tries = 0; tries < most_tries; ++tries) {
-    std::string generation = read_generation(handle, model_dir);
-    const Listing listing = list();
-    const Counts counts = look(listing);
-    if (counts == Counts::never ||
-        (counts == Counts::if_same_saves && commits_in(list()) != commits_in(listing))) {
-      probe<"snapshot: a save came or went">();
-    } else if (counts != Counts::always && read_generation(handle, model_dir) != generation) {
-      probe<"snapshot: the generation has changed">();
-    } else {
-      return generation;
-    }
+/// One try at reading the directory, from when this is made.
+struct Moment {
+  bool has_same_generation() const {
+    if (read_generation(handle, model_dir) == generation) return true;
+    probe<"snapshot: the generation has changed">();
+    return false;
   }
+
+  /// Whether the committed saves have been just those of `listing` since it ended. One that both
+  /// listings show was there all along. One that neither shows, but was there in between, has been
+  /// committed and retired meanwhile, by a pass that advanced the generation in between the two.
+  bool has_lasted() const {
+    if (commits_in(list()) == commits_in(listing)) return has_same_generation();
+    probe<"snapshot: a save came or went">();
+    return false;
+  }
+
+  RetryingStorage& handle;
+  const std::string& model_dir;
+  std::function<Listing()> list;
+  std::string generation = read_generation(handle, model_dir);
+  Listing listing = list();
+};
+
+[[noreturn]] void give_up(const std::string& model_dir) {
   throw Error(fmt::format("{}: its checkpoints change faster than they can be read", model_dir));
 }
 
@@ -89,7 +88,7 @@ History history_of(RetryingStorage& handle, const CheckpointStore& store, const 
     for (auto next = candidates.begin(); next != candidates.end() && count > 0; ++next) {
       const auto head = store.read_head(handle, **next);
       history.highest_step =
-          std::max(history.highest_step, head ? head->info.highest_step : (*next)->step);
+          std::max(history.highest_step, head ? head->highest_step : (*next)->step);
       if (head) --count;
     }
   };
@@ -107,63 +106,69 @@ bool advance_generation(RetryingStorage& handle, const std::string& model_dir) {
   FileSystem* files = handle.storage().file_system();
   if (files != nullptr && kind_of(handle, path).value_or(EntryKind::file) != EntryKind::file)
     return false;
-  // Each try puts a token of its own, so one that lands late brings no earlier value back. No
-  // fsync is needed, since no reader outlives a power loss.
+  // Each try has a token of its own, so one that lands late brings no earlier value back. No fsync
+  // is needed, since no reader outlives a power loss.
+  const auto put_token = [&](const std::string& at) {
+    write_file(handle.storage(), at, to_hex(handle.env().tasks.unique_id()));
+  };
+  const auto append = [&] {
+    const auto writer = files->append(path);
+    write_all(*writer, ".");
+    writer->close();
+  };
   return RetryingStorage::unless_writes_are_refused([&] {
+    if (files == nullptr) return handle.retry([&] { put_token(path); });
+    if (handle.succeeds_unless(StorageCode::denied, append)) return;
+    // It is another user's. Whoever may prune here may replace it.
+    const Leftover bin{LeftoverKind::trash, {1, -1, handle.env().tasks.unique_id()}};
+    const std::string folder = join_path(model_dir, leftover_name(bin));
+    make_directory(handle, folder);
     handle.retry([&] {
-      const auto writer = files != nullptr ? files->append(path) : handle.storage().create(path);
-      write_all(*writer, files != nullptr ? "." : to_hex(handle.env().tasks.unique_id()));
-      writer->close();
+      put_token(join_path(folder, kGenerationName));
+      files->rename(join_path(folder, kGenerationName), path);
     });
+    remove_trees(handle, {folder});
   });
 }
 
 Survey survey_snapshot(RetryingStorage& handle, CheckpointStore& store, Need need,
                        const std::function<bool(const Survey&, const Listing&)>& read_beside) {
-  Survey survey;
-  SaveId first_latest;
-  int tries = 0;
-  const auto look = [&](const Listing& listing) {
-    if (++tries == 1) {
-      for (const SaveId& save : commits_in(listing) | std::views::keys) first_latest = save;
+  for (int tries = 1; tries <= kMaxTries; ++tries) {
+    const Moment moment{handle, store.model_dir(), [&] { return list_fully(handle, store); }};
+    // A save never changes, so it is enough that the names have lasted and the latest is whole.
+    const bool latest_will_do = need == Need::latest && tries >= kTriesForAll;
+    if (latest_will_do && !moment.has_lasted()) continue;
+    Survey survey = survey_listing(handle, store, moment.listing).survey;
+    if (read_beside && !read_beside(survey, moment.listing)) continue;
+    if (const auto complete = survey.complete(); latest_will_do && !complete.empty()) {
+      const auto commits = commits_in(moment.listing);
+      if (!commits.empty() && id_of(complete.back()) == commits.rbegin()->first) return survey;
+      probe<"corner: a survey does not settle, and may lack the latest checkpoint">();
     }
-    survey = survey_listing(handle, store, listing).survey;
-    if (read_beside && !read_beside(survey, listing)) return Counts::never;
-    if (need == Need::all || tries < kTriesForAll) return Counts::if_same_saves;
-    // One later than all in the first listing was the last committed, at some moment since.
-    const std::vector<CheckpointInfo> complete = survey.complete();
-    if (!complete.empty() && id_of(complete.back()) > first_latest) return Counts::always;
-    probe<"corner: a survey does not settle, and may lack the latest checkpoint">();
-    return Counts::if_same_saves;
-  };
-  at_one_moment(
-      handle, store.model_dir(), kMaxTries, [&] { return list_fully(handle, store); }, look);
-  return survey;
+    if (moment.has_lasted()) return survey;
+  }
+  give_up(store.model_dir());
 }
 
 Inspection inspect_snapshot(RetryingStorage& handle, CheckpointStore& store,
                             const std::string& name, Step step) {
-  Inspection inspection;
-  const auto look = [&](const Listing& listing) {
-    inspection = store.inspect(handle, listing.candidates.front());
-    return Counts::if_same_saves;
-  };
-  at_one_moment(
-      handle, store.model_dir(), kMaxTries, [&] { return Listing{{store.look_up(name, step)}}; },
-      look);
-  return inspection;
+  for (int tries = 1; tries <= kMaxTries; ++tries) {
+    const Moment moment{handle, store.model_dir(),
+                        [&] { return Listing{{store.look_up(name, step)}}; }};
+    Inspection inspection = store.inspect(handle, moment.listing.candidates.front());
+    if (moment.has_lasted()) return inspection;
+  }
+  give_up(store.model_dir());
 }
 
 History history_snapshot(RetryingStorage& handle, CheckpointStore& store) {
-  History history;
-  // The latest commit goes only for a later one, so its pass advances the generation after this.
-  const auto look = [&](const Listing& listing) {
-    history = history_of(handle, store, listing);
-    return Counts::if_same_generation;
-  };
-  const auto list = [&] { return list_fully(handle, store); };
-  history.has_generation = !at_one_moment(handle, store.model_dir(), INT_MAX, list, look).empty();
-  return history;
+  for (;;) {
+    const Moment moment{handle, store.model_dir(), [&] { return list_fully(handle, store); }};
+    History history = history_of(handle, store, moment.listing);
+    history.has_generation = !moment.generation.empty();
+    // The latest commit goes only for a later one, so its pass advances the generation after this.
+    if (moment.has_same_generation()) return history;
+  }
 }
 
 }  // namespace derail

@@ -35,7 +35,7 @@ void read_plain_manifest(RetryingStorage& handle, const std::string& directory, 
   const auto head = read_head_at(handle, join_path(directory, kPlainManifestName));
   names.has_unreadable_manifest = !head;
   if (!head) return;
-  const SaveId owner{head->info.sequence, step, head->info.writer};
+  const SaveId owner{head->sequence, step, head->writer};
   if (!names.of(owner).has_manifest()) names.saves[owner].manifest = ManifestState::plain;
   for (auto& [save, earlier] : names.saves) {
     if (save < owner && earlier.manifest == ManifestState::absent) {
@@ -44,14 +44,14 @@ void read_plain_manifest(RetryingStorage& handle, const std::string& directory, 
   }
 }
 
-std::optional<FileStart> read_start(RetryingStorage& handle, const std::string& path,
-                                    std::uint64_t most_bytes) {
+std::optional<FilePart> read_start(RetryingStorage& handle, const std::string& path,
+                                   std::uint64_t most_bytes) {
   try {
     return handle.retry([&] {
       const auto reader = handle.storage().open(path);
       std::string bytes(std::min(reader->size(), most_bytes), '\0');
       bytes.resize(read_fully(*reader, 0, bytes));
-      return FileStart{reader->size(), std::move(bytes)};
+      return FilePart{reader->size(), std::move(bytes)};
     });
   } catch (const StorageError& error) {
     if (!is_out_of_reach(error)) throw;
@@ -59,8 +59,8 @@ std::optional<FileStart> read_start(RetryingStorage& handle, const std::string& 
   }
 }
 
-std::optional<ManifestHead> read_head_at(RetryingStorage& handle,
-                                         const std::string& manifest_path) {
+std::optional<CheckpointInfo> read_head_at(RetryingStorage& handle,
+                                           const std::string& manifest_path) {
   const auto start = read_start(handle, manifest_path, kManifestHeadBytes);
   return start ? decode_head(start->bytes) : std::nullopt;
 }

@@ -50,16 +50,17 @@ struct StepNames {
 void read_plain_manifest(RetryingStorage& handle, const std::string& directory, Step step,
                          StepNames& names);
 
-struct FileStart {
+struct FilePart {
   std::uint64_t file_bytes = 0;
   std::string bytes;
 };
 
 /// Nothing if the file is out of reach.
-std::optional<FileStart> read_start(RetryingStorage& handle, const std::string& path,
-                                    std::uint64_t most_bytes);
+std::optional<FilePart> read_start(RetryingStorage& handle, const std::string& path,
+                                   std::uint64_t most_bytes);
 
 /// Unverified. Nothing if there is no manifest that can be read.
-std::optional<ManifestHead> read_head_at(RetryingStorage& handle, const std::string& manifest_path);
+std::optional<CheckpointInfo> read_head_at(RetryingStorage& handle,
+                                           const std::string& manifest_path);
 
 }  // namespace derail

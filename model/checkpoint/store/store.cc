@@ -38,8 +38,8 @@ const Candidate& Listing::of(Step step) const {
   return found != candidates.end() && found->step == step ? *found : none;
 }
 
-std::optional<ManifestHead> CheckpointStore::read_head(RetryingStorage& handle,
-                                                       const Candidate& candidate) const {
+std::optional<CheckpointInfo> CheckpointStore::read_head(RetryingStorage& handle,
+                                                         const Candidate& candidate) const {
   const std::optional<SaveId> latest = candidate.names.latest();
   if (!latest) return std::nullopt;
   return read_head_at(handle, join_path(join_path(model_dir_, candidate.name),

@@ -80,7 +80,8 @@ class CheckpointStore {
   virtual Candidate look_up(const std::string& name, Step step) = 0;
   virtual Inspection inspect(RetryingStorage& handle, const Candidate& candidate) const = 0;
   /// Unverified, and cheaper than inspect. Nothing if there is no manifest that can be read.
-  std::optional<ManifestHead> read_head(RetryingStorage& handle, const Candidate& candidate) const;
+  std::optional<CheckpointInfo> read_head(RetryingStorage& handle,
+                                          const Candidate& candidate) const;
 
   /// `is_first` if nothing shows that an earlier save has made the model directory durable.
   virtual void begin(const SaveId& save, bool is_first) = 0;

@@ -1,6 +1,7 @@
 // Damaged checkpoints, on real files.
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <filesystem>
 
@@ -186,6 +187,36 @@ TEST_F(BadCheckpoint, AManifestUnderAnotherSavesName) {
   fs::rename(scratch_ / manifest_, scratch_ / renamed);
   expect_passed_over(renamed, "it was renamed from");
   expect_nothing_pruned();
+}
+
+TEST_F(BadCheckpoint, AManifestThatCannotBeOpenedIsNotPassedOverInSilence) {
+  fs::remove(scratch_ / manifest_);
+  fs::create_symlink("nowhere", scratch_ / manifest_);
+  EXPECT_EQ(restore(), "10a");
+  EXPECT_THAT(log_.text, HasSubstr(scratch_ / "model.ckpt-20"));
+}
+
+TEST_F(BadCheckpoint, ItsStepStillCountsAsTheHighestSoFar) {
+  scratch_.write(manifest_, original_.substr(0, 10));
+  CheckpointManager manager(env_, options_);
+  EXPECT_EQ(manager.save(15, files_of(env_, 15)).highest_step, 20);
+}
+
+TEST_F(BadCheckpoint, AGenerationThatWeMayNotWriteIsReplaced) {
+  fs::permissions(scratch_.path(), fs::perms::all);
+  for (const auto& entry : fs::recursive_directory_iterator(scratch_.path())) {
+    fs::permissions(entry, fs::perms::all);
+  }
+  fs::permissions(scratch_ / kGenerationName, fs::perms::none);
+  const bool is_root = ::geteuid() == 0;
+  ASSERT_TRUE(!is_root || ::seteuid(65534) == 0);
+  const PruneReport report =
+      prune_directory(env_, options_.model_dir, {.keep_checkpoint_max = 1}, PruneMode::remove);
+  ASSERT_TRUE(!is_root || ::seteuid(0) == 0);
+  EXPECT_EQ(report.removed, Steps{10}) << report.error;
+  EXPECT_THAT(report.warnings, ElementsAre());
+  EXPECT_EQ(file_bytes(scratch_ / kGenerationName).size(), 16);
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch_.path()), {}), 2);
 }
 
 TEST_F(BadCheckpoint, AnEvalFilePastTheLimitStopsOnlyThePass) {

@@ -114,5 +114,29 @@ TEST(FirstRelease, ItsManifestsAndFencesInABucketArePruned) {
   EXPECT_THAT(cluster.debris(), ::testing::ElementsAre(cluster.path(fence)));
 }
 
+TEST(FirstRelease, ADamagedManifestInABucketKeepsItsFiles) {
+  for (const std::size_t bytes_left : {10, 400}) {
+    Cluster cluster(Profile::object);
+    const SaveId save = plant(cluster, {10}, "model.ckpt-10", "model.ckpt-10");
+    const std::string manifest = "model.ckpt-10/manifest.json";
+    cluster.plant(manifest, cluster.bytes(cluster.path(manifest)).substr(0, bytes_left));
+    cluster.keep(1);
+    cluster.run([](const Job& job) { job.save_each({20, 30}); });
+    EXPECT_THAT(cluster.paths(), ::testing::Contains(cluster.path("model.ckpt-10/" +
+                                                                  folder_name(save) + "/rank-0")));
+  }
+}
+
+TEST(FirstRelease, AnotherToolsFileOfItsManifestsNameKeepsNoExpiredCheckpoint) {
+  Cluster cluster(Profile::posix);
+  cluster.prepare({10, 20});
+  cluster.plant("model.ckpt-10/manifest.json", R"({"uploaded": true})");
+  cluster.keep(1);
+  cluster.prune();
+  EXPECT_EQ(cluster.steps(), Steps{20});
+  EXPECT_THAT(cluster.debris(),
+              ::testing::ElementsAre(cluster.path("model.ckpt-10/manifest.json")));
+}
+
 }  // namespace
 }  // namespace derail::testing

@@ -72,5 +72,21 @@ TEST_P(ManyCheckpoints, AnOldOneDoesNotStayForAResultThatIsVoid) {
   EXPECT_EQ(cluster.prune().removed, Steps{1});
 }
 
+TEST(ManyCheckpointsOfOneJob, AnIdlePassListsFewOfTheirDirectories) {
+  Cluster cluster(sim::Profile::posix);
+  Steps steps(40);
+  std::iota(steps.begin(), steps.end(), 1);
+  cluster.prepare(steps);
+  cluster.write_evals(format_eval_line(1, {{"auc", 1}}));
+  cluster.keep_with_best(39);
+  int listings = 0;
+  cluster.world.disk().on_call([&](const sim::StorageCall& call) {
+    listings += call.name == "list" && call.path.find("ckpt-") != std::string_view::npos ? 1 : 0;
+  });
+  EXPECT_EQ(cluster.prune().removed, Steps{});
+  EXPECT_GT(listings, 0);
+  EXPECT_LT(listings, 20);
+}
+
 }  // namespace
 }  // namespace derail::testing

@@ -68,7 +68,7 @@ TEST(ManifestProperty, ReadsBackWholeAndByItsHeadAndInAnotherWritersSpacing) {
     assert_same(decode_manifest(text, "manifest"), manifest);
     const auto head = decode_head(text.substr(0, kManifestHeadBytes));
     RC_ASSERT(head.has_value());
-    RC_ASSERT(head_fields(head->info) == head_fields(manifest.info));
+    RC_ASSERT(head_fields(*head) == head_fields(manifest.info));
     // The quick scanner gives way to the JSON reader for this one.
     const std::string members = text.substr(1, text.rfind("\"checksum\"") - 1);
     assert_same(decode_manifest(seal("{ " + members), "manifest"), manifest);

@@ -65,6 +65,12 @@ TEST(Replay, AStaleFileFailsUnlessItIsOfVersionOneOrASearchWroteIt) {
   EXPECT_EQ(replay_with(idle_fault + R"(, "found": "no-crash")").status, 0);
 }
 
+TEST(Replay, AFileThatNamesAProbeOfAnEarlierReleaseRunsWithANote) {
+  const Finished old = replay_with(R"("reaches": ["survey: the directory changed meanwhile"])");
+  EXPECT_EQ(old.status, 0) << old.err;
+  EXPECT_THAT(old.out, HasSubstr("survey: the directory changed meanwhile"));
+}
+
 TEST(Replay, RefusesAProbeOrAnAddressThatCannotExist) {
   for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
            {R"("reaches": ["commit: saving a step agian"])", "did you mean \"commit: saving a"},

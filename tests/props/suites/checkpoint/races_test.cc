@@ -67,7 +67,7 @@ struct RemovesByName : WrappedStore {
   void retire(const Listing& listing, const Removal& removal, std::vector<Step>& retired) override {
     for (const CheckpointInfo& expired : removal.expired) {
       const auto head = read_head(handle_, look_up(checkpoint_name(expired.step), expired.step));
-      if (!head || id_of(head->info) != id_of(expired)) continue;
+      if (!head || id_of(*head) != id_of(expired)) continue;
       const Leftover trash{LeftoverKind::trash, {expired.sequence, -1, expired.writer}};
       move_if_there(handle_, expired.path, model_dir_ + "/" + leftover_name(trash));
       retired.push_back(expired.step);
