@@ -10,7 +10,8 @@ derail_library(props_base FOLDERS harness findings suites/checkpoint suites/prun
 target_include_directories(derail_props_base SYSTEM PRIVATE "${DERAIL_ZLIB_INCLUDE}")
 target_link_libraries(derail_props_base PRIVATE "${DERAIL_ZLIB}")
 derail_embed_python(derail_props_base tools/conform)
-derail_embed(derail_props_base findings/page.html findings/page.js)
+derail_embed(derail_props_base findings/page.html findings/page.js findings/chart.js
+  findings/overview.js)
 # The checks of `derail run`, a folder each.
 file(GLOB checks CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" tools/run/checks/*/*.cc)
 list(TRANSFORM checks REPLACE "/[^/]*$" "")

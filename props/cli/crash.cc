@@ -23,7 +23,7 @@ struct CrashFlags {
   std::optional<std::chrono::milliseconds> timeout;
   std::optional<std::chrono::milliseconds> program_timeout;
   BaselineFlags baselines;
-  ReportFlags reports;
+  ReportFlags reports{.opens_on_overview = true};
 };
 
 /// What is tested is a program or a recording, and never both.

@@ -31,7 +31,7 @@ props::WorkPlan WorkerFlags::plan() const {
 }
 
 void ReportFlags::declare(Command& command) {
-  command.text("--html", html, "Write a self-contained page that shows each run event by event");
+  command.text("--html", html, "Write a self-contained page that draws what was tested and found");
   command.text("--junit", junit, "Write JUnit XML");
 }
 
@@ -48,11 +48,14 @@ void ReportFlags::add_events(props::ReportCase& entry, const props::Scenario& sc
 }
 
 void ReportFlags::write(const std::string& title, const std::vector<props::ReportCase>& cases,
-                        const std::string& subject) const {
+                        props::Overview overview) const {
+  overview.comes_first = opens_on_overview;
+  overview.facts.push_back({"derail", DERAIL_VERSION});
   if (!html.empty()) {
-    props::write_output(html, props::html_report(title, cases, opens_on_overview, subject));
+    props::write_output(html, props::html_report(title, cases, overview));
   }
-  if (!junit.empty()) props::write_output(junit, props::junit_report(title, cases, subject));
+  if (!junit.empty())
+    props::write_output(junit, props::junit_report(title, cases, overview.subject));
 }
 
 void BaselineFlags::declare(Command& command) {

@@ -35,9 +35,9 @@ struct ReportFlags {
   void add_events(props::ReportCase& entry, const props::Scenario& scenario,
                   props::RunOptions options) const;
   void write(const std::string& title, const std::vector<props::ReportCase>& cases,
-             const std::string& subject = {}) const;
+             props::Overview overview = {}) const;
   void write(const props::Report& report) const {
-    write(report.title, cases_of(report), report.subject);
+    write(report.title, cases_of(report), overview_of(report));
   }
 };
 

@@ -31,17 +31,33 @@ struct ReportCase {
   std::vector<sim::Event> events;
   std::vector<UpdateCounts> updates;
   /// May have a `comparison`, whose rows each have a `label` and the cells `unbroken` and `actual`;
-  /// and a `picture`, whose `script` is a JavaScript function that makes an element of its `data`.
+  /// a `picture`, whose `script` is a JavaScript function that makes an element of its `data`; and
+  /// the lists `charts` (chart.h), `sources` and `outputs` (listing.h).
   Json figures;
 };
 
 /// The case that says why a command has no verdict.
 ReportCase could_not_run_case(const std::string& group, const std::string& cause);
 
-/// One self-contained page. It opens on the first failure, or on an overview of all cases.
-/// `subject` is as Report's.
+/// Such as "Ranks" and "2".
+struct Fact {
+  std::string name;
+  std::string value;
+};
+
+/// What a page has above and below the list of its cases. Each is as Report's.
+struct Overview {
+  /// Otherwise the page opens on the first failure.
+  bool comes_first = false;
+  std::string subject;
+  std::vector<Fact> facts;
+  std::vector<std::string> tested, not_tested;
+  std::vector<Json> charts;
+};
+
+/// One self-contained page.
 std::string html_report(const std::string& title, const std::vector<ReportCase>& cases,
-                        bool opens_on_overview = false, const std::string& subject = {});
+                        const Overview& overview = {});
 std::string junit_report(const std::string& title, const std::vector<ReportCase>& cases,
                          const std::string& subject = {});
 

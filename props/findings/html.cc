@@ -17,6 +17,12 @@ constexpr std::string_view kPage =
 constexpr std::string_view kScript =
 #include "props/findings/page.js.inc"
     ;
+constexpr std::string_view kChartScript =
+#include "props/findings/chart.js.inc"
+    ;
+constexpr std::string_view kOverviewScript =
+#include "props/findings/overview.js.inc"
+    ;
 
 constexpr std::array kKindNames = {"call", "collective", "log", "milestone", "fault", "violation"};
 constexpr std::array kVerdictNames = {"passed", "partial", "failed", "error", "skipped"};
@@ -77,11 +83,18 @@ Json case_json(const ReportCase& entry) {
 }  // namespace
 
 std::string html_report(const std::string& title, const std::vector<ReportCase>& cases,
-                        bool opens_on_overview, const std::string& subject) {
+                        const Overview& overview) {
   Json data = {{"title", title},
-               {"subject", subject},
-               {"overview", opens_on_overview},
+               {"subject", overview.subject},
+               {"overview", overview.comes_first},
+               {"facts", Json::array()},
+               {"tested", overview.tested},
+               {"not_tested", overview.not_tested},
+               {"charts", overview.charts},
                {"cases", Json::array()}};
+  for (const auto& [name, value] : overview.facts) {
+    data["facts"].push_back({{"name", name}, {"value", value}});
+  }
   std::vector<std::string> scripts;
   for (const ReportCase& entry : cases) {
     Json& shown = data["cases"].emplace_back(case_json(entry));
@@ -94,8 +107,8 @@ std::string html_report(const std::string& title, const std::vector<ReportCase>&
   // The script puts users' text only into text nodes, and no '<' of theirs can end this element.
   std::string page = std::string(kPage) + R"(<script id="data" type="application/json">)";
   for (const char c : dump_json(data)) page += c == '<' ? "\\u003c" : std::string(1, c);
-  return page + fmt::format("</script>\n<script>\n{}\nstart([{}]);\n</script>\n", kScript,
-                            fmt::join(scripts, ",\n"));
+  return page + fmt::format("</script>\n<script>\n{}\n{}\n{}\nstart([{}]);\n</script>\n", kScript,
+                            kChartScript, kOverviewScript, fmt::join(scripts, ",\n"));
 }
 
 }  // namespace derail::props

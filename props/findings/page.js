@@ -11,6 +11,10 @@ let shown = null;
 let rows = [];
 let selected = null;
 
+function add(parent, tag, properties) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
 function addRow(parent, texts, tag = "td") {
   const row = parent.appendChild(document.createElement("tr"));
   for (const text of texts) row.appendChild(document.createElement(tag)).textContent = text;
@@ -147,30 +151,9 @@ function showCase(index) {
   byId("story").textContent = shown.story.join("\n") || shown.headline;
   showComparison();
   byId("picture").replaceChildren(pictureOf(shown));
+  addEvidence(byId("picture"), shown);
   showUpdates();
   showEvents();
-}
-
-function showOverview() {
-  const add = (parent, tag, properties) =>
-    parent.appendChild(Object.assign(document.createElement(tag), properties));
-  const worst = ["failed", "error", "partial", "passed", "skipped"];
-  const order = (index) => worst.indexOf(report.cases[index].verdict);
-  const indexes = [...report.cases.keys()].sort((a, b) => order(a) - order(b));
-  showHeading(worst[order(indexes[0])], report.title, true);
-  byId("overview").replaceChildren();
-  // Cases that have the same picture show it once, below the last of them.
-  const pictured = new Map(indexes.map((index) => [report.cases[index].picture?.script, index]));
-  for (const index of indexes) {
-    const { verdict, group, name, story, headline, events, picture } = report.cases[index];
-    const article = add(byId("overview"), "article");
-    const heading = add(article, "h2");
-    add(heading, "span", { className: verdict, textContent: verdict.toUpperCase() });
-    const link = add(heading, "a", { textContent: `${group}: ${name}` });
-    if (events.length > 0) link.href = `#${index}`;
-    add(article, "pre", { textContent: story.join("\n") || headline });
-    if (index === pictured.get(picture?.script)) article.append(pictureOf(report.cases[index]));
-  }
 }
 
 // The address says what is shown, so that Back works and a link can name one case.
@@ -193,7 +176,7 @@ report.cases.forEach((entry, index) => {
   byId("case").add(new Option(label, index));
 });
 byId("case").add(new Option("overview", "all"));
-byId("case").hidden = report.cases.length < 2;
+byId("case").hidden = report.cases.length < 2 && !report.overview;
 byId("case").addEventListener("change", () => {
   location.hash = byId("case").value;
   showAddressed();

@@ -51,4 +51,14 @@ std::vector<ReportCase> cases_of(const Report& report) {
   return cases;
 }
 
+Overview overview_of(const Report& report) {
+  Overview overview{.subject = report.subject,
+                    .facts = report.facts,
+                    .tested = report.tested,
+                    .charts = report.charts};
+  if (!report.closing.empty()) overview.facts.push_back({"Result", report.closing});
+  for (const Gap& gap : report.gaps) overview.not_tested.push_back(gap.sentence);
+  return overview;
+}
+
 }  // namespace derail::props

@@ -63,6 +63,9 @@ struct Report {
   std::string title;
   /// One line on what was tested, for the page and for JUnit. It may be empty.
   std::string subject;
+  /// For the page alone: what was run, and the charts (chart.h) that belong to no finding.
+  std::vector<Fact> facts;
+  std::vector<Json> charts;
 
   std::vector<Finding> findings;
   /// If there are none, each finding is one.
@@ -91,5 +94,6 @@ struct Report {
 
 Json json_of(const Report& report);
 std::vector<ReportCase> cases_of(const Report& report);
+Overview overview_of(const Report& report);
 
 }  // namespace derail::props

@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace derail::props {
 
@@ -15,5 +16,7 @@ void write_output(const std::string& path, std::string_view bytes);
 
 /// `word` as a POSIX shell reads it back.
 std::string shell_quoted(std::string_view word);
+/// The same for a whole command.
+std::string shell_line(const std::vector<std::string>& words);
 
 }  // namespace derail::props

@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::size_t kShownSteps = 100;
 constexpr std::size_t kShownPaths = 200;
+constexpr std::size_t kShownOutputBytes = 32 << 10;
 /// For the further symptoms of one finding.
 constexpr std::size_t kMostExtraStates = 8;
 constexpr std::uint64_t kMostExtraBytes = 1 << 30;
@@ -113,6 +114,11 @@ void keep_evidence(Trials& trials, const State& state, const std::string& out, D
   defect.directory = keep_state(trials, state, home);
   defect.symptoms = {{defect.verdict.failure, state, defect.directory}};
   defect.command = trials.checker().command_for(defect.directory, home + "/output.txt");
+  // Whole lines, so that no secret is cut into parts that would not be recognised.
+  const std::size_t cut = printed.size() <= kShownOutputBytes
+                              ? 0
+                              : printed.find_first_of("\r\n", printed.size() - kShownOutputBytes);
+  defect.printed = printed.substr(std::min(cut, printed.size()));
   defect.events = events_of(trials, state, defect);
 }
 

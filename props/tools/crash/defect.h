@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "props/findings/chart.h"
 #include "props/tools/crash/checker.h"
 #include "props/tools/crash/state.h"
 #include "props/tools/crash/symptoms.h"
@@ -32,6 +34,8 @@ struct Defect {
 
   /// The rest is of one state.
   Verdict verdict;
+  /// The end of what the program had printed.
+  std::string printed;
   std::string directory;
   std::string command;
   std::vector<sim::Event> events;
@@ -64,6 +68,8 @@ struct Findings {
   std::vector<sim::FallibleCall> calls;
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
+  /// Of a search of crashes.
+  std::optional<Chart> chart;
   /// Why an empty `list` would be no pass. Empty if it would be one.
   std::string no_verdict;
 

@@ -7,6 +7,7 @@
 
 #include "model/os/interrupts.h"
 #include "model/text/words.h"
+#include "props/tools/crash/page.h"
 #include "props/tools/crash/story.h"
 
 namespace derail::props::crash {
@@ -146,6 +147,7 @@ Report report_of(const Options& options, Findings findings, const Baseline& base
   for (const Defect& found : findings.list) {
     report.findings.push_back(as_reported(found, findings.unit));
   }
+  describe_for_page(options, findings, report);
   baseline.apply(report);
   for (const std::string& note : findings.notes) report.details += "note: " + note + '\n';
   for (const std::string& each : findings.warnings) report.details += "warning: " + each + '\n';

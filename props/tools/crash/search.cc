@@ -8,6 +8,7 @@
 #include "props/harness/terminal.h"
 #include "props/tools/crash/builtin.h"
 #include "props/tools/crash/losses.h"
+#include "props/tools/crash/operation_chart.h"
 #include "props/tools/crash/sanity_checks.h"
 #include "props/tools/crash/story.h"
 
@@ -17,12 +18,12 @@ namespace {
 /// The time for so many checks is held back, to narrow down a failure that comes last.
 constexpr int kReservedChecks = 10;
 
-/// By index into the plan, whether each state was tried.
-std::vector<bool> try_states(const Plan& plan, Trials& trials, Diagnoser& diagnoser, Deadline end,
-                             std::chrono::milliseconds most_reserved) {
+/// By index into the plan, the verdict on each state, or null if it was not tried.
+std::vector<const Verdict*> try_states(const Plan& plan, Trials& trials, Diagnoser& diagnoser,
+                                       Deadline end, std::chrono::milliseconds most_reserved) {
   using Clock = std::chrono::steady_clock;
   const auto first_check = Clock::now();
-  std::vector<bool> tried(plan.states.size());
+  std::vector<const Verdict*> tried(plan.states.size());
   std::size_t count = 0;
   std::vector<std::size_t> queue(plan.states.size());
   for (std::size_t index = 0; index < queue.size(); ++index) queue[index] = index;
@@ -42,14 +43,14 @@ std::vector<bool> try_states(const Plan& plan, Trials& trials, Diagnoser& diagno
                               diagnoser.groups().size()));
     const Verdict* verdict = trials.verdict(state);
     if (verdict == nullptr) break;
-    tried[queue[next]] = true;
+    tried[queue[next]] = verdict;
     if (verdict->failed()) diagnoser.add(state, *verdict);
   }
   show_progress({});
   return tried;
 }
 
-Coverage coverage_of(CrashModel model, const Plan& plan, const std::vector<bool>& tried,
+Coverage coverage_of(CrashModel model, const Plan& plan, const std::vector<const Verdict*>& tried,
                      const NamePatterns& patterns) {
   Coverage coverage{model == CrashModel::power ? "power" : "kill"};
   std::set<PatternId> owed = plan.unlisted;
@@ -57,8 +58,8 @@ Coverage coverage_of(CrashModel model, const Plan& plan, const std::vector<bool>
   for (std::size_t index = 0; index < plan.states.size(); ++index) {
     if (plan.states[index].state.model != model) continue;
     ++coverage.total;
-    if (tried[index]) ++coverage.tried;
-    (tried[index] ? reached : owed).insert(plan.states[index].pattern);
+    if (tried[index] != nullptr) ++coverage.tried;
+    (tried[index] != nullptr ? reached : owed).insert(plan.states[index].pattern);
   }
   for (const PatternId pattern : owed) {
     if (!reached.contains(pattern)) coverage.never_tried.push_back(patterns.name(pattern));
@@ -96,7 +97,7 @@ Findings search_states(const Options& options, Trials& trials) {
   });
   trials.set_deadline(start + options.time);
   Diagnoser diagnoser(trials, plan, patterns);
-  const std::vector<bool> tried =
+  const std::vector<const Verdict*> tried =
       try_states(plan, trials, diagnoser, start + options.time, options.time / 5);
   require_a_pass(trials);
 
@@ -108,6 +109,9 @@ Findings search_states(const Options& options, Trials& trials) {
   if (options.model == CrashModel::power) {
     findings.coverage.push_back(coverage_of(CrashModel::power, plan, tried, patterns));
   }
+  findings.chart = operation_chart(
+      run, plan, tried, [&](const State& state) { return trials.known_verdict(state); },
+      announcing_verb(options.check));
   if (plan.sampled) {
     findings.notes.push_back(fmt::format(
         "Where more than {} operations were unsynced, their combinations were only sampled.",

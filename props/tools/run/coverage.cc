@@ -132,6 +132,7 @@ std::string describe_checks(const Plan& plan, const JobSearchResult& found, Repo
     if (result_word(own) != "held") continue;
     report.held.push_back({own.name, "every cause", is_partial ? partial : passed, own.summary});
     report.held.back().figures = check->figures_of(own.tally.measured);
+    report.charts.insert(report.charts.end(), own.tally.charts.begin(), own.tally.charts.end());
   }
   report.json["jobs"] = {{"all", found.jobs}, {"not_started", found.jobs_not_started}};
   if (found.jobs_not_started > 0) {

@@ -51,6 +51,7 @@ class JobRunner {
 
   const Reference& reference() const { return reference_; }
   const sim::job::JobFolders& folders() const { return folders_; }
+  const sim::job::CodeFolders& code_folders() const { return servers_.at(ranks_).code_folders(); }
   /// In one fresh private copy. Throws Error.
   std::vector<PlayedJob> play(sim::World& world, const PlayOptions& options) const;
   /// One job in the plainest order. Its ranks are the command's, those of --same-as-nproc, one, or

@@ -6,13 +6,16 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <ranges>
 #include <vector>
 
 #include "model/env/error.h"
 #include "model/env/files.h"
 #include "model/env/hash.h"
 #include "model/text/words.h"
+#include "props/findings/listing.h"
 #include "props/harness/terminal.h"
+#include "props/tools/run/workload.h"
 #include "sim/process/paths.h"
 #include "sim/process/real_file.h"
 
@@ -25,6 +28,9 @@ constexpr std::string_view kGuide =
     "derail run has kept this of the run in the scenario file of the same name.\n"
     "job-N/rank-R.log is what a rank printed. job-N/files has what the run had written when that\n"
     "job ended, which is what the next job found. Secrets are hidden in both.\n";
+
+constexpr std::size_t kMostOutputsListed = 4;
+constexpr std::uint64_t kListedOutputBytes = 64 << 10;
 
 std::string read_part(const Descriptor& file, std::uint64_t offset, std::uint64_t size) {
   std::string bytes(size, '\0');
@@ -159,6 +165,27 @@ void keep_job(const sim::job::RunFiles& files, int number, int ranks, const std:
     if (!why.empty()) left_out += fmt::format("{}: {}\n", file.name, why);
   }
   if (!left_out.empty()) write_output(own + "/left-out.txt", left_out);
+}
+
+Json kept_outputs(const std::string& folder) {
+  std::vector<std::pair<std::string, std::string>> outputs;
+  for (int number = kMaxJobsInRun; number > 0; --number) {
+    for (int rank = 0; rank < kMaxRanks; ++rank) {
+      std::string text = output_within(fmt::format("{}/job-{}/rank-{}.log", folder, number, rank),
+                                       kListedOutputBytes);
+      if (text.empty()) continue;
+      outputs.emplace_back(fmt::format("What rank {} of job {} printed", rank, number),
+                           std::move(text));
+    }
+  }
+  std::ranges::stable_partition(outputs, [](const auto& each) {
+    return each.second.find("Traceback (most recent call last)") != std::string::npos;
+  });
+  Json listings = Json::array();
+  for (const auto& [title, text] : outputs | std::views::take(kMostOutputsListed)) {
+    listings.push_back(output_listing(title, text));
+  }
+  return listings;
 }
 
 std::string put_beside(const std::string& folder, const std::string& scenario_file) {

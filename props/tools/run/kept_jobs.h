@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <string>
 
+#include "model/text/json.h"
 #include "sim/job/run_files.h"
 
 namespace derail::props::job {
@@ -23,6 +24,10 @@ struct KeptLimits {
 /// Call it when job `number` has ended. No secret of `files.folders()` is kept. Throws Error.
 void keep_job(const sim::job::RunFiles& files, int number, int ranks, const std::string& folder,
               const KeptLimits& limits = {});
+
+/// The end of what a few ranks printed, from such a folder, as a list of listings (listing.h).
+/// Those with a traceback come first, and then the later jobs.
+Json kept_outputs(const std::string& folder);
 
 /// Copies such a folder to beside `scenario_file`, and returns its name there. It replaces only a
 /// folder that this function has made, and that nobody has changed since. Throws Error.

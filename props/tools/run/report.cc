@@ -74,6 +74,7 @@ Finding finding_of(const JobFailure& failure, const Check& check, const std::str
                            {"explanation", run.explanation},
                            {"story", run.story}},
                   .baseline_entry = {{"name", cause}, {"function", site.function}}};
+  if (!failure.kept_in.empty()) finding.shown.figures["outputs"] = kept_outputs(failure.kept_in);
   if (!site.file.empty()) finding.baseline_entry["file"] = site.file;
   std::vector<std::string>& story = finding.shown.story;
   if (!failure.repeats) story.emplace_back("This did not repeat when the same run was made again.");
@@ -113,6 +114,14 @@ Report report_of(const Plan& plan, const JobSearchResult& found, double seconds,
     add_finding(finding_of(failure, *plan.at(failure.run.run).check, out), report);
   }
   const std::string reservations = describe_checks(plan, found, report);
+  if (auto chart = save_chart(plan.setup().reference, found.faults)) {
+    report.charts.insert(report.charts.begin(), to_json(std::move(*chart)));
+  }
+  const JobSpec& job = plan.setup().job;
+  report.facts = {{"Command", shell_line(job.command)}};
+  if (!job.resume_arguments.empty()) {
+    report.facts.push_back({"Added to resume", shell_line(job.resume_arguments)});
+  }
   describe_what_ran(plan.setup().reference, report);
   describe_written_files(plan.setup().reference, report);
   baseline.apply(report);

@@ -19,7 +19,8 @@ Report report_of(const Plan& plan, const JobSearchResult& found, double seconds,
 /// "; partial: 2 of 41 planned runs; not applicable: schedule", which may be nothing.
 std::string describe_checks(const Plan& plan, const JobSearchResult& found, Report& report);
 
-/// The first line, with `job` of the JSON, and the stand-ins for kernels among what is not tested.
+/// The first line, with `job` of the JSON and the page's facts, and the stand-ins for kernels among
+/// what is not tested.
 void describe_what_ran(const Reference& reference, Report& report);
 
 /// Adds "Files" to the text, and `files` to the JSON.

@@ -126,6 +126,14 @@ JobFailure failure_in(const Json& message) {
   return found;
 }
 
+void add_tried_fault(const Scenario& scenario, const Json& causes, std::vector<TriedFault>& all) {
+  const std::optional<sim::Fault> fault = sole_fault(scenario);
+  if (!fault) return;
+  const auto known = std::ranges::find(all, *fault, &TriedFault::fault);
+  TriedFault& tried = known == all.end() ? all.emplace_back(TriedFault{*fault}) : *known;
+  for (const Json& cause : causes) tried.causes.insert(cause.get<std::string>());
+}
+
 /// Has the workers call `work`. An error in it ends all, unless they were being stopped anyway.
 void run_watched(const JobSpec& job, WorkPlan workers, const decltype(WorkPlan::work)& work) {
   workers.work = [&](std::uint64_t item, Worker& worker) {
@@ -202,6 +210,12 @@ JobSearchResult search_job(const Plan& plan, std::uint64_t runs, WorkPlan worker
     if (!message["measured"].is_null()) {
       tally.all_measured.push_back(tally.measured = message["measured"]);
     }
+    if (!message["charts"].empty() && run < tally.charted_run) {
+      tally.charts = message["charts"].get<std::vector<Json>>();
+      tally.charted_run = run;
+    }
+    if (message["struck"] == true)
+      add_tried_fault(tried.scenario, message["causes"], result.faults);
     ++tally.kinds[std::string(tried.kind)];
     tally.planned_runs += run < plan.planned().size() ? 1 : 0;
     for (const Json& cause : message["causes"]) tally.causes.insert(cause.get<std::string>());
@@ -236,11 +250,14 @@ JobSearchResult search_job(const Plan& plan, std::uint64_t runs, WorkPlan worker
       }
       worker.send(message);
     }
-    worker.send({{"run", run},
-                 {"causes", causes},
-                 {"measured", outcome.measured},
-                 {"not_started", jobs_not_started},
-                 {"overruled", is_overruled}});
+    worker.send(
+        {{"run", run},
+         {"causes", causes},
+         {"measured", outcome.measured},
+         {"charts", outcome.figures.contains("charts") ? outcome.figures["charts"] : Json()},
+         {"struck", std::ranges::count(outcome.idle_faults, 0U) == 0},
+         {"not_started", jobs_not_started},
+         {"overruled", is_overruled}});
   };
   const std::uint64_t untimed = std::min<std::uint64_t>(
       runs, std::ranges::find(plan.planned(), false, &Case::is_untimed) - plan.planned().begin());

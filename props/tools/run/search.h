@@ -9,6 +9,7 @@
 #include "model/os/temporary_directory.h"
 #include "props/harness/search.h"
 #include "props/tools/run/plan.h"
+#include "props/tools/run/save_chart.h"
 
 namespace derail::props::job {
 
@@ -30,6 +31,8 @@ struct JobSearchResult {
   std::map<const Check*, CheckTally> checks;
   /// For each cause and place, the earliest run. The first of each cause is shrunk.
   std::vector<JobFailure> failures;
+  /// Each once.
+  std::vector<TriedFault> faults;
   /// Those of all runs, and how many of them came from the memo.
   std::uint64_t jobs = 0, jobs_not_started = 0;
   /// Runs that failed with short cuts, and passed when all their jobs were started.

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
+#include <ranges>
 #include <span>
 
 #include "model/env/error.h"
@@ -146,7 +147,37 @@ void add_secrets_of(std::string_view config, std::map<std::string, std::string>&
   }
 }
 
+/// It errs towards hiding: `token = os.environ["HF_TOKEN"]` loses its string too.
+std::string line_without_secrets(std::string_view line) {
+  std::string kept;
+  char quote = 0;
+  bool is_named = false;
+  while (!line.empty()) {
+    const std::size_t word = std::min(line.find_first_not_of(kNameCharacters), line.size());
+    const std::string_view next = line.substr(0, std::max<std::size_t>(word, 1));
+    line.remove_prefix(next.size());
+    const bool is_quote = quote == 0 ? next == "\"" || next == "'" : next[0] == quote;
+    if (is_quote) quote = quote == 0 ? next[0] : '\0';
+    if (!is_named || quote == 0 || is_quote) {
+      kept += next;
+    } else if (!kept.ends_with("***")) {
+      kept += "***";
+    }
+    is_named |= word > 0 && names_a_secret(next);
+  }
+  const std::string password = password_in(kept);
+  return password.empty() ? kept : replaced(kept, ':' + password + '@', ":***@");
+}
+
 }  // namespace
+
+std::string without_written_secrets(std::string_view source) {
+  std::vector<std::string> lines;
+  for (const auto line : std::views::split(source, '\n')) {
+    lines.push_back(line_without_secrets({line.begin(), line.end()}));
+  }
+  return fmt::to_string(fmt::join(lines, "\n"));
+}
 
 std::map<std::string, std::string> secrets_in_configs(const std::vector<std::string>& words,
                                                       const std::string& directory) {

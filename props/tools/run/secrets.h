@@ -27,6 +27,10 @@ JobSpec with_secrets(JobSpec job);
 std::map<std::string, std::string> secrets_in_configs(const std::vector<std::string>& words,
                                                       const std::string& directory);
 
+/// `source`, a Python file, with *** for each string that follows the name of a secret on its line,
+/// and for the password of an address.
+std::string without_written_secrets(std::string_view source);
+
 /// Each secret in the environment or in `more`, the longest first, with the ${VARIABLE} that stands
 /// for it.
 std::vector<std::pair<std::string, std::string>> secrets_to_hide(

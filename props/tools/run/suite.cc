@@ -1,14 +1,20 @@
 #include "props/tools/run/suite.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <functional>
 
 #include "model/env/error.h"
+#include "props/findings/listing.h"
 #include "props/tools/run/advice.h"
 #include "props/tools/run/checks/check.h"
 #include "props/tools/run/cluster_advice.h"
 #include "props/tools/run/job_runner.h"
 #include "props/tools/run/judge.h"
+#include "props/tools/run/source_file.h"
+#include "props/tools/run/update_chart.h"
+#include "sim/story.h"
 
 namespace derail::props::job {
 namespace {
@@ -30,6 +36,27 @@ void place_and_order(std::vector<Difference>& findings, const Reference& referen
     const bool has_cause = each.cause->invariant.name == workload.cause;
     return std::pair(has_cause, has_cause && text_of(*each.site) == workload.place);
   });
+}
+
+/// The lines of the user's code that the story of `found` points to.
+Json sources_of(const Difference& found, std::span<const sim::Event> events,
+                const JobRunner& runner) {
+  std::vector<std::string> story = sim::tell_story(events);
+  story.push_back(found.text);
+  return source_listings(story, [&](const std::string& file) {
+    return runner.folders().in_users_terms(users_source(file, runner.code_folders()));
+  });
+}
+
+/// For a run whose jobs are not kept.
+Json outputs_of_failed(std::span<const PlayedJob> jobs) {
+  Json outputs = Json::array();
+  for (std::size_t index = 0; index < jobs.size(); ++index) {
+    if (jobs[index].log.output.empty()) continue;
+    outputs.push_back(output_listing(fmt::format("What job {} printed as it failed", index + 1),
+                                     jobs[index].log.output));
+  }
+  return outputs;
 }
 
 class JobSuite final : public Suite {
@@ -85,9 +112,15 @@ class JobSuite final : public Suite {
     const bool lost_power =
         std::ranges::any_of(jobs, [](const PlayedJob& job) { return job.log.lost_power; });
     Json figures = watcher ? watcher->figures_of(judgement.measured) : Json::object();
+    if (!watcher && jobs.size() > 1 && !judgement.findings.empty()) {
+      if (auto chart = update_chart(reference, jobs)) judgement.charts = {std::move(*chart)};
+    }
+    for (Chart& chart : judgement.charts) figures["charts"].push_back(to_json(std::move(chart)));
     std::vector<Violation> violations;
     for (const Difference& found : judgement.findings) {
       figures["comparison"] = found.comparison;
+      figures["sources"] = sources_of(found, events, runner);
+      figures["outputs"] = outputs_of_failed(jobs);
       violations.push_back(
           {std::string(found.cause->invariant.name),
            runner.folders().in_users_terms(found.text + '\n' +

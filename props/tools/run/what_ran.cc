@@ -65,10 +65,15 @@ void describe_what_ran(const Reference& reference, Report& report) {
 
   std::vector<std::string> words = {setup.framework};
   if (!setup.version.empty()) words[0] += ' ' + setup.version;
+  report.facts.push_back({"Framework", words[0]});
+  report.facts.push_back({"Strategy", setup.strategies.empty()
+                                          ? "none"
+                                          : fmt::to_string(fmt::join(setup.strategies, ", "))});
   words.insert(words.end(), setup.strategies.begin(), setup.strategies.end());
   words.push_back(setup.precision);
   words.push_back(counted(reference.unbroken.ranks.size(), "rank"));
   if (!reference.cluster().empty()) words.back() += " on " + reference.cluster();
+  report.facts.push_back({"Ranks", words.back()});
   if (gas > 1) words.push_back(fmt::format("gas {}", gas));
   std::erase(words, "");
   report.subject =

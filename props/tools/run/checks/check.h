@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "props/findings/chart.h"
 #include "props/findings/report.h"
 #include "props/harness/tally.h"
 #include "props/tools/run/checks/cases.h"
@@ -62,6 +63,8 @@ struct Judgement {
   std::vector<Difference> findings;
   /// Reaches Check::report, and Check::drawing.
   Json measured;
+  /// For the page: with each finding, or else once for the check.
+  std::vector<Chart> charts;
 };
 
 /// What the runs of one check have come to.
@@ -75,6 +78,9 @@ struct CheckTally {
   Json measured;
   /// Those of all its runs, in no order.
   Json all_measured = Json::array();
+  /// The Judgement::charts of its earliest run that has any, and the number of that run.
+  std::vector<Json> charts;
+  std::uint64_t charted_run = UINT64_MAX;
 };
 
 /// An entry of the JSON's `checks`, and what else a check adds to the report.

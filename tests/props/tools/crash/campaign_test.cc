@@ -8,6 +8,7 @@
 
 #include "model/os/subprocess.h"
 #include "props/tools/crash/report.h"
+#include "tests/support/drawn_chart.h"
 #include "tests/support/scratch.h"
 
 namespace derail::props::crash {
@@ -58,6 +59,19 @@ class Crash : public ::testing::Test {
                    .time = 1h,
                    .out = scratch_ / "kept here"};
 };
+
+TEST_F(Crash, TheChartTellsWhichCrashesTheCheckSurvives) {
+  const Findings findings = test("echo new > t; mv t f; sync f; sync .; echo saved");
+  EXPECT_THAT(testing::drawn(findings.chart.value()), ElementsAre(""));
+}
+
+TEST_F(Crash, TheChartOfALongRunHasItsFirstFailure) {
+  options_.model = CrashModel::kill;
+  const Findings findings = test("for i in $(seq 150); do : > t; rm t; done; echo new > f");
+  const Chart& chart = findings.chart.value();
+  EXPECT_THAT(testing::drawn(chart), Contains(HasSubstr("[X]")));
+  EXPECT_THAT(chart.left_out, ElementsAre("Only operations 203 to 302 of 302 are drawn."));
+}
 
 TEST_F(Crash, ACorrectProgramHasNoFinding) {
   const Findings findings = test(kCorrect);

@@ -9,6 +9,7 @@
 #include "model/text/words.h"
 #include "props/findings/text.h"
 #include "props/tools/run/checks/data/repeats.h"
+#include "props/tools/run/checks/data/sample_charts.h"
 
 namespace derail::props::job {
 namespace {
@@ -37,9 +38,9 @@ class DataCheck final : public Check {
     require_finished(log, "while derail follows its samples");
     const std::vector<TrainedLoader> loaders = trained_loaders(log.ranks);
     const auto is_cut = [](const sim::job::RankLog& rank) { return rank.loaders.is_cut; };
-    return {
-        find_repeats(log.ranks, loaders),
-        {{"loaders", epochs_as_json(loaders)}, {"cut", std::ranges::any_of(log.ranks, is_cut)}}};
+    return {find_repeats(log.ranks, loaders),
+            {{"loaders", epochs_as_json(loaders)}, {"cut", std::ranges::any_of(log.ranks, is_cut)}},
+            sample_charts(loaders)};
   }
 
   void report(const SearchSetup& /*setup*/, CheckReport& report) const override {

@@ -27,21 +27,6 @@ bool follows(const LoaderPass& pass, const LoaderPass& last) {
           pass.dataset_name == last.dataset_name);
 }
 
-/// Without a sampler that splits them, ranks may each have a dataset of their own.
-bool share_dataset(const Epoch& epoch) {
-  if (epoch.passes[0]->splits || epoch.passes[0]->facts.is_stream) return true;
-  std::map<std::string, std::pair<const LoaderPass*, std::string>> rows;
-  for (const LoaderPass* pass : epoch.passes) {
-    for (const auto& [indexes, own] : pass->batches) {
-      for (std::size_t i = 0; i < std::min(indexes.size(), own.size()); ++i) {
-        const auto& [owner, row] = rows.try_emplace(indexes[i], pass, own[i]).first->second;
-        if (owner != pass && row != own[i]) return false;
-      }
-    }
-  }
-  return true;
-}
-
 std::optional<std::size_t> size_of_stream(const TrainedLoader& loader, std::size_t in_epoch) {
   std::set<std::string> all;
   for (const Epoch& epoch : loader.epochs) {
@@ -60,6 +45,20 @@ bool Epoch::is_whole() const {
   return std::ranges::all_of(passes, [](const LoaderPass* pass) {
     return pass->has_ended || (pass->size > 0 && std::ssize(samples_in(*pass)) >= pass->size);
   });
+}
+
+bool share_dataset(const Epoch& epoch) {
+  if (epoch.passes[0]->splits || epoch.passes[0]->facts.is_stream) return true;
+  std::map<std::string, std::pair<const LoaderPass*, std::string>> rows;
+  for (const LoaderPass* pass : epoch.passes) {
+    for (const auto& [indexes, own] : pass->batches) {
+      for (std::size_t i = 0; i < std::min(indexes.size(), own.size()); ++i) {
+        const auto& [owner, row] = rows.try_emplace(indexes[i], pass, own[i]).first->second;
+        if (owner != pass && row != own[i]) return false;
+      }
+    }
+  }
+  return true;
 }
 
 Samples samples_in(const LoaderPass& pass) {

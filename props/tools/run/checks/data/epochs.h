@@ -33,6 +33,9 @@ struct TrainedLoader {
 /// It points into `ranks`. Of ranks that split a model, and so have the same samples, one counts.
 std::vector<TrainedLoader> trained_loaders(const std::vector<sim::job::RankLog>& ranks);
 
+/// Without a sampler that splits them, ranks may each have a dataset of their own.
+bool share_dataset(const Epoch& epoch);
+
 /// Indexes if it has any, since rows may be equal in the data, or augmented. Otherwise the rows.
 Samples samples_in(const LoaderPass& pass);
 

@@ -3,6 +3,7 @@
 #include "props/tools/run/checks/check.h"
 
 #include "props/tools/run/checks/resume/left_tensors.h"
+#include "props/tools/run/update_chart.h"
 
 namespace derail::props::job {
 namespace {
@@ -54,6 +55,7 @@ class ResumeCheck final : public Check {
 
   Judgement judge(const PlayedRun& run) const override {
     Judgement judgement = Check::judge(run);
+    if (auto chart = update_chart(run.reference, run.jobs)) judgement.charts = {std::move(*chart)};
     if (!judgement.findings.empty() || !run.reference.incomparable.empty()) return judgement;
     if (const auto found = find_other_tensors(run.reference, run.jobs))
       judgement.findings = {*found};
