@@ -100,9 +100,13 @@ function addChart(parent, chart) {
   add(figure, "h3", { textContent: chart.title });
   add(figure, "p", { textContent: [chart.caption, ...chart.left_out].join(" ") });
   const legend = add(figure, "p", { className: "legend" });
+  const cells = chart.rows.flatMap((row) => row.cells);
   for (const { mark, detail } of chart.legend) {
     const entry = add(legend, "span");
-    addCell(addShape(entry, "svg", { width: ROW, height: ROW }), { mark }, 0, 0, ROW);
+    // A chart may have a sign of its own for a mark.
+    const texts = new Set(cells.filter((cell) => cell.mark === mark).map((cell) => cell.text));
+    const text = texts.size === 1 && /^\D$/.test([...texts][0]) ? [...texts][0] : undefined;
+    addCell(addShape(entry, "svg", { width: ROW, height: ROW }), { mark, text }, 0, 0, ROW);
     entry.append(detail);
   }
   drawRows(add(figure, "div", { className: "scrolls", tabIndex: 0 }), chart);

@@ -66,7 +66,8 @@ function showOverview() {
   };
   const isWrong = ({ verdict }) => verdict === "failed" || verdict === "error";
   // A case with nothing but a headline is in the two lists already.
-  const saysMore = ({ story, picture }) => !byId("scope") || story.length > 0 || picture;
+  const isListed = report.overview && byId("scope");
+  const saysMore = ({ story, picture }) => !isListed || story.length > 0 || picture;
   addCases(isWrong);
   for (const chart of report.charts) addChart(add(overview, "article"), chart);
   addCases((entry) => !isWrong(entry) && saysMore(entry));

@@ -1,12 +1,12 @@
 """What the pages of `derail run` and `derail crash` draw, in a real browser."""
 
-import shutil
 import sys
 
 from selenium.webdriver.common.by import By
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 SECRET = "hunter2-hunter2"
+WRITTEN_SECRET = "swordfish"
 
 
 def texts(browser, selector):
@@ -15,20 +15,19 @@ def texts(browser, selector):
 
 
 def open_page(browser, page):
-    assert SECRET not in page.read_text()
+    assert SECRET not in page.read_text() and WRITTEN_SECRET not in page.read_text()
     browser.get(page.as_uri())
     assert not browser.find_elements(By.CSS_SELECTOR, "img, [src], link")
     assert HOSTILE in texts(browser, "#facts dd")[0]
 
 
 def test_the_page_of_a_run_draws_its_updates_saves_and_samples(browser, root, run_derail, tmp_path):
-    script = tmp_path / "train.py"
-    shutil.copy(root / "python/derail/example/train.py", script)
+    example = (root / "python/derail/example/train.py").read_text()
     load = "state = torch.load(checkpoint)"
-    script.write_text(
-        script.read_text()
-        .replace(load, f"print({HOSTILE!r}); hub_token = {SECRET[::-1]!r}; {load}")
-        .replace('optimizer.load_state_dict(state["optimizer"])', "pass")
+    (tmp_path / "train.py").write_text(
+        example.replace(
+            load, f"print({HOSTILE!r}); hub_token = {WRITTEN_SECRET!r}; {load}"
+        ).replace('optimizer.load_state_dict(state["optimizer"])', "pass")
     )
     flags = ["--nproc", 2, "--only", "resume,preempt,data", "--html", "page.html"]
     command = [sys.executable, "train.py", HOSTILE, "--token", SECRET]
@@ -52,7 +51,6 @@ def test_the_page_of_a_run_draws_its_updates_saves_and_samples(browser, root, ru
     assert sorted(samples[:24]) == sorted(samples[48:]) == list(range(24))
 
     assert any(HOSTILE in line and load in line for line in texts(browser, ".source mark"))
-    assert SECRET[::-1] not in (tmp_path / "page.html").read_text()
     assert any(HOSTILE in text and "Traceback" in text for text in texts(browser, ".output"))
 
 

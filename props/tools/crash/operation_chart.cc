@@ -99,7 +99,7 @@ Chart operation_chart(const sim::RecordedRun& run, const Plan& plan,
               .legend = {{Mark::good, "the check passes"},
                          {Mark::bad, "it fails on some state"},
                          {Mark::unknown, "not tried, or only so many of the states"},
-                         {Mark::plain, "= leaves only states that are counted elsewhere"}},
+                         {Mark::plain, "leaves only states that are counted elsewhere"}},
               .columns = {"kill"}};
   if (has_power) chart.columns.emplace_back("power");
 

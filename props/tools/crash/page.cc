@@ -36,8 +36,11 @@ void describe_for_page(const Options& options, const Findings& findings, Report&
     figures["sources"] = source_listings({&defect.verdict.output, 1}, [&](const std::string& file) {
       return hidden(job::users_source(file, {}));
     });
-    figures["outputs"] = {output_listing("What the check printed", hidden(defect.verdict.output)),
-                          output_listing("What the program had printed", hidden(defect.printed))};
+    figures["outputs"] = {
+        output_listing("What the check printed",
+                       job::without_quoted_secrets(hidden(defect.verdict.output))),
+        output_listing("What the program had printed",
+                       job::without_quoted_secrets(hidden(defect.printed)))};
   }
 }
 

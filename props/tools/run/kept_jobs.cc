@@ -15,7 +15,7 @@
 #include "model/text/words.h"
 #include "props/findings/listing.h"
 #include "props/harness/terminal.h"
-#include "props/tools/run/workload.h"
+#include "props/tools/run/secrets.h"
 #include "sim/process/paths.h"
 #include "sim/process/real_file.h"
 
@@ -183,7 +183,7 @@ Json kept_outputs(const std::string& folder) {
   });
   Json listings = Json::array();
   for (const auto& [title, text] : outputs | std::views::take(kMostOutputsListed)) {
-    listings.push_back(output_listing(title, text));
+    listings.push_back(output_listing(title, without_quoted_secrets(text)));
   }
   return listings;
 }

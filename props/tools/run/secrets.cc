@@ -179,6 +179,19 @@ std::string without_written_secrets(std::string_view source) {
   return fmt::to_string(fmt::join(lines, "\n"));
 }
 
+std::string without_quoted_secrets(std::string_view output) {
+  std::vector<std::string> lines;
+  bool is_source = false;
+  for (const auto range : std::views::split(output, '\n')) {
+    const std::string_view line(range.begin(), range.end());
+    lines.push_back(is_source ? line_without_secrets(line) : std::string(line));
+    // A statement of several lines is quoted whole, and indented further than the next frame.
+    is_source = line.find("\", line ") != std::string_view::npos ||
+                (is_source && line.find("    ") != std::string_view::npos);
+  }
+  return fmt::to_string(fmt::join(lines, "\n"));
+}
+
 std::map<std::string, std::string> secrets_in_configs(const std::vector<std::string>& words,
                                                       const std::string& directory) {
   std::map<std::string, std::string> secrets;

@@ -30,6 +30,8 @@ std::map<std::string, std::string> secrets_in_configs(const std::vector<std::str
 /// `source`, a Python file, with *** for each string that follows the name of a secret on its line,
 /// and for the password of an address.
 std::string without_written_secrets(std::string_view source);
+/// The same for the lines of source that a traceback in `output` quotes.
+std::string without_quoted_secrets(std::string_view output);
 
 /// Each secret in the environment or in `more`, the longest first, with the ${VARIABLE} that stands
 /// for it.

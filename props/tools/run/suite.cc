@@ -12,6 +12,7 @@
 #include "props/tools/run/cluster_advice.h"
 #include "props/tools/run/job_runner.h"
 #include "props/tools/run/judge.h"
+#include "props/tools/run/secrets.h"
 #include "props/tools/run/source_file.h"
 #include "props/tools/run/update_chart.h"
 #include "sim/story.h"
@@ -54,7 +55,7 @@ Json outputs_of_failed(std::span<const PlayedJob> jobs) {
   for (std::size_t index = 0; index < jobs.size(); ++index) {
     if (jobs[index].log.output.empty()) continue;
     outputs.push_back(output_listing(fmt::format("What job {} printed as it failed", index + 1),
-                                     jobs[index].log.output));
+                                     without_quoted_secrets(jobs[index].log.output)));
   }
   return outputs;
 }

@@ -111,6 +111,13 @@ TEST(UsersSource, HasNoWrittenSecret) {
             "pad_token = '<pad>'");
 }
 
+TEST(UsersSource, HasNoneInATracebackEither) {
+  EXPECT_EQ(without_quoted_secrets("token isn't set\n  File \"a.py\", line 2, in f\n"
+                                   "    login(\n        token='abc')\nError\ntoken isn't set"),
+            "token isn't set\n  File \"a.py\", line 2, in f\n"
+            "    login(\n        token='***')\nError\ntoken isn't set");
+}
+
 TEST(UsersSource, IsTheJobsOwnCodeWhereverItIsInstalled) {
   testing::Scratch scratch;
   for (const char* name : {"work/a.py", "site/own/b.py", "site/torch/c.py"}) {
