@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <set>
 
 #include "model/text/words.h"
 #include "sim/process/journal/step_text.h"
@@ -11,17 +13,12 @@
 namespace derail::props::crash {
 namespace {
 
+/// Of the states that a crash in one stretch can leave.
 struct StateCount {
-  std::size_t planned = 0, tried = 0, failed = 0;
+  std::size_t listed = 0, tried = 0, failed = 0;
+  bool whole = true;
   /// The first that failed.
   const Verdict* failure = nullptr;
-
-  void add(const Verdict* verdict) {
-    ++planned;
-    if (verdict == nullptr) return;
-    ++tried;
-    if (verdict->failed() && failed++ == 0) failure = verdict;
-  }
 };
 
 /// The points from `first` to `last`: the start, one step, or writes to one file in a row.
@@ -58,14 +55,39 @@ std::string stretch_label(const sim::RecordedRun& run, const Stretch& stretch) {
   return fmt::format("{}-{} writes to {}", stretch.first, stretch.last, step.path);
 }
 
-ChartCell outcome_cell(const StateCount& count, bool is_plan_whole) {
-  if (count.planned == 0 && is_plan_whole) return {Mark::plain, "="};
-  const std::string detail = fmt::format("{} failed, of {} tried, of {}", count.failed, count.tried,
-                                         counted(count.planned, "state"));
+using StateKey = std::pair<std::uint64_t, std::uint64_t>;
+
+StateCount count_states(const Plan& plan, const Stretch& stretch, CrashModel model,
+                        const std::map<StateKey, const Verdict*>& tried) {
+  StateCount count;
+  std::set<StateKey> states;
+  for (std::size_t point = stretch.first; point <= stretch.last; ++point) {
+    // A power loss may also lose nothing.
+    for (const PointStates& own :
+         std::span(plan.by_point[point]).first(model == CrashModel::power ? 2 : 1)) {
+      states.insert(own.states.begin(), own.states.end());
+      count.whole &= own.whole;
+    }
+  }
+  count.listed = states.size();
+  for (const StateKey& state : states) {
+    const auto found = tried.find(state);
+    if (found == tried.end()) continue;
+    ++count.tried;
+    if (found->second->failed() && count.failed++ == 0) count.failure = found->second;
+  }
+  return count;
+}
+
+ChartCell outcome_cell(const StateCount& count) {
+  const std::string detail =
+      fmt::format("{} failed, of {} tried, of {}{}", count.failed, count.tried,
+                  count.whole ? "" : "at least ", counted(count.listed, "state"));
   if (count.failed > 0) return {Mark::bad, "", detail};
   if (count.tried == 0) return {Mark::unknown};
-  if (count.tried == count.planned) return {Mark::good, "", detail};
-  return {Mark::unknown, fmt::format("{}/{}", count.tried, count.planned), detail};
+  if (count.whole && count.tried == count.listed) return {Mark::good, "", detail};
+  return {Mark::unknown, fmt::format("{}/{}{}", count.tried, count.listed, count.whole ? "" : "+"),
+          detail};
 }
 
 /// The last line that the program printed between the stretch and the next step.
@@ -78,18 +100,19 @@ std::string printed_after(const sim::RecordedRun& run, const Stretch& stretch) {
 
 }  // namespace
 
-Chart operation_chart(const sim::RecordedRun& run, const Plan& plan,
-                      std::span<const Verdict* const> verdicts,
-                      const std::function<const Verdict*(const State&)>& known,
-                      std::string_view announces) {
-  std::vector<Stretch> stretches = stretches_of(run);
-  bool has_power = false;
+Chart operation_chart(const sim::RecordedRun& run, CrashModel model, const Plan& plan,
+                      std::span<const Verdict* const> verdicts, std::string_view announces) {
+  std::map<StateKey, const Verdict*> tried;
   for (std::size_t index = 0; index < plan.states.size(); ++index) {
-    const State& state = plan.states[index].state;
-    has_power |= state.model == CrashModel::power;
-    std::ranges::lower_bound(stretches, state.point, {}, &Stretch::last)
-        ->counts.at(static_cast<std::size_t>(state.model))
-        .add(verdicts[index]);
+    const PlannedState& planned = plan.states[index];
+    if (verdicts[index] == nullptr) continue;
+    tried[{planned.tree, planned.state.output_bytes}] = verdicts[index];
+  }
+  const bool has_power = model == CrashModel::power;
+  std::vector<Stretch> stretches = stretches_of(run);
+  for (Stretch& stretch : stretches) {
+    stretch.counts = {count_states(plan, stretch, CrashModel::kill, tried),
+                      count_states(plan, stretch, model, tried)};
   }
   Chart chart{.name = "saves",
               .title = "The program's file operations, and a crash at each",
@@ -98,8 +121,7 @@ Chart operation_chart(const sim::RecordedRun& run, const Plan& plan,
                   "several states, which the check is run on.",
               .legend = {{Mark::good, "the check passes"},
                          {Mark::bad, "it fails on some state"},
-                         {Mark::unknown, "not tried, or only so many of the states"},
-                         {Mark::plain, "leaves only states that are counted elsewhere"}},
+                         {Mark::unknown, "not tried, or only so many of the states"}},
               .columns = {"kill"}};
   if (has_power) chart.columns.emplace_back("power");
 
@@ -115,12 +137,10 @@ Chart operation_chart(const sim::RecordedRun& run, const Plan& plan,
                                   std::max<std::size_t>(1, stretches[first].first),
                                   stretches[first + count - 1].last, run.steps.size())};
   }
-  for (Stretch& stretch : std::span(stretches).subspan(first, count)) {
-    // The plan has each state once, though a kill before an fsync and one after it both leave it.
-    auto& [kill, power] = stretch.counts;
-    if (kill.planned == 0) kill.add(known(killed_at(run, stretch.last)));
-    ChartRow row{stretch_label(run, stretch), {outcome_cell(kill, plan.whole)}};
-    if (has_power) row.cells.push_back(outcome_cell(power, plan.whole));
+  for (const Stretch& stretch : std::span(stretches).subspan(first, count)) {
+    const auto& [kill, power] = stretch.counts;
+    ChartRow row{stretch_label(run, stretch), {outcome_cell(kill)}};
+    if (has_power) row.cells.push_back(outcome_cell(power));
     if (stretch.fails()) row.note = (kill.failure != nullptr ? kill : power).failure->failure;
     chart.rows.push_back(std::move(row));
     if (const std::string line = printed_after(run, stretch); !line.empty()) {

@@ -84,6 +84,7 @@ class Lister {
         offered_(run.steps.size() + 1) {}
 
   Candidates list() && {
+    plan_.by_point.resize(offered_.size());
     const Queue points = points_in_turns();
     std::size_t count = 0;
     for (bool more = true; more && plan_.whole; offers_ *= count < points.size() ? 2 : 4) {
@@ -146,6 +147,10 @@ class Lister {
       const bool has_all = model_ == CrashModel::kill || add_losses(model, point);
       offered_[point] = has_all ? SIZE_MAX : offers_;
       finished = finished && has_all;
+      auto& [deaths, losses] = plan_.by_point[point];
+      if (listed_ > kMaxPlanSize) continue;
+      deaths.whole = true;
+      losses.whole = has_all;
     }
     return finished;
   }
@@ -203,6 +208,10 @@ class Lister {
     const State& state = candidate.planned.state;
     candidate.planned.tree = fingerprints_.of(tree_of(model, state));
     candidate.number = listed_++;
+    if (listed_ <= kMaxPlanSize) {
+      plan_.by_point[state.point][static_cast<std::size_t>(state.model)].states.emplace_back(
+          candidate.planned.tree, state.output_bytes);
+    }
     const auto [entry, is_new] =
         candidates_.try_emplace({candidate.planned.tree, state.output_bytes}, candidate);
     if (is_new) size_ += 1 + state.losses.size() / 8;

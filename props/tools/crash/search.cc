@@ -109,9 +109,7 @@ Findings search_states(const Options& options, Trials& trials) {
   if (options.model == CrashModel::power) {
     findings.coverage.push_back(coverage_of(CrashModel::power, plan, tried, patterns));
   }
-  findings.chart = operation_chart(
-      run, plan, tried, [&](const State& state) { return trials.known_verdict(state); },
-      announcing_verb(options.check));
+  findings.chart = operation_chart(run, options.model, plan, tried, announcing_verb(options.check));
   if (plan.sampled) {
     findings.notes.push_back(fmt::format(
         "Where more than {} operations were unsynced, their combinations were only sampled.",

@@ -28,11 +28,6 @@ const Verdict* Trials::verdict(const sim::Tree& tree, const State& state) {
   return nullptr;
 }
 
-const Verdict* Trials::known_verdict(const State& state) {
-  const auto known = trials_.find({fingerprints_.of(tree(state)), state.output_bytes});
-  return known == trials_.end() ? nullptr : &known->second.verdict;
-}
-
 std::optional<Trials::Trial> Trials::check(const sim::Tree& tree, const State& state) {
   const std::string directory = builder_.build(tree, state.point);
   watcher_.watch(directory, {});

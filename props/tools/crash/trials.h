@@ -37,8 +37,6 @@ class Trials {
   /// Of any tree, with the times and the output of `state`.
   const Verdict* verdict(const sim::Tree& tree, const State& state);
   std::optional<bool> fails(const State& state);
-  /// Starts no check, and so is null for a state that has had none.
-  const Verdict* known_verdict(const State& state);
 
   /// What the check opened in `state`. Nothing if that has not been checked.
   OpenedFiles opened(const State& state);

@@ -63,9 +63,14 @@ class Crash : public ::testing::Test {
 TEST_F(Crash, TheChartTellsWhichCrashesTheCheckSurvives) {
   const Findings findings = test("echo new > t; mv t f; sync f; sync .; echo saved");
   EXPECT_THAT(testing::drawn(findings.chart.value()),
-              ElementsAre("the start [+.]", "1 creates t [+.]", "2 writes 4 bytes to t [++]",
-                          "3 renames t to f [+X]exit status 1", "4 syncs f [+.]",
-                          "5 syncs the top directory [+.]", "the program prints \"saved\""));
+              ElementsAre("the start [++]", "1 creates t [++]", "2 writes 4 bytes to t [++]",
+                          "3 renames t to f [+X]exit status 1", "4 syncs f [++]",
+                          "5 syncs the top directory [++]", "the program prints \"saved\""));
+}
+
+TEST_F(Crash, TheChartShowsAFailingStateAtEachPointThatCanLeaveIt) {
+  const Findings findings = test("echo new > t; mv t f; : > log; rm log; sync f; sync .");
+  EXPECT_THAT(testing::drawn(findings.chart.value()), Contains(HasSubstr(" log [+X]")).Times(2));
 }
 
 TEST_F(Crash, TheChartOfALongRunHasItsFirstFailure) {
