@@ -25,8 +25,8 @@ class Director {
  public:
   virtual ~Director() = default;
   /// One of `moves`, of which the first is the plainest. With `first_is_running` that one is the
-  /// task which moved last, and `may_crash` says whether its next call will offer a crash.
-  virtual Move next_move(std::span<const Move> moves, bool first_is_running, bool may_crash) = 0;
+  /// task which moved last.
+  virtual Move next_move(std::span<const Move> moves, bool first_is_running) = 0;
   /// Nothing, or one of `effects`.
   virtual std::optional<Effect> next_fault(std::span<const Effect> effects) = 0;
   /// Of the latest move.

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <bitset>
-#include <cstddef>
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "sim/strategy/split_mix.h"
 
 namespace derail::sim {
 
-/// The kinds of state that tasks share. Those before `listing` are kept by storage.
+/// The kinds of state that tasks share. Those before `listing` are kept by storage, and those from
+/// `machine` to `task` are gone after a power loss.
 enum class Shared : std::uint8_t {
   name,      ///< In one directory, or a key.
   contents,  ///< A file's bytes, or a directory's set of names.
@@ -19,6 +20,7 @@ enum class Shared : std::uint8_t {
   task,      ///< Whether it can run.
   counters,  ///< The order in which tasks, timers and ids are made.
   oracle,    ///< What a suite knows of the order of events.
+  progress,  ///< What is synced, and which ops have begun. It is only added to.
 };
 
 enum class Access : std::uint8_t {
@@ -27,33 +29,56 @@ enum class Access : std::uint8_t {
   write,
 };
 
-/// What some steps of a run have touched. Two things may share a bit, which can only add conflicts.
+/// What some steps of a run have touched.
 class Footprint {
  public:
   void note(Shared kind, std::uint64_t id, Access access) {
-    Bits& bits = access == Access::read ? read_ : access == Access::add ? added_ : written_;
-    bits.set(mix_seeds(static_cast<std::uint64_t>(kind), id) % kBits);
+    note(mix_seeds(static_cast<std::uint64_t>(kind), id) >> kAccessBits, access);
+    outlasts_power_loss_ |=
+        kind >= Shared::counters || (kind <= Shared::liveness && access != Access::read);
   }
-  void note_everything() { written_.set(); }
+  void note_power_loss() { loses_power_ = true; }
+  bool loses_power() const { return loses_power_; }
+
   void merge(const Footprint& other) {
-    read_ |= other.read_;
-    added_ |= other.added_;
-    written_ |= other.written_;
+    for (const Touch touch : other.touches_) note(touch.thing, touch.access);
+    outlasts_power_loss_ |= other.outlasts_power_loss_;
+    loses_power_ |= other.loses_power_;
   }
-  /// If not, the two have the same effects in either order.
-  bool conflicts_with(const Footprint& other) const {
-    return ((written_ & (other.read_ | other.added_ | other.written_)) |
-            (added_ & (other.read_ | other.written_)) | (read_ & (other.added_ | other.written_)))
-        .any();
+
+  /// If not, this has the same effects before `later` as after it, or none if power is lost then.
+  bool conflicts_with(const Footprint& later) const {
+    return (outlasts_power_loss_ && later.loses_power_) ||
+           std::ranges::any_of(touches_, [&](Touch own) {
+             const auto same = std::ranges::lower_bound(later.touches_, own.thing, {}, thing_of);
+             return same != later.touches_.end() && same->thing == own.thing &&
+                    (own.access == Access::write || own.access != same->access);
+           });
   }
 
  private:
-  static constexpr std::size_t kBits = 4096;
-  using Bits = std::bitset<kBits>;
+  static constexpr int kAccessBits = 2;
+  /// Small, since a search keeps millions.
+  struct Touch {
+    std::uint64_t thing : 64 - kAccessBits;
+    Access access : kAccessBits;
+  };
+  static std::uint64_t thing_of(Touch touch) { return touch.thing; }
 
-  Bits read_;
-  Bits added_;
-  Bits written_;
+  void note(std::uint64_t thing, Access access) {
+    const auto same = std::ranges::lower_bound(touches_, thing, {}, thing_of);
+    if (same == touches_.end() || same->thing != thing) {
+      touches_.insert(same, Touch{thing, access});
+    } else if (same->access != access) {
+      // To read a thing and to add to it conflicts with all that writing it does.
+      same->access = Access::write;
+    }
+  }
+
+  /// Each thing once, in order.
+  std::vector<Touch> touches_;
+  bool outlasts_power_loss_ = false;
+  bool loses_power_ = false;
 };
 
 }  // namespace derail::sim

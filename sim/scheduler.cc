@@ -326,7 +326,7 @@ void Scheduler::kill_all() noexcept {
 
 void Scheduler::lose_power() {
   kill_all();
-  if (director_ != nullptr) director_->footprint().note_everything();
+  if (director_ != nullptr) director_->footprint().note_power_loss();
   // What storage keeps is the world's doing, not the dead caller's.
   SimTask* const caller = std::exchange(current_, nullptr);
   if (on_power_loss_) on_power_loss_();

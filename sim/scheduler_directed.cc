@@ -23,8 +23,7 @@ Scheduler::SimTask* Scheduler::choose_directed(const SimTask* previous) noexcept
     if (faults_.is_stopped()) moves.resize(1);
 
     const bool goes_on = tasks_[moves.front().id].get() == previous;
-    const Move move =
-        director_->next_move(moves, goes_on, goes_on && previous->last_call_changed_storage);
+    const Move move = director_->next_move(moves, goes_on);
     if (!move.is_landing) {
       touch(Shared::task, move.id, Access::read);
       return tasks_[move.id].get();

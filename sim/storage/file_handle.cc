@@ -69,6 +69,7 @@ void finish_sync(Mount& mount, const Request& request, InodeId id, std::string_v
   }
   request.fail_if_refused();
   mount.connection().touch(Shared::contents, id, Access::read);
+  mount.connection().touch(Shared::progress, 0, Access::add);
   mount.model().sync(id);
   // Nobody syncs a directory that is being deleted, so a long run would pile up its unlinks.
   std::size_t& left = mount.volume().unsynced_after_tidying;

@@ -93,6 +93,7 @@ class Play {
       const Op& op = workload_.ops[index];
       if (leads) {
         world_.scheduler().throw_if_killed();
+        world_.scheduler().touch(sim::Shared::progress, 0, sim::Access::add);
         next_op_ = index + 1;
       }
       if (op.ends_job()) return end_job(driver, leads, op);

@@ -186,7 +186,7 @@ std::vector<std::string> CheckCoverage::tested() const {
         "Two jobs: {}: every run with up to {} from the plainest, among them a crash and a late "
         "request. That took {}; {} proved needless.",
         counted(found.races.scenarios, "scenario"), counted(bounds->detours, "detour"),
-        counted(found.races.runs, "run"), counted(found.races.reduced, "preemption")));
+        counted(found.races.runs, "run"), counted(found.races.reduced, "detour")));
   }
   return sentences;
 }

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -13,10 +15,23 @@
 namespace derail::props {
 namespace {
 
-/// What each task did and was told, whatever the order among tasks.
+bool is_power_loss(const sim::Event& event) { return event.text.starts_with("power loss"); }
+
+bool changes_storage(const sim::Event& event) {
+  return std::ranges::any_of(std::array{"create ", "append ", "write ", "fsync ", "mkdir ",
+                                        "rename ", "unlink ", "rmdir ", "put ", "delete "},
+                             [&](const char* call) { return event.text.starts_with(call); });
+}
+
+/// What each task did and was told, whatever the order among tasks. Before a power loss, only what
+/// they changed counts.
 std::uint64_t behaviour_of(const Outcome& outcome) {
   std::map<std::string, std::multiset<std::string>> by_lane;
-  for (const sim::Event& event : outcome.events) by_lane[event.lane].insert(event.text);
+  bool awaits_loss = std::ranges::any_of(outcome.events, is_power_loss);
+  for (const sim::Event& event : outcome.events) {
+    awaits_loss &= !is_power_loss(event);
+    if (!awaits_loss || changes_storage(event)) by_lane[event.lane].insert(event.text);
+  }
   std::uint64_t hash = 0;
   for (const auto& [lane, texts] : by_lane) {
     for (const std::string& text : texts) hash = hash_bytes(lane + text, hash);
@@ -59,6 +74,17 @@ TEST(Races, TheReductionLosesNoBehaviourWithinTwoDetours) {
   const Json workload = {{"keep_checkpoint_max", 1}, {"ops", {"other_job save 20", "save 10"}}};
   expect_reduction_loses_nothing(
       {.suite = "checkpoint", .workload = workload, .storage = sim::Profile::object}, 2);
+}
+
+TEST(Races, TheReductionLosesNoBehaviourWithinTwoDetoursOnAFileSystem) {
+  const Json workload = {{"ops", {"reader latest", "save 10"}}};
+  expect_reduction_loses_nothing({.suite = "checkpoint", .workload = workload}, 2);
+}
+
+TEST(Races, TheReductionLosesNoBehaviourWithinThreeDetours) {
+  const Json workload = {{"ops", {"reader latest", "save 10"}}};
+  expect_reduction_loses_nothing(
+      {.suite = "checkpoint", .workload = workload, .storage = sim::Profile::object}, 3);
 }
 
 /// Checks that a step still has the save that expired, and then takes the directory by its name.
