@@ -8,6 +8,11 @@ find_path(DERAIL_RAPIDJSON_INCLUDE rapidjson/reader.h REQUIRED)
 derail_library(base FOLDERS env os text backends backends/shm zero/config
   checkpoint checkpoint/format checkpoint/store checkpoint/prune checkpoint/foreign
   LINKS Threads::Threads)
+if(DERAIL_QUICK_BUILD AND NOT DERAIL_SANITIZE)
+  # A pass reads the whole eval file, and RapidJSON is slow unless it is inlined.
+  set_source_files_properties(checkpoint/format/record_scanner.cc
+    PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+endif()
 target_include_directories(derail_base SYSTEM PRIVATE
   "${DERAIL_XXHASH_INCLUDE}" "${DERAIL_ZLIB_INCLUDE}" "${DERAIL_RAPIDJSON_INCLUDE}")
 target_link_libraries(derail_base PRIVATE "${DERAIL_XXHASH}" "${DERAIL_ZLIB}")

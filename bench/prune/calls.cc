@@ -163,10 +163,11 @@ void big_delete_on_objects(benchmark::State& state) {
   const std::size_t before = bucket.objects.size();
   TimedPasses passes(storage_of(bucket), "run", {.keep_checkpoint_max = kKept});
   for ([[maybe_unused]] auto iteration : state) state.SetIterationTime(passes.run());
-  if (!passes.report().ok() || bucket.objects.size() != kKept * kFilesPerCheckpoint + 1) {
+  // With the eval file and the generation.
+  if (!passes.report().ok() || bucket.objects.size() != kKept * kFilesPerCheckpoint + 2) {
     state.SkipWithError("the wrong keys are left: " + passes.report().error);
   }
-  state.counters["keys_deleted"] = static_cast<double>(before - bucket.objects.size());
+  state.counters["keys_deleted"] = static_cast<double>(before + 1 - bucket.objects.size());
   state.counters["delete_requests"] = bucket.deletes.load();
   state.counters["list_requests"] = bucket.lists.load();
   state.counters["get_requests"] = bucket.gets.load();

@@ -18,6 +18,7 @@
 #include "bench/support/timing.h"
 #include "model/backends/posix.h"
 #include "model/checkpoint/foreign/prune.h"
+#include "model/checkpoint/format/names.h"
 #include "model/os/descriptor.h"
 #include "model/os/temporary_directory.h"
 
@@ -54,7 +55,8 @@ class SampleDirectory {
     return count;
   }
 
-  /// Whether it holds the eval file, the last `count` checkpoints, and nothing else.
+  /// Whether it holds the eval file, the last `count` checkpoints, and nothing else but the
+  /// generation.
   bool holds_last(int count) const {
     int files = 0;
     for (Step step = kCheckpoints - count + 1; step <= kCheckpoints; ++step) {
@@ -64,7 +66,8 @@ class SampleDirectory {
         files += entry.is_regular_file() ? 1 : 0;
       }
     }
-    return count_entries() == count + 1 && files == count * kFilesPerCheckpoint;
+    const int generations = fs::exists(fs::path(path()) / kGenerationName) ? 1 : 0;
+    return count_entries() == count + 1 + generations && files == count * kFilesPerCheckpoint;
   }
 
   std::string label() const {

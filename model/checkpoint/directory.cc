@@ -22,10 +22,11 @@ std::string_view to_string(EntryState state) {
 
 std::vector<CheckpointInfo> Survey::complete() const {
   std::vector<CheckpointInfo> checkpoints;
+  checkpoints.reserve(entries.size());
   for (const SurveyEntry& entry : entries) {
     if (entry.state == EntryState::complete) checkpoints.push_back(entry.info);
   }
-  std::ranges::sort(checkpoints, {}, id_of);
+  if (!std::ranges::is_sorted(checkpoints, {}, id_of)) std::ranges::sort(checkpoints, {}, id_of);
   return checkpoints;
 }
 

@@ -21,6 +21,8 @@ namespace {
 /// From this many checkpoints on, a look at the manifests' names may save a full survey.
 constexpr std::size_t kManyCheckpoints = 32;
 constexpr std::size_t kHeadsPerHelper = 256;
+constexpr std::size_t kRowLength = 128;
+constexpr std::size_t kRowsPerHelper = 4;
 
 /// Whether the pass of `writer` may remove it. Another's save may be alive until a later one has
 /// committed.
@@ -123,30 +125,40 @@ class Pass {
     }
   }
 
-  /// A job numbers its saves in a row, and asking a file system for the name that follows
-  /// `previous` costs a fifth of a listing. To miss a later save of the step can only keep more.
-  std::optional<SaveId> save_of(Candidate& candidate, const std::optional<SaveId>& previous) {
-    RetryingStorage& handle = context_.handle;
-    if (previous && candidate.keys.empty()) {
-      const SaveId next{previous->sequence + 1, candidate.step, previous->writer};
-      const std::string path =
-          join_path(join_path(context_.model_dir, candidate.name), manifest_name(next));
-      const auto status = handle.retry([&] { return handle.storage().stat(path); });
-      if (status && status->size_bytes > kFence.size()) return next;
+  using Saves = std::vector<std::pair<std::optional<SaveId>, Candidate*>>;
+
+  /// A job numbers its saves in a row, and asking a file system for the names that follow the first
+  /// costs a fifth of listing them. To miss a later save of a step can only keep more.
+  void find_saves(RetryingStorage& handle, std::span<Saves::value_type> row) const {
+    store_->look_into(handle, *row.front().second);
+    std::optional<SaveId> next = row.front().second->names.latest();
+    FileSystem* files = handle.storage().file_system();
+    std::vector<std::optional<FileStatus>> found(row.size());
+    if (next && files != nullptr) {
+      std::vector<std::string> paths;
+      for (auto& [save, candidate] : row) {
+        save = SaveId{next->sequence++, candidate->step, next->writer};
+        paths.push_back(join_path(candidate->name, manifest_name(*save)));
+      }
+      found = handle.retry([&] { return files->stat_each(context_.model_dir, paths); });
     }
-    store_->look_into(handle, candidate);
-    return candidate.names.latest();
+    for (std::size_t index = 0; index < row.size(); ++index) {
+      if (found[index] && found[index]->size_bytes > kFence.size()) continue;
+      store_->look_into(handle, *row[index].second);
+      row[index].first = row[index].second->names.latest();
+    }
   }
 
   /// A recent checkpoint stays whatever its manifest says, and that can only void its results, so
   /// its name is enough. What awaits evaluation depends on all of them.
   Survey assume_all_complete() {
-    std::vector<std::pair<std::optional<SaveId>, Candidate*>> saves;
-    std::optional<SaveId> save;
-    for (Candidate& candidate : listing_.candidates) {
-      if (context_.policy.keep_awaiting_eval == 0) save = save_of(candidate, save);
-      saves.emplace_back(save, &candidate);
-    }
+    Saves saves;
+    for (Candidate& candidate : listing_.candidates) saves.emplace_back(std::nullopt, &candidate);
+    const std::size_t rows =
+        context_.policy.keep_awaiting_eval > 0 ? 0 : (saves.size() + kRowLength - 1) / kRowLength;
+    context_.handle.share_out(rows, kRowsPerHelper, [&](RetryingStorage& own, std::size_t row) {
+      find_saves(own, std::span(saves).subspan(row * kRowLength) | std::views::take(kRowLength));
+    });
     std::ranges::sort(saves);
 
     const std::size_t old = saves.size() - context_.policy.keep_checkpoint_max;
