@@ -103,7 +103,9 @@ class Chooser {
       if (!latest) return true;
       if (can_pin()) pin_ = std::make_unique<HeldPin>(manager_, latest->step);
       chosen = store->inspect(handle_, listing.of(latest->step));
-      return is_complete(chosen) && id_of(chosen.entry->info) == id_of(*latest);
+      if (is_complete(chosen) && id_of(chosen.entry->info) == id_of(*latest)) return true;
+      probe<"restore: the chosen save goes before it is opened">();
+      return false;
     };
     const Need need = rejected_.empty() ? Need::latest : Need::all;
     note_passed_over(survey_snapshot(handle_, *store, need, open_latest), latest);

@@ -85,6 +85,7 @@ TEST_F(Ckpt, PruneKeepsTheRecentAndTheBestAndSaysWhatItPassedOver) {
                              0)
                             .out)["removed"],
             Json({"model.ckpt-5", "model.ckpt-10"}));
+  EXPECT_TRUE(fs::remove(fs::path(directory_) / ".derail-generation"));
   EXPECT_EQ(std::distance(fs::directory_iterator(directory_), {}), 4);
 }
 

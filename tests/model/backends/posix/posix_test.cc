@@ -115,7 +115,7 @@ TEST_F(Posix, AMountWithNoRenameIsRefusedBeforeAnythingIsWritten) {
                                                 HasSubstr("s3://"))));
   }
   EXPECT_FALSE(began_to_write);
-  EXPECT_EQ(std::distance(fs::directory_iterator(run), {}), 1);
+  EXPECT_EQ(std::distance(fs::directory_iterator(run), {}), 2) << "a checkpoint and the generation";
 }
 
 }  // namespace

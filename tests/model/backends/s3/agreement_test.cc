@@ -221,8 +221,8 @@ void expect_a_manager_to_save_prune_and_restore(ObjectStore& store) {
   EXPECT_THAT(whole_steps(url), ElementsAre(10, 20, 30));
   EXPECT_THAT(prune_any_layout(env, url, {1}, Trust::contents, PruneMode::remove).removed,
               ElementsAre("model.ckpt-10", "model.ckpt-30"));
-  // The eval file, and one manifest with its two files.
-  EXPECT_EQ(store.list_keys(url).size(), 4);
+  // The generation, the eval file, and one manifest with its two files.
+  EXPECT_EQ(store.list_keys(url).size(), 5);
 }
 
 void expect_other_layouts_to_be_verified_and_pruned(ObjectStore& store) {

@@ -179,7 +179,8 @@ void save_to(const std::string& url) {
 TEST(S3Guarantees, AServerThatIgnoresOrRejectsConditionalPutsIsRefusedBeforeASaveWrites) {
   const std::string empty = reply(200, "<ListBucketResult></ListBucketResult>");
   for (const std::string& to_a_put : {empty, error_reply(501, "NotImplemented")}) {
-    StandIn server({empty, empty, to_a_put, empty});
+    const std::string no_generation = reply(404, "");
+    StandIn server({no_generation, empty, no_generation, empty, to_a_put, empty});
     EXPECT_THAT([] { save_to("s3://bucket/run"); },
                 ThrowsMessage<UsageError>(HasSubstr("conditional put (If-None-Match)")));
     EXPECT_THAT(server.requests(), Not(Contains(HasSubstr("/data "))));
@@ -213,7 +214,7 @@ TEST(S3Guarantees, AnExpressBucketIsRefusedByName) {
   StandIn server({reply(200, "")});
   EXPECT_THAT([] { save_to("s3://models--usw2-az1--x-s3/run"); },
               ThrowsMessage<UsageError>(HasSubstr("S3 Express")));
-  EXPECT_TRUE(server.requests().empty());
+  EXPECT_THAT(server.requests(), Not(Contains(::testing::ContainsRegex("^(PUT|POST|DELETE) "))));
 }
 
 TEST(S3Settings, PartsGrowExceptOnR2) {

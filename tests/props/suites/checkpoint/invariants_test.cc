@@ -81,7 +81,7 @@ TEST(CheckpointInvariants, AnEvalFileThatIsOlderThanTheListing) {
 struct LeavesEvalFileNameless : WrappedFileSystem {
   using WrappedFileSystem::WrappedFileSystem;
   std::unique_ptr<Writer> append(const std::string& path) override {
-    has_appended = true;
+    has_appended |= path.ends_with(kEvalFileName);
     return real_.append(path);
   }
   void sync(const std::string& path) override {
@@ -154,8 +154,9 @@ struct PrunesInSave : WrappedStore {
   using WrappedStore::WrappedStore;
   void commit(const Manifest& manifest) override {
     real_->commit(manifest);
-    const Listing listing = list();
+    Listing listing = list();
     if (listing.candidates.size() < 2) return;
+    look_into_all(handle_, *this, listing);
     std::vector<Step> retired;
     retire(listing, {.expired = {inspect(handle_, listing.candidates.front()).entry->info}},
            retired);
@@ -262,8 +263,9 @@ struct ListsNoSecondSave : WrappedFileSystem {
   using WrappedFileSystem::WrappedFileSystem;
   std::vector<Entry> list(const std::string& directory) override {
     std::vector<Entry> entries = real_.list(directory);
-    std::erase_if(entries,
-                  [](const Entry& entry) { return entry.name.starts_with("manifest-2-"); });
+    std::erase_if(entries, [](const Entry& entry) {
+      return entry.name.starts_with("manifest-2-") || entry.name.starts_with("save-2-");
+    });
     return entries;
   }
 };

@@ -81,7 +81,7 @@ class Signals : public Training, public ::testing::Test {
               run("undisturbed", flags(steps, 1'000'000))["weights_digest"]);
     const Finished verified = run_derail({"ckpt", "verify", scratch / "run"});
     EXPECT_EQ(verified.status, 0) << verified.out << verified.err;
-    EXPECT_THAT(names(".derail-"), ::testing::IsEmpty());
+    EXPECT_THAT(names(".derail-"), ::testing::ElementsAre(".derail-generation"));
     EXPECT_LE(names(kCommitted).size(), 3);
   }
 

@@ -83,8 +83,8 @@ TEST_F(Train, KeepsTheRecentAndTheBestAndResumesOnOtherRanks) {
   for (const auto& entry : std::filesystem::directory_iterator(scratch / "run")) {
     names.push_back(entry.path().filename());
   }
-  EXPECT_THAT(names, ::testing::UnorderedElementsAre("model.ckpt-2", "model.ckpt-5",
-                                                     "train_eval_result_v2.txt"));
+  EXPECT_THAT(names, ::testing::UnorderedElementsAre(".derail-generation", "model.ckpt-2",
+                                                     "model.ckpt-5", "train_eval_result_v2.txt"));
   EXPECT_EQ(run("run", retention)["weights_digest"], result["weights_digest"]);
 }
 
