@@ -154,7 +154,7 @@ Result check(const CheckFlags& flags) {
 
 void add_check_command(Command& derail) {
   Command command = derail.add_command(
-      "check", "Search simulated runs for violations, and shrink each into a scenario file",
+      "check", "Test derail's own engine and checkpoint manager in the simulator",
       {"derail check", "derail check --suite checkpoint --storage nfs --time 5m --seed 7",
        "derail check --config ds_config.json --runs 2000 --junit derail.xml",
        "derail check --suite zero --strategy exhaustive --length 2"});
@@ -163,17 +163,17 @@ void add_check_command(Command& derail) {
   command.integer("--runs", flags->runs, 1, 1'000'000'000'000, "Make exactly this many runs");
   command.duration("--time", flags->time, "Search until a violation, or this long (default 30s)");
   command.integer("--seed", flags->seed, 0, INT64_MAX, "The same seed gives the same runs");
-  command.text("--config", flags->config, "Search around this DeepSpeed config");
+  command.text("--config", flags->config, "Test this DeepSpeed config, and variations of it");
   command.integer("--gas", flags->gas, 1, kMostGas,
-                  "Only this gradient accumulation, whatever the config says");
+                  "Use this many gradient accumulation steps, whatever the config says");
   command.choice("--storage", flags->storage, {"posix", "nfs", "object"}, "Only this storage");
   command.choice("--strategy", flags->strategy, kStrategies, "How runs are chosen");
   command.integer("--bound", flags->bound, 0, 8, "For exhaustive: the most preemptions in a run");
   command.integer("--length", flags->length, 1, 10, "For exhaustive: the most calls to the engine");
   command.integer("--detours", flags->detours, 0, 8,
-                  "For exhaustive: the most switches and faults with two jobs");
+                  "For exhaustive: the most task switches and faults in a run of two jobs");
   command.text("--bug", flags->bug, "Plant a known bug; `derail zoo --list` names them");
-  command.text("--out", flags->out, "The folder for scenario files");
+  command.text("--out", flags->out, "Where to write scenario files, which `derail replay` repeats");
   command.text("--digests", flags->digests, "Write each run's number and digest to this file");
   command.flag("--counters", flags->counters, "Also print how often each thing was reached");
   flags->workers.declare(command);

@@ -86,7 +86,8 @@ void declare_retention(Command& command, Arguments& arguments) {
   command.integer("--keep-awaiting-eval", policy.keep_awaiting_eval, 0, kMost,
                   "Also keep this many after the last evaluated one");
   command.choice("--layout", arguments.layout, {"auto", "names"},
-                 "names takes every well-named directory as complete: not safe beside a writer");
+                 "With names, any directory that is named like a checkpoint counts as complete. "
+                 "That is not safe while a job is saving");
 }
 
 void add_list(Command& ckpt) {

@@ -182,13 +182,14 @@ void Command::on_run(Action action) {
 }
 
 int Command::run_program(int argc, char** argv, const std::function<void(Command&)>& declare) {
-  CLI::App app("Finds the ways in which distributed training loses gradients or checkpoints.",
-               "derail");
+  CLI::App app(
+      "Finds bugs in PyTorch training that a normal run does not show. Start with `derail run`.",
+      "derail");
   app.set_version_flag("--version", "derail " DERAIL_VERSION);
   app.get_formatter()->enable_footer_formatting(false);
   app.footer(
-      "Exit status: 0 all held; 1 a violation or damage was found; 2 bad usage, or it could not "
-      "run.\nEach command has its own --help, with examples.");
+      "Exit status: 0 if it passed, 1 if it found a problem, 2 if it could not give a "
+      "verdict.\nEach command has its own --help, with examples.");
   Action chosen;
   Command root(app, chosen);
   declare(root);

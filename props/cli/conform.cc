@@ -66,7 +66,7 @@ Result conform(const ConformArguments& arguments) {
 
 void add_conform_command(Command& derail) {
   Command command = derail.add_command(
-      "conform", "Test an installed framework against the window contract",
+      "conform", "Find training loops in which an installed framework drops or doubles a gradient",
       {"derail conform deepspeed --python .venv/bin/python --time 120s",
        "derail conform deepspeed --config ds_config.json",
        "derail conform deepspeed --runs 300 --write-baseline known.json",
@@ -75,22 +75,24 @@ void add_conform_command(Command& derail) {
   RankOptions& ranks = arguments->ranks;
   command.required_text("FRAMEWORK", ranks.framework,
                         "deepspeed, fsdp2, ddp, or the path of a driver of your own");
-  command.text("--python", ranks.python, "The Python that has the framework (default python3)");
-  command.text("--config", ranks.config_file, "Search around this DeepSpeed config");
+  command.text("--python", ranks.python, "The Python in which the framework is installed");
+  command.text("--config", ranks.config_file, "Test this DeepSpeed config, and variations of it");
   command.integer("--gas", ranks.gas, 1, INT32_MAX,
-                  "Only this gradient accumulation, whatever the config says");
+                  "Use this many gradient accumulation steps, whatever the config says");
   command.duration("--time", arguments->time,
                    "Search this long once the ranks are up (default 60s)");
   command.integer("--runs", arguments->runs, 1, 1'000'000'000,
-                  "Draw this many loops; ordinary ones are tried between them");
-  command.integer("--seed", arguments->seed, 0, INT64_MAX, "Chooses the loops (default 1)");
-  command.integer("--world", arguments->world, 1, kMostRanks, "The number of ranks (default 2)");
+                  "Try this many random loops. Common loops are tried between them");
+  command.integer("--seed", arguments->seed, 0, INT64_MAX, "The same seed gives the same loops");
+  command.integer("--world", arguments->world, 1, kMostRanks, "The number of ranks");
   command.choice("--device", ranks.device, {"cpu", "cuda"}, "cuda needs a GPU for each rank");
   command.duration("--hang-after", arguments->hang_after,
                    "A loop that takes longer has hung (default 30s)");
-  command.flag("--strict", arguments->strict, "Also fail on mere differences and on refusals");
+  command.flag("--strict", arguments->strict,
+               "Also fail if the framework refuses a loop, or only behaves differently from "
+               "derail's engine");
   arguments->baselines.declare(command);
-  command.text("--out", arguments->out, "The folder for scripts (default derail-out)");
+  command.text("--out", arguments->out, "Where to write a script that reproduces each finding");
   arguments->reports.declare(command);
   command.on_run([arguments] {
     return reporting_errors(arguments->reports, "conform", [&] { return conform(*arguments); });

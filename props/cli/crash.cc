@@ -97,22 +97,25 @@ Result run_crash(const CrashFlags& flags) {
 void add_crash_command(Command& derail) {
   const auto flags = std::make_shared<CrashFlags>();
   Command command = derail.add_command(
-      "crash", "Crash-test the checkpoints of an unmodified program",
+      "crash", "Test whether any program's files survive a kill or a power loss",
       {"derail crash --dir out --check 'python resume.py {}' -- python train.py",
        "derail crash --dir out --model kill --write-recording run.rec -- python train.py",
        "derail crash --recording run.rec --check 'python resume.py {}' --baseline known.json",
        "derail crash --dir out --inject ENOSPC --check './verify {}' -- python train.py {}"});
   command.text("--dir", flags->options.directory, "The directory that the program saves in");
-  command.text("--check", flags->check,
-               "A shell command that fails on a bad state, with {} for its directory. Without it, "
-               "the layouts of `derail ckpt` are checked");
+  command.text(
+      "--check", flags->check,
+      "A shell command that fails if the files that a crash left are unusable. {} stands for their "
+      "directory. By default derail verifies the checkpoints that `derail ckpt` knows");
   command.flag("--persistent", flags->options.check.persistent,
-               "Start the check once: it reads a path a line, and answers `ok` or `fail REASON`");
+               "Start the check only once. It then reads one path per line, and answers each with "
+               "`ok` or `fail REASON`");
   command.flag("--allow-network", flags->options.check.allows_network,
-               "Let the check, and the runs of --inject, reach other servers than their own");
-  command.choice("--model", flags->model, {"kill", "power"},
-                 "Process death only, or power loss as well");
-  command.duration("--time", flags->time, "How long to try states for (default 60s)");
+               "Let the check, and the program under --inject, use the network");
+  command.choice(
+      "--model", flags->model, {"kill", "power"},
+      "Which crashes to try: only kills, or also power losses, which drop what was not fsynced");
+  command.duration("--time", flags->time, "Try crashes for this long (default 60s)");
   command.duration("--timeout", flags->timeout, "A check that takes longer fails (default 60s)");
   command.duration("--program-timeout", flags->program_timeout,
                    "A program that takes longer has hung (default 10m)");
@@ -122,13 +125,15 @@ void add_crash_command(Command& derail) {
   command.choice("--inject", flags->inject, errors,
                  "Instead of crashes, fail each call in turn, in a run of its own. {} in the "
                  "program's arguments is then a fresh copy of --dir");
-  command.integer("--at", flags->at, 1, sim::kMaxRecordedSteps, "Fail only this call");
+  command.integer("--at", flags->at, 1, sim::kMaxRecordedSteps,
+                  "With --inject, fail only the call with this number");
   command.text("--write-recording", flags->options.write_recording,
-               "Keep the recording in this file");
+               "Save the program's file operations in this file, for --recording");
   command.text("--recording", flags->options.recording,
-               "Test a kept recording, instead of --dir and a program");
+               "Test the file operations that --write-recording saved, and do not run the program");
   flags->baselines.declare(command);
-  command.text("--out", flags->options.out, "Where failing directories are kept");
+  command.text("--out", flags->options.out,
+               "Where to keep the files of each crash that fails the check");
   flags->reports.declare(command);
   command.texts("program", flags->options.program, "The program and its arguments, after --");
   command.on_run([flags] {

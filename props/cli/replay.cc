@@ -244,7 +244,7 @@ Result replay(const ReplayFlags& flags) {
 
 void add_replay_command(Command& derail) {
   Command command = derail.add_command(
-      "replay", "Run scenario files, found or hand-written, and explain what went wrong",
+      "replay", "Repeat the failure that a scenario file describes, and explain it",
       {"derail replay derail-out/last-checkpoint-survives.json --html report.html",
        "derail replay --no-bug fixtures/scenarios/zoo/*.json"});
   const auto flags = std::make_shared<ReplayFlags>();
@@ -252,7 +252,7 @@ void add_replay_command(Command& derail) {
   command.text("--bug", flags->bug, "Plant this bug, whatever the files say");
   command.flag("--no-bug", flags->no_bug, "Plant no bug, whatever the files say");
   command.flag("--allow-network", flags->allows_network,
-               "Let the job of a scenario of `derail run` reach other servers than its own");
+               "Let a training job that is replayed use the network");
   flags->workers.declare(command);
   flags->reports.declare(command);
   command.on_run([flags] {

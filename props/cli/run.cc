@@ -185,7 +185,7 @@ Result run_job(const RunFlags& flags) {
 void add_run_command(Command& derail) {
   Command command = derail.add_command(
       "run",
-      "Test an unmodified training job: its resumes, orders, gradients, data and saved models",
+      "Test your training job: kill it, restart it, and check its gradients, data and saved models",
       {"derail run -- torchrun --nproc-per-node 2 train.py --config tiny.yaml",
        "derail run -- accelerate launch --config_file zero3.yaml train.py",
        "derail run --resume-args '--resume {latest}' -- python train.py",
@@ -194,51 +194,57 @@ void add_run_command(Command& derail) {
        "derail run --nproc 2 --only schedule --time 5m --html report.html -- python -m my.train"});
   const auto flags = std::make_shared<RunFlags>();
   command.integer("--nproc", flags->ranks, 1, job::kMaxRanks,
-                  "Ranks (default: as many as the command starts). A plain script then gets "
-                  "torchrun's variables");
+                  "Run this many ranks (default: as many as the command starts). A plain script is "
+                  "started as torchrun would start it");
   command.text("--resume-nproc", flags->resume_ranks,
-               "Also restart on these numbers of ranks, as in 1,4");
+               "Also test restarts on other numbers of ranks, such as 1,4");
   command.integer("--nodes", flags->machines, 1, job::kMaxRanks,
                   "Split the ranks among this many machines (default: the launcher's --nnodes)");
-  command.choice("--storage", flags->storage, {"shared", "nfs", "local"},
-                 "What those have: one file system, NFS with its late changes, or a disk each");
+  command.choice(
+      "--storage", flags->storage, {"shared", "nfs", "local"},
+      "Where the machines keep files: on one file system, on NFS, or each on its own disk");
   command.text(
       "--dir", flags->job.directory,
-      "Name files from this folder in stories. derail sees where the job saves without it");
+      "Show paths in reports relative to this folder. derail finds the checkpoints without it");
   command.text("--resume-args", flags->resume_arguments,
-               "Added when the job is started again; {latest} is its newest checkpoint, and "
-               "{latest:GLOB} the newest that matches");
+               "Arguments to add to the command at a restart. {latest} stands for the newest "
+               "checkpoint, and {latest:GLOB} for the newest that matches GLOB");
   command.text("--only", flags->only,
-               fmt::format("Only these checks: {}", fmt::join(check_names(), ",")));
-  command.text("--skip", flags->skip, "All checks but these");
-  command.flag("--allow-network", flags->allows_network,
-               "Let the job reach other servers than its own, in each of its many runs");
-  command.text(
-      "--same-as", flags->same_as,
-      "Added to the command for a second form of the job, which should make the same updates");
+               fmt::format("Run only these checks: {}", fmt::join(check_names(), ",")));
+  command.text("--skip", flags->skip, "Run all checks but these");
+  command.flag(
+      "--allow-network", flags->allows_network,
+      "Let the job use the network. It is started many times, and may log or upload each time");
+  command.text("--same-as", flags->same_as,
+               "Arguments that should not change training, such as another split of the batch. "
+               "derail compares the updates with and without them");
   command.integer("--same-as-nproc", flags->same_as_ranks, 1, job::kMaxRanks,
-                  "The ranks of that second form (default: as many as the first has)");
-  command.choice("--model", flags->model, {"kill", "power"},
-                 "Process death only, or power loss as well");
+                  "Run the --same-as job on this many ranks (default: the same number)");
+  command.choice(
+      "--model", flags->model, {"kill", "power"},
+      "Which crashes to try: only kills, or also power losses, which drop what was not fsynced");
   command.choice("--device", flags->device, {"cpu", "cuda"},
-                 "Where a script that names CUDA runs; with cuda, all ranks share one GPU");
-  command.integer("--runs", flags->runs, 1, 1'000'000'000, "Make this many runs");
+                 "With cpu, a script that is written for GPUs runs on the CPU. With cuda, all "
+                 "ranks share one GPU");
+  command.integer("--runs", flags->runs, 1, 1'000'000'000,
+                  "Make this many runs (default: all that derail plans for the job)");
   command.duration("--time", flags->time,
                    "Search this long (default: until the planned runs are done)");
   command.duration("--job-timeout", flags->job_timeout,
                    "How long one start of the job may take (default 60s)");
   command.integer("--seed", flags->seed, 0, INT64_MAX, "The same seed gives the same runs");
   command.integer("--jobs", flags->workers.jobs, 1, 1024,
-                  "Runs at a time (default: one per core, up to 256 ranks in all)");
-  command.flag("--no-short-cuts", flags->starts_every_job,
-               "Start every job, also one that would only repeat what ranks have done before");
-  command.text("--out", flags->out, "The folder for scenario files");
+                  "Make this many runs at once (default: one per core, up to 256 ranks in all)");
+  command.flag(
+      "--no-short-cuts", flags->starts_every_job,
+      "Run every job in full, even one that would only repeat an earlier one. This is slower");
+  command.text("--out", flags->out, "Where to write scenario files, which `derail replay` repeats");
   flags->baselines.declare(command);
   flags->reports.declare(command);
   command.texts(
       "command", flags->job.command,
-      "The job as you start it, after --: python, a launcher, a console script or a shell script. "
-      "It works on a private copy of your files. {} in it is an empty directory");
+      "After --, the command that starts your job: python, a launcher such as torchrun, or a "
+      "script. It works on a private copy of your files. {} stands for an empty directory");
   command.on_run(
       [flags] { return reporting_errors(flags->reports, "run", [&] { return run_job(*flags); }); });
 }

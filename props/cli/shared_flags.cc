@@ -17,8 +17,10 @@ int usable_cores() {
 
 void WorkerFlags::declare(Command& command) {
   command.integer("--jobs", jobs, 1, 1024, "Worker processes (default: one per core; 1 for cuda)");
-  command.choice("--device", device, {"cpu", "cuda"}, "Where every simulated rank's tensors live");
-  command.duration("--hang-after", hang_after, "When one run counts as hung (default 120s)");
+  command.choice("--device", device, {"cpu", "cuda"},
+                 "The device for the simulated ranks' tensors");
+  command.duration("--hang-after", hang_after,
+                   "Report a hang if one run takes longer (default 120s)");
 }
 
 props::WorkPlan WorkerFlags::plan() const {
@@ -31,8 +33,8 @@ props::WorkPlan WorkerFlags::plan() const {
 }
 
 void ReportFlags::declare(Command& command) {
-  command.text("--html", html, "Write a self-contained page that draws what was tested and found");
-  command.text("--junit", junit, "Write JUnit XML");
+  command.text("--html", html, "Write the report to this file, as one HTML page");
+  command.text("--junit", junit, "Write the results to this file, as JUnit XML");
 }
 
 void ReportFlags::add_events(props::ReportCase& entry, const props::Scenario& scenario,
@@ -59,8 +61,8 @@ void ReportFlags::write(const std::string& title, const std::vector<props::Repor
 }
 
 void BaselineFlags::declare(Command& command) {
-  command.text("--baseline", read_from, "A file of known findings, which do not fail");
-  command.text("--write-baseline", write_to, "Accept what is found, and write it to this file");
+  command.text("--baseline", read_from, "Pass in spite of the known findings in this file");
+  command.text("--write-baseline", write_to, "Write the findings to this file, for --baseline");
 }
 
 }  // namespace derail::cli

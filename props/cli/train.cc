@@ -12,7 +12,8 @@ constexpr std::int64_t kMaxSteps = 1'000'000'000'000;
 void add_train_command(Command& derail) {
   const auto flags = std::make_shared<TrainFlags>();
   Command command = derail.add_command(
-      "train", "Train a small byte-level transformer with the reference, resuming by itself",
+      "train",
+      "Train a small transformer with derail's own engine, resuming from its latest checkpoint",
       {"derail train --data README.md --model-dir run --nproc 2 --keep 2 --best loss",
        "torchrun --standalone --nproc-per-node 2 --no-python derail train --data README.md "
        "--model-dir run"});

@@ -106,10 +106,11 @@ Result zoo(const ZooFlags& flags) {
 
 void add_zoo_command(Command& derail) {
   Command command = derail.add_command(
-      "zoo", "Plant each known bug in the reference, and see that the search catches it",
+      "zoo",
+      "Plant known bugs in derail's own engine and manager, and see that the simulator finds them",
       {"derail zoo --list", "derail zoo --seed 7", "derail zoo --out caught"});
   const auto flags = std::make_shared<ZooFlags>();
-  command.flag("--list", flags->list, "Describe the bugs, and hunt none");
+  command.flag("--list", flags->list, "Only describe the bugs");
   command.integer("--seed", flags->seed, 0, INT64_MAX, "The seed of the search, as for check");
   command.integer("--runs", flags->runs, 1, 1'000'000'000'000, "Give up on a bug after this many");
   command.text("--bug", flags->bug, "Only this bug");

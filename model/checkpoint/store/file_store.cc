@@ -61,6 +61,7 @@ bool is_unclaimed(RetryingStorage& handle, const std::string& directory,
                      .has_data;
         });
   };
+  // NOLINTNEXTLINE(misc-redundant-expression): each call lists again.
   return has_no_leftover() && has_no_leftover() && is_unchanged() && has_no_leftover() &&
          is_unchanged();
 }
