@@ -23,9 +23,9 @@ target_link_libraries(derail_crash PRIVATE "${DERAIL_LIBEDIT}")
 file(GLOB pictures CONFIGURE_DEPENDS tools/run/checks/*/*.js)
 derail_embed(derail_crash ${pictures})
 target_link_libraries(derail_crash PRIVATE Eigen3::Eigen)
-# Eigen's headers take seconds to compile.
+# Eigen's headers take seconds to compile. Without optimisation, they do not compile after fmt's.
 set_source_files_properties(tools/run/checks/gradients/least_squares.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 derail_library(commands QUICK FOLDERS cli tools/check zoo LINKS derail_props_base derail_crash)
 target_link_libraries(derail_commands PRIVATE CLI11::CLI11)
 target_compile_definitions(derail_commands PRIVATE DERAIL_VERSION="${PROJECT_VERSION}")
