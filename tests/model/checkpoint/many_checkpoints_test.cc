@@ -74,14 +74,14 @@ TEST_P(ManyCheckpoints, AnOldOneDoesNotStayForAResultThatIsVoid) {
 
 TEST(ManyCheckpointsOfTwoJobs, AreOrderedByTheirOwnNamesWhereAGuessIsWrong) {
   Cluster cluster(sim::Profile::posix);
-  Steps steps(134);
+  Steps steps(140);
   std::iota(steps.begin(), steps.end(), 1);
   // In the order of steps, it comes in the second row of names that a pass guesses.
   std::erase(steps, 131);
   cluster.prepare({131});
   cluster.prepare(steps);
   cluster.write_evals(format_eval_line(1, {{"auc", 1}}));
-  cluster.keep_with_best(133);
+  cluster.keep_with_best(139);
   EXPECT_EQ(cluster.prune().removed, Steps{131});
 }
 

@@ -29,6 +29,8 @@ std::uint64_t behaviour_of(const Outcome& outcome) {
   std::map<std::string, std::multiset<std::string>> by_lane;
   bool awaits_loss = std::ranges::any_of(outcome.events, is_power_loss);
   for (const sim::Event& event : outcome.events) {
+    // Only the last few of these are told, so which they are depends on the order among tasks.
+    if (event.text.starts_with("not synced")) continue;
     awaits_loss &= !is_power_loss(event);
     if (!awaits_loss || changes_storage(event)) by_lane[event.lane].insert(event.text);
   }
@@ -77,7 +79,7 @@ TEST(Races, TheReductionLosesNoBehaviourWithinTwoDetours) {
 }
 
 TEST(Races, TheReductionLosesNoBehaviourWithinTwoDetoursOnAFileSystem) {
-  const Json workload = {{"ops", {"reader latest", "save 10"}}};
+  const Json workload = {{"ops", {"evaluator eval 10 auc=1", "save 10"}}};
   expect_reduction_loses_nothing({.suite = "checkpoint", .workload = workload}, 2);
 }
 
