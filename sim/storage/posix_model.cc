@@ -30,8 +30,10 @@ void apply_write(Contents& contents, const Operation& write, Fate fate) {
   const std::uint64_t length = write.data.size();
   const std::uint64_t reached =
       fate.kind == Fate::kept ? length : std::min(fate.kept_bytes, length);
-  if (!write.dropped) {
-    contents.write(write.offset, reached == length ? write.data : write.data.slice(0, reached));
+  if (!write.dropped && reached == length) {
+    contents.write(write.offset, write.data);
+  } else if (!write.dropped) {
+    contents.write(write.offset, write.data.slice(0, reached));
   }
   if (fate.kind != Fate::torn) contents.resize(std::max(contents.size(), write.offset + length));
 }
@@ -230,15 +232,19 @@ void PosixModel::flip_bit(InodeId file, std::uint64_t offset, int bit) {
 
 void PosixModel::mark_prerequisites(std::vector<bool>& marked) const {
   // Only a move ties one name to another, but any later change to a name needs the earlier ones.
+  std::size_t first_unmarked = 0;
+  while (first_unmarked < marked.size() &&
+         (marked[first_unmarked] || !unsynced_[first_unmarked].changes_names())) {
+    ++first_unmarked;
+  }
   std::set<std::pair<InodeId, std::string_view>> names;
-  for (std::size_t index = marked.size(); index-- > 0;) {
+  for (std::size_t index = marked.size(); index-- > first_unmarked;) {
     const Operation& operation = unsynced_[index];
+    if (!operation.changes_names()) continue;
     const std::pair<InodeId, std::string_view> from(operation.from.directory, operation.from.name);
     const std::pair<InodeId, std::string_view> to(operation.to.directory, operation.to.name);
-    if ((has_from(operation) && names.contains(from)) ||
-        (has_to(operation) && names.contains(to))) {
-      marked[index] = true;
-    }
+    marked[index] = marked[index] || (has_from(operation) && names.contains(from)) ||
+                    (has_to(operation) && names.contains(to));
     if (!marked[index]) continue;
     if (has_from(operation)) names.insert(from);
     if (has_to(operation)) names.insert(to);
