@@ -14,9 +14,9 @@ from pathlib import Path
 from socket import AF_UNIX, SOCK_DGRAM
 
 from huggingface_hub import snapshot_download
+from on_gloo import run_on_gloo
 
-JOB = Path(__file__).with_name("distilgpt2.py")
-TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+JOB = Path(__file__).resolve().with_name("distilgpt2.py")
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
 model = snapshot_download("distilbert/distilgpt2", allow_patterns=["config.json", "*.safetensors"])
@@ -24,11 +24,11 @@ with tempfile.TemporaryDirectory() as folder, socket.socket(AF_UNIX, SOCK_DGRAM)
     # Under derail the job's files are private.
     inbox.bind(f"{folder}/costs")
     job = [str(JOB), model, inbox.getsockname()]
-    subprocess.run([sys.executable, *TORCHRUN, "--nproc-per-node", "2", *job], check=True)
+    run_on_gloo(job, folder)
     derail = [f"{sys.argv[1]}/derail", "run", "--nproc", "2", "--only", "gradients"]
     flags = ["--job-timeout", "10m", "--out", folder]
     subprocess.run([*derail, *flags, "--", sys.executable, *job], check=True)
-    # derail runs the job unbroken, at least twice, and then with the check.
+    # derail runs the job uninterrupted, at least twice, and then with the check.
     costs = []
     while select.select([inbox], [], [], 0)[0]:
         costs.append(json.loads(inbox.recv(1000)))

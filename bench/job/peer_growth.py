@@ -19,9 +19,10 @@ import time
 from pathlib import Path
 from socket import AF_UNIX, SOCK_DGRAM
 
+from on_gloo import run_on_gloo
+
 JOB = Path(__file__).resolve().with_name("sized_ddp.py")
 OURS = Path(sys.argv[1], "derail").resolve()
-TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
 GROWTH = 10
 # In each job, the thing that grows is most of the work.
 LEAST = {"updates": 4, "files": 0, "tensors": 2, "rows": 8}
@@ -73,12 +74,11 @@ def costs_of(sizes: dict[str, int]) -> dict[str, tuple[float, float]]:
         usage.follow(search)
         if search.returncode != 0:
             sys.exit(f"derail exits with {search.returncode} on {sizes}")
-        command = [sys.executable, *TORCHRUN, "--nproc-per-node", "2", *job]
-        subprocess.run(command, cwd=folder, check=True)
+        run_on_gloo(job, folder)
         jobs = []
         while select.select([inbox], [], [], 0)[0]:
             jobs.append(json.loads(inbox.recv(1000)))
-    # derail runs the job unbroken first, and last with the check.
+    # derail runs the job uninterrupted first, and last with the check.
     plain, *_, checked, on_gloo = jobs
     ways = {
         "on Gloo": (on_gloo, (0.0, 0.0)),
