@@ -26,7 +26,7 @@ ISOLATION_ROUNDS = 3
 
 
 def start(job: str, runs: int, *flags: str, derail: Path = OURS) -> subprocess.Popen[bytes]:
-    # Each run of this check is one unbroken job.
+    # Each run of this check is one uninterrupted job.
     command = [str(derail), "run", "--nproc", "2", "--only", "schedule", "--json"]
     command += ["--runs", str(runs), *flags, "--", sys.executable, str(ROOT / job), "--out", "{}"]
     return subprocess.Popen(command, stdout=subprocess.PIPE)

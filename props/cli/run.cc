@@ -140,7 +140,7 @@ job::JobSearchResult search_with(const RunFlags& flags, const job::Plan& plan,
                                  RunClock::time_point started) {
   props::WorkPlan workers = flags.workers.plan();
   if (!flags.workers.jobs) {
-    const auto ranks = static_cast<int>(plan.setup().reference.unbroken.ranks.size());
+    const auto ranks = static_cast<int>(plan.setup().reference.uninterrupted.ranks.size());
     workers.jobs = plan.setup().job.on_gpu ? 1 : std::min(workers.jobs, kMostRanksAtOnce / ranks);
   }
   if (flags.time) {

@@ -30,9 +30,9 @@ struct ReportCase {
   /// The rest is for the HTML page only.
   std::vector<sim::Event> events;
   std::vector<UpdateCounts> updates;
-  /// May have a `comparison`, whose rows each have a `label` and the cells `unbroken` and `actual`;
-  /// a `picture`, whose `script` is a JavaScript function that makes an element of its `data`; and
-  /// the lists `charts` (chart.h), `sources` and `outputs` (listing.h).
+  /// May have a `comparison`, whose rows each have a `label` and the cells `uninterrupted` and
+  /// `actual`; a `picture`, whose `script` is a JavaScript function that makes an element of its
+  /// `data`; and the lists `charts` (chart.h), `sources` and `outputs` (listing.h).
   Json figures;
 };
 

@@ -120,15 +120,15 @@ function showUpdates() {
 function showComparison() {
   const parts = ["batch", "rate", "optimizer", "weights"];
   byId("comparison-section").hidden = !shown.comparison?.length;
-  const body = startTable("comparison", ["", "unbroken", "this run"]);
+  const body = startTable("comparison", ["", "uninterrupted", "this run"]);
   const head = byId("comparison").tHead;
   head.rows[0].cells[1].colSpan = head.rows[0].cells[2].colSpan = parts.length;
   addRow(head, ["update", ...parts, ...parts], "th");
-  for (const { label, unbroken, actual } of shown.comparison ?? []) {
+  for (const { label, uninterrupted, actual } of shown.comparison ?? []) {
     const padded = (cells) => parts.map((_, part) => cells[part] ?? "none");
-    const row = addRow(body, [label, ...padded(unbroken), ...padded(actual)]);
+    const row = addRow(body, [label, ...padded(uninterrupted), ...padded(actual)]);
     parts.forEach((_, part) => {
-      row.cells[1 + parts.length + part].classList.toggle("wrong", unbroken[part] !== actual[part]);
+      row.cells[1 + parts.length + part].classList.toggle("wrong", uninterrupted[part] !== actual[part]);
     });
   }
 }

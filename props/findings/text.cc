@@ -13,11 +13,12 @@ namespace {
 
 std::string title_of(const Finding& finding, bool with_place) {
   const std::string_view verdict = finding.fails() ? "FAILED " : finding.is_known() ? "known " : "";
-  return fmt::format(
-      "{}{}{}   {}{}\n", verdict, finding.cause,
-      with_place && !finding.place.empty() ? ' ' + finding.place : "", finding.context,
-      finding.cover == Cover::anywhere ? "; hidden by an entry of the baseline that names no place"
-                                       : "");
+  return fmt::format("{}{}{}   {}{}\n", verdict, finding.cause,
+                     with_place && !finding.place.empty() ? ' ' + finding.place : "",
+                     finding.context,
+                     finding.cover == Cover::anywhere
+                         ? "; accepted by a baseline entry for this cause at any place"
+                         : "");
 }
 
 std::string family_text(const std::vector<Finding>& findings, const Family& family) {

@@ -38,7 +38,8 @@ sim::Hold read_hold(const JsonView& view) {
   const Names points = {sim::kLock, sim::kWake, sim::kLand, sim::kReturn};
   const auto read_point = [&](const JsonView& place, const Names& other_keys) {
     Address address = read_address(place, 1, points, other_keys);
-    if (address == Address()) place.fail("it names no point. Give a task, during, call or path.");
+    if (address == Address())
+      place.fail("it does not say at which point. Give a task, during, call or path.");
     return address;
   };
   sim::Hold hold{read_point(view, {"until"})};

@@ -52,6 +52,7 @@ class Job:
     summary: str
     framework: str
     version: str
+    torch: str
     strategies: tuple[str, ...]
     precision: str
     ranks: int

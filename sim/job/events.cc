@@ -44,7 +44,8 @@ std::optional<Setup> read_setup(const Json& fields) {
   const Json batching = fields.at("batching").is_null() ? Json{0, 0} : fields.at("batching");
   return Setup{fields.at("framework"), fields.at("version"),   fields.at("strategies"),
                fields.at("precision"), fields.at("stand_ins"), fields.at("shapes"),
-               batching.at(0),         batching.at(1),         fields.at("restored")};
+               batching.at(0),         batching.at(1),         fields.at("restored"),
+               fields.at("torch")};
 }
 
 std::optional<StepLoader> read_step_loader(const Json& fields) {

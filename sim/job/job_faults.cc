@@ -89,11 +89,12 @@ bool JobFaults::keep_deadlines() {
   if (now < next_deadline().value_or(Duration::max())) return false;
   if (signalled_at_) {
     const EventKind kind = recorder_.log().got_sigterm ? EventKind::fault : EventKind::log;
-    recorder_.record(recorder_.job_name(), kind, "is killed, as its grace ends", "");
+    recorder_.record(recorder_.job_name(), kind, "is killed at the end of its grace period", "");
     recorder_.stop(JobEnd::killed);
     return false;
   }
-  recorder_.record(recorder_.job_name(), EventKind::log, "gets SIGTERM, as a rank has died", "");
+  recorder_.record(recorder_.job_name(), EventKind::log, "gets SIGTERM, because a rank has died",
+                   "");
   send_sigterm();
   return true;
 }

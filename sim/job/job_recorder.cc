@@ -219,7 +219,7 @@ void JobRecorder::tell_start(int rank) {
   }
   inherited_ = launch_.updates_inherited(log_);
   record(job_name(), EventKind::milestone,
-         !inherited_        ? "trains from weights that the unbroken run never has"
+         !inherited_        ? "trains from weights that the uninterrupted run never has"
          : *inherited_ == 0 ? "trains from the beginning"
                             : fmt::format("resumes at update {}", *inherited_ + 1),
          log_.ranks[rank].steps[0].place.line);

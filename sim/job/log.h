@@ -73,6 +73,7 @@ struct Setup {
   std::int64_t accumulation = 0, micro_batch = 0;
   /// What it has loaded before it trained: "optimizer", "scheduler", "scaler", or a generator.
   std::set<std::string> restored;
+  std::string torch_version;
 };
 
 struct RankLog {

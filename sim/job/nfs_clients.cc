@@ -65,8 +65,9 @@ StaleAnswer NfsClients::look_up(NfsCache& cache, const std::string& path) const 
     const std::string part = path.substr(0, end);
     if (part == "/" || believes_in(cache, part)) continue;
     if (!files_.view().find(part, false).file) break;
-    return {.error = ENOENT,
-            .belief = fmt::format("still takes {} for absent", files_.folders().shown(part))};
+    return {
+        .error = ENOENT,
+        .belief = fmt::format("still believes that {} is absent", files_.folders().shown(part))};
   }
   return {};
 }
@@ -78,7 +79,7 @@ StaleAnswer NfsClients::status_of(NfsCache& cache, const std::string& path) cons
   if (!file) {
     if (!cache.has_status(id) || !believes_in(cache, path)) return {};
     return {.stand_in = make_stand_in(cache.status(id, {})),
-            .belief = fmt::format("still takes {} to be there", shown)};
+            .belief = fmt::format("still believes that {} exists", shown)};
   }
   if (file->kind != EntryKind::file && file->kind != EntryKind::directory) return {};
   const FileStatus status = cache.status(id, {file->kind, file->size_bytes, file->modified_ns});

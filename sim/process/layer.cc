@@ -14,10 +14,10 @@
 namespace derail::sim {
 
 void fail_in_scratch(const std::string& what, int error) {
-  throw Error(fmt::format(
-      "cannot {} in the temporary directory {}: {}. This is the machine's fault, and not the "
-      "program's. Set TMPDIR to a place with more room.",
-      what, TemporaryDirectory::usual_parent(), error_text(error)));
+  throw Error(
+      fmt::format("cannot {} in the temporary directory {}: {}. This is a problem of the machine, "
+                  "and not of the program. Set TMPDIR to a place with more room.",
+                  what, TemporaryDirectory::usual_parent(), error_text(error)));
 }
 
 std::string Layer::copy_of(const Identity& original) const {

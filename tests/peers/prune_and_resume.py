@@ -4,8 +4,8 @@
     python prune_and_resume.py            serves `derail crash --persistent`
 
 The check prunes each state to one checkpoint. The newest one that the tool could resume from before
-must be there afterwards, and must train to the weights of an unbroken run. It adds a line for each
-state to the file $TALLY. $SAVED is DIR, and $DERAIL is the program.
+must be there afterwards, and must train to the weights of an uninterrupted run. It adds a line for
+each state to the file $TALLY. $SAVED is DIR, and $DERAIL is the program.
 """
 
 import os
@@ -101,7 +101,7 @@ def newest_first(out: Path) -> list[Path]:
 
 
 @cache
-def unbroken_weights() -> Any:
+def uninterrupted_weights() -> Any:
     return train(None, LAST_STEP)
 
 
@@ -113,7 +113,7 @@ def resumes(checkpoint: Path) -> bool:
     files = frozenset((path.name, path.read_bytes()) for path in checkpoint.iterdir())
     if files not in resumes_by_files:
         try:
-            same = torch.equal(train(checkpoint, LAST_STEP), unbroken_weights())
+            same = torch.equal(train(checkpoint, LAST_STEP), uninterrupted_weights())
         except BaseException:  # torch's CheckpointException is no Exception.
             same = False
         resumes_by_files[files] = same

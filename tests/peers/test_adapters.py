@@ -117,7 +117,7 @@ def refusal(job, script, files, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(job.folder / "site-packages"))
     job.write(script)
     text = job.text("--only", "resume", "--runs", 1, status=2)
-    assert "a fault of derail's" in text and "by itself" not in text
+    assert "a fault of derail's" in text and "no fault injected" not in text
     return text
 
 

@@ -60,7 +60,7 @@ def test_no_verdict_says_why(run, script, words):
     ("script", "flags", "words"),
     [
         ("", [], "makes no update"),
-        ("model(torch.ones(2)).mul(0).backward(); optimizer.step()", [], "the weight of no"),
+        ("model(torch.ones(2)).mul(0).backward(); optimizer.step()", [], "cannot measure how"),
         ("train(0); assert not sys.argv[1:]", ["--same-as", "x"], "other form"),
         ("", ["--same-as", ""], "leave the job as it is"),
     ],

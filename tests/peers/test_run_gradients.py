@@ -72,7 +72,7 @@ ON_PURPOSE = {
                 "model(**next(iter(loader))).backward()\noptimizer.zero_grad()\nfor epoch in"
             )
         },
-        "before the first window",
+        "before training starts",
     ),
     "master weights of its own": (
         {

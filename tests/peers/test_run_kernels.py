@@ -85,4 +85,4 @@ def test_a_triton_kernel_runs_in_bfloat16(job):
 def test_a_triton_kernel_that_cannot_run_is_refused_by_name(job):
     job.write(TRITON.replace("FUNCTION", "lgamma"))
     text = job.text("--only", "gradients", status=2)
-    assert "Triton's interpreter cannot run centre" in text and "by itself" not in text
+    assert "Triton's interpreter cannot run centre" in text and "no fault injected" not in text

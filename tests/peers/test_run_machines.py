@@ -168,7 +168,7 @@ def test_options_that_make_no_sense_are_refused(job, flags, words):
 def test_ranks_that_the_job_cannot_have_are_no_finding_and_no_pass(job):
     job.write('assert os.environ.get("WORLD_SIZE") != "3"\ntrain(f"out/{os.getenv(\'RANK\')}")')
     said = job.text("--only", "resume-nproc", "--resume-nproc", 3, "--runs", 1, status=2)
-    assert "does not finish there even from its beginning" in said
+    assert "does not finish even without a checkpoint" in said
 
 
 def test_many_ranks_get_the_same_reductions(ranks, inbox):  # noqa: F811

@@ -127,7 +127,7 @@ def test_a_cache_of_data_that_a_restart_loads_is_no_lost_progress(job):
 def test_a_save_that_derail_does_not_follow_gets_no_pass(job, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "disk"))
     job.write("train('disk/out', resume=[])")
-    assert "a cache is not followed" in job.text(status=2)
+    assert "does not track saves in TMPDIR" in job.text(status=2)
     assert "never resumes" in job.text("--dir", "disk/out", status=2)
 
 

@@ -103,7 +103,7 @@ def train(done, save=save, each=lambda: None):
         if step % 3 == 0: save(step)
 """
 HIDDEN_FROM_ONE_FILE = {
-    "a file that no unbroken run has": """
+    "a file that no uninterrupted run has": """
 assert not os.path.exists("failed")
 try: train(load())
 except (OSError, RuntimeError): open("failed", "w").close(); raise
@@ -159,7 +159,7 @@ def assert_same_findings(search, twin, *flags):
 @pytest.mark.parametrize("name", twins.TWINS)
 def test_the_whole_plan_finds_the_same_in_each_twin(search, name):
     jobs = assert_same_findings(search, twins.TWINS[name])
-    # If the unbroken job shows the fault, that is the whole plan.
+    # If the uninterrupted job shows the fault, that is the whole plan.
     assert jobs["not_started"] > 0 or jobs["all"] == 1
 
 

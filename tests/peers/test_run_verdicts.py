@@ -127,13 +127,17 @@ def test_a_full_temporary_directory_is_not_the_jobs_fault(derail, job, tmp_path)
     script = 'mount -t tmpfs -o size=2m tmpfs small && TMPDIR=$PWD/small "$0" run -- "$1" job.py'
     command = ["unshare", "-rm", "sh", "-c", script, derail, sys.executable]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 2 and "Set TMPDIR" in done.stderr and "by itself" not in done.stderr
+    assert (
+        done.returncode == 2
+        and "Set TMPDIR" in done.stderr
+        and "no fault injected" not in done.stderr
+    )
 
 
 def test_a_fault_in_derails_own_python_is_not_the_jobs(job):
     job.write("sys.modules['derail_rank.observe.steps'].digest = None; train('out')")
     text = job.text(status=2)
-    assert "a fault of derail's" in text and "by itself" not in text
+    assert "a fault of derail's" in text and "no fault injected" not in text
 
 
 def test_a_finding_is_printed_though_it_cannot_be_kept(job):
@@ -198,4 +202,4 @@ def test_a_baseline_accepts_a_cause_at_one_place(job, tmp_path):
 
     first_form = {"version": 1, "framework": "run", "known": [{"name": "restart-fails"}]}
     (tmp_path / "known.json").write_text(json.dumps(first_form))
-    assert job.text(*flags, "--baseline", "known.json", status=0).count("hidden by an entry") == 2
+    assert job.text(*flags, "--baseline", "known.json", status=0).count("at any place") == 2

@@ -183,8 +183,8 @@ std::vector<std::string> CheckCoverage::tested() const {
   }
   if (found.races.scenarios > 0) {
     sentences.push_back(fmt::format(
-        "Two jobs: {}: every run with up to {} from the plainest, among them a crash and a late "
-        "request. That took {}; {} proved needless.",
+        "Two jobs: {}: every run with up to {} from the default order (a detour is a task switch, "
+        "a crash or a late request). That took {}; {} were skipped as equivalent to others.",
         counted(found.races.scenarios, "scenario"), counted(bounds->detours, "detour"),
         counted(found.races.runs, "run"), counted(found.races.reduced, "detour")));
   }

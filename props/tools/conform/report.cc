@@ -80,7 +80,7 @@ void add_scope(const Coverage& covered, const Description& target, const RankOpt
     report.tested = {
         fmt::format("{} ran to the end, at {}, with gas {}.", counted(covered.loops, "loop"),
                     describe_stages(covered.stages), fmt::join(covered.gas, ", ")),
-        fmt::format("Between them they had {}, not in every combination.", variety)};
+        fmt::format("Together they covered {}, though not in every combination.", variety)};
   }
   if (!ranks.config_file.empty() && !target.config) {
     report.gaps.push_back(

@@ -46,7 +46,7 @@ std::vector<Gap> gaps_in(const Options& options, const Findings& findings) {
     }
   }
   if (findings.unit == "call") {
-    gaps.push_back({"crash", "crashes", "No crash was tried, only failed calls."});
+    gaps.push_back({"crash", "crashes", "No crash was tried, only injected errors."});
   } else if (options.model == CrashModel::kill) {
     gaps.push_back({"crash", "power loss", "No power loss was tried, since --model is kill."});
   } else if (std::ranges::count(findings.coverage, "power", &Coverage::fault) == 0) {

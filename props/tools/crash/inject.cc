@@ -28,9 +28,9 @@ std::array<std::string, 3> words_for(Harm harm) {
   switch (harm) {
     case Harm::hangs:
       return {"hangs-after-error", "and the program never ends",
-              "Let a failure in one thread or rank reach all that wait for it."};
+              "When one thread or rank fails, pass the error on to all that wait for it."};
     case Harm::ignored:
-      return {"error-ignored", "and the program goes on as though it had not",
+      return {"error-ignored", "and the program ignores the error",
               "Check the result of every open, write, flush, close and rename, and give the save "
               "up if one fails."};
     case Harm::damaged:
@@ -38,7 +38,7 @@ std::array<std::string, 3> words_for(Harm harm) {
               "Write under a temporary name and rename when all is synced, so that a failed save "
               "leaves the old checkpoint as it was."};
     case Harm::retried_sync:
-      return {"failed-fsync-trusted", "and the program relies on the file all the same",
+      return {"failed-fsync-trusted", "and the program still relies on the file",
               "After a failed fsync the kernel may drop the data and report success the next time. "
               "Write the file again from the start, or give the save up."};
   }
@@ -108,7 +108,7 @@ class Injector {
     deaths.model = CrashModel::kill;
     Findings findings = search_states(deaths, trials);
     findings.calls = findings_.calls;
-    findings.no_verdict = "no call was failed, since the check fails even when none is.";
+    findings.no_verdict = "no error was injected, since the check fails even without one.";
     return findings;
   }
 

@@ -69,8 +69,8 @@ class Teller {
                     : fmt::format("no crash is needed: a whole save, begun with {}, fails "
                                   "the check",
                                   name()),
-                "No fsync or rename mends this. Compare what the program saves and deletes with "
-                "what a resume needs, on the kept directory."};
+                "No fsync or rename can fix this. In the kept directory, compare what the program "
+                "saved and deleted with what a resume needs."};
       case Cause::fails_from_the_start:
         return {"fails-from-the-start", "the check fails before the program has changed anything",
                 "Let the check accept a directory in which nothing has been saved yet, or start "
@@ -88,21 +88,22 @@ class Teller {
       case Cause::visible_before_complete:
         return {"visible-before-complete",
                 fmt::format("{} has its final name before it is complete", incomplete()),
-                "Write it under a name that readers pass over, flush and fsync all of it, rename "
-                "it, and fsync the directory above."};
+                "Write it under a name that readers ignore, flush and fsync all of it, rename it, "
+                "and fsync the directory above."};
       case Cause::deleted_before_replaced:
         return {"deleted-before-replaced",
                 fmt::format("{} is deleted before anything has taken its place", name()),
                 "Make the new one durable first, and then delete the old one or rename over it."};
       case Cause::deleted_piecemeal:
         return {"deleted-piecemeal",
-                fmt::format("{} is deleted while what belongs with it is still in view", name()),
-                "Rename the whole to a name that readers pass over, fsync the directory above, "
-                "and only then delete."};
+                fmt::format("{} is deleted while the files that belong with it are still visible",
+                            name()),
+                "Rename the whole checkpoint to a name that readers ignore, fsync the directory "
+                "above, and only then delete."};
       case Cause::torn_append:
         return {"torn-write", fmt::format("a write to {} can be cut off in the middle", name()),
-                "Let readers pass over an unfinished end, or write a temporary file, fsync it and "
-                "rename it into place."};
+                "Let readers ignore an unfinished last record, or write a temporary file, fsync it "
+                "and rename it into place."};
       case Cause::not_atomic:
         return {"not-atomic",
                 fmt::format("a crash after the program {} leaves a change half made",
@@ -111,7 +112,8 @@ class Teller {
                 "another name and switch with one rename."};
       case Cause::file_not_synced: {
         auto words = unsynced("file-not-synced");
-        if (early_sync()) words[2] += " If the fsync that it has was meant for that, flush first.";
+        if (early_sync())
+          words[2] += " If its fsync was meant to cover this, call flush() before the fsync.";
         return words;
       }
       case Cause::directory_not_synced:
@@ -167,7 +169,7 @@ class Teller {
                                    ? text_.describe(run_.steps[*diagnosis_.partner])
                                    : "";
     auto [headline, fix] = text_.missing_sync(culprit(), relies);
-    fix += relies.empty() ? ", and keep it out of readers' view until then." : ".";
+    fix += relies.empty() ? ", and hide it from readers until then." : ".";
     return {std::move(cause), std::move(headline), std::move(fix)};
   }
 

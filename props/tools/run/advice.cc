@@ -12,14 +12,13 @@ constexpr std::string_view kPowerAdvice =
     "fsync each file of a checkpoint and its folder, rename it, and fsync the folder above. Only "
     "then delete the old one.";
 constexpr std::string_view kRenamedKeys =
-    "The Trainer passes over keys that do not match, and some models rename theirs as they are "
-    "saved. If its log names missing keys, make the model by from_pretrained(checkpoint) before "
-    "you "
-    "resume.";
+    "The Trainer ignores keys that do not match, and some models rename their keys when they are "
+    "saved. If the log reports missing keys, load the model with from_pretrained(checkpoint) "
+    "before you resume.";
 
 constexpr std::string_view kSameGlobalBatch =
-    "The Trainer derives its position from its step. Keep the batch of all ranks the same, by "
-    "changing gradient_accumulation_steps with their number.";
+    "The Trainer derives its position in the data from its step. When the number of ranks changes, "
+    "change gradient_accumulation_steps so that the global batch stays the same.";
 
 struct FrameworkAdvice {
   std::string_view cause;
@@ -37,8 +36,8 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
     {"resume-data-differs", "Trainer", "is resumed on", kSameGlobalBatch, true},
     {"resume-length-differs", "Trainer", "is resumed on", kSameGlobalBatch, true},
     {"restart-fails", "DeepSpeed", "that many ranks",
-     "ZeRO's own checkpoints load only on as many ranks as have saved them. A restart on others "
-     "needs one that deepspeed.checkpoint.ds_to_universal has converted, and load_universal in the "
+     "A ZeRO checkpoint loads only on the number of ranks that saved it. To restart on another "
+     "number, convert it with deepspeed.checkpoint.ds_to_universal, and set load_universal in the "
      "config.",
      true},
     {"restart-fails", "Trainer", "in set_rng_state",
@@ -74,11 +73,11 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "ProjectConfiguration's iteration to the next number.",
      true},
     {"error-ignored", "Lightning", "Permission denied",
-     "Lightning passes over a PermissionError as it saves. Give it a CheckpointIO that does not.",
+     "Lightning ignores a PermissionError while it saves. Give it a CheckpointIO that does not.",
      true},
     {"collective-mismatch", "Lightning", "SIGTERM",
-     "Lightning's own handler of SIGTERM lets the ranks part. Keep it from registering that "
-     "handler.",
+     "Lightning's own SIGTERM handler lets the ranks make different collective calls. Keep it from "
+     "registering that handler.",
      true},
     {"gradient-dropped", "DeepSpeed", "",
      "Under DeepSpeed, `derail conform deepspeed` tells whether the fault is in its release."},
@@ -89,7 +88,7 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
     {"parameter-never-updated", "Trainer", "use_reentrant",
      "Give the Trainer gradient_checkpointing_kwargs={\"use_reentrant\": False}.", true},
     {"trains-in-eval-mode", "Lightning", "from_pretrained",
-     "Since 2.2, Lightning leaves each module in the mode that it finds."},
+     "Since 2.2, Lightning does not call train() on a module that is in eval mode."},
     {"epochs-repeat", "Lightning", "The workers get",
      "The workers get the same seed in each epoch, as under seed_everything(workers=True) in "
      "Lightning 2.4. Use a later release, or a worker_init_fn that seeds from "
@@ -107,14 +106,13 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
      "Make the Trainer's save_steps equal to its eval_steps, or use transformers 4.50 or later.",
      true},
     {"update-differs", "Trainer", "derail has made",
-     "The Trainer weights micro-batches rightly from 4.55 on, if the model's forward divides by "
-     "the "
-     "num_items_in_batch that it is given. If the loss is a mean that ignores that, set "
-     "trainer.model_accepts_loss_kwargs = False, or give it a compute_loss_func that uses it. With "
-     "several ranks, set average_tokens_across_devices.",
+     "The Trainer weights micro-batches correctly from transformers 4.55 on, if the model's "
+     "forward divides by the num_items_in_batch that it is given. If the loss is a mean that "
+     "ignores that, set trainer.model_accepts_loss_kwargs = False, or give it a compute_loss_func "
+     "that uses it. With several ranks, set average_tokens_across_devices.",
      true},
     {"update-differs", "Accelerate", "its learning rate is",
-     "A prepared scheduler steps once for each rank, unless the Accelerator has "
+     "With N ranks, a prepared scheduler steps N times in each update, unless the Accelerator has "
      "step_scheduler_with_optimizer=False."},
     {"update-differs", "Accelerate", "steps after each",
      "Put the forward, the backward and the step within accelerator.accumulate(model). With "
@@ -123,7 +121,8 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
 });
 
 bool runs_on(const Reference& reference, std::string_view stack) {
-  const sim::job::Setup& setup = reference.unbroken.ranks[reference.first_training_rank()].setup;
+  const sim::job::Setup& setup =
+      reference.uninterrupted.ranks[reference.first_training_rank()].setup;
   const auto is_it = [&](const std::string& strategy) { return strategy.starts_with(stack); };
   return setup.framework == stack || std::ranges::any_of(setup.strategies, is_it);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The causes that comparing a run with the unbroken one can show. A check may have others.
+// The causes that comparing a run with the uninterrupted one can show. A check may have others.
 
 #include <string_view>
 
@@ -16,13 +16,13 @@ struct Cause {
 };
 
 inline constexpr Cause kDataDiffers{
-    {"resume-data-differs", "A resumed job gets the batches that an unbroken one gets."},
+    {"resume-data-differs", "A resumed job gets the batches that an uninterrupted one gets."},
     "Save the epoch and the position in it."};
 inline constexpr Cause kRngDiffers{
-    {"resume-rng-differs", "A resumed job makes the random draws that an unbroken one makes."},
+    {"resume-rng-differs", "A resumed job makes the random draws that an uninterrupted one makes."},
     "Save each rank's random state, and restore it last."};
 inline constexpr Cause kRateDiffers{
-    {"resume-lr-differs", "A resumed job has the learning rates that an unbroken one has."},
+    {"resume-lr-differs", "A resumed job has the learning rates that an uninterrupted one has."},
     "Save the scheduler's state_dict after its step(), and load it after the optimizer's."};
 inline constexpr Cause kOptimizerDiffers{
     {"resume-optimizer-differs", "A resumed job turns the same gradients into the same update."},
@@ -37,9 +37,9 @@ inline constexpr Cause kLengthDiffers{
     "Count the epochs and steps from the start of training, and save whatever else decides when it "
     "ends, such as the patience of early stopping."};
 inline constexpr Cause kRestartFails{
-    {"restart-fails", "A job that was stopped starts again with no help."},
+    {"restart-fails", "A job that was stopped can be restarted as it is."},
     "Write each checkpoint under a temporary name in the same directory, wait for all ranks, and "
-    "rename it. Resume only from names that a rename made."};
+    "rename it. Never resume from the temporary name."};
 inline constexpr Cause kProgressLost{
     {"progress-lost", "A restart resumes from the last save that was finished, or a later one."},
     "Delete an old checkpoint only once the new one is whole."};
@@ -49,15 +49,15 @@ inline constexpr Cause kErrorIgnored{
     "file is there."};
 inline constexpr Cause kHang{
     {"hang", "Every rank ends."},
-    "Each rank must make the same collective calls. Look for one under `if rank == 0`, and for a "
-    "decision that each rank takes from its own data or its own look at the files."};
+    "Each rank must make the same collective calls. Look for a call under `if rank == 0`, or under "
+    "a condition that depends on one rank's data or on the files that it sees."};
 inline constexpr Cause kCollectiveMismatch{
     {"collective-mismatch", "All ranks make the same collective calls in the same order."},
-    "Make the call on every rank, with the same sizes. Take a decision on one rank and broadcast "
-    "it, "
-    "and give a background thread a process group of its own."};
+    "Make the call on every rank, with the same sizes. Make decisions on one rank and broadcast "
+    "them, and give a background thread a process group of its own."};
 inline constexpr Cause kUsedBeforeWait{
-    {"used-before-wait", "The output of a collective is left alone until it is waited for."},
+    {"used-before-wait",
+     "The tensors of an asynchronous collective are not used before its wait()."},
     "Keep the handle that async_op=True returns, and call its wait() before you use the tensor."};
 inline constexpr Cause kJobFails{
     {"job-fails", "The job works in every order of its ranks and threads."},
@@ -65,11 +65,10 @@ inline constexpr Cause kJobFails{
     "delete."};
 inline constexpr Cause kResultDiffers{
     {"result-differs", "The job gives the same weights in every order of its ranks and threads."},
-    "Put a barrier between one rank's write and another's look at that file."};
+    "Put a barrier between one rank writing a file and another rank looking for it."};
 inline constexpr Cause kNotFinite{
-    {"weights-not-finite", "An unbroken run leaves no weight NaN or infinite."},
-    "Look at the loss and the gradients of that update. If only the job's tiny form does this, "
-    "lower "
-    "its learning rate, and see that each batch has labels that count."};
+    {"weights-not-finite", "An uninterrupted run leaves no weight NaN or infinite."},
+    "Look at the loss and the gradients of that update. If only the tiny job does this, lower its "
+    "learning rate, and check that no batch has all its labels masked."};
 
 }  // namespace derail::props::job

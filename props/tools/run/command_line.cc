@@ -52,10 +52,11 @@ std::optional<sim::job::Program> plain_python(const Words& command) {
 void refuse_other_machines(const Words& command) {
   const std::string program = std::filesystem::path(command[0]).filename();
   if (std::ranges::count(kRemoteLaunchers, program) == 0) return;
-  throw UsageError(fmt::format(
-      "derail cannot hold what {} starts. Give the command that it runs, and the number of ranks, "
-      "as in:\n  derail run --nproc 2 -- python train.py",
-      program));
+  throw UsageError(
+      fmt::format("derail cannot control the processes that {} starts. Give the command that it "
+                  "runs, and the number of ranks, as in:\n"
+                  "  derail run --nproc 2 -- python train.py",
+                  program));
 }
 
 void require_script(const sim::job::Program& python) {
@@ -65,8 +66,7 @@ void require_script(const sim::job::Program& python) {
       std::filesystem::is_regular_file(std::filesystem::path(python.directory) / script, ignored)) {
     return;
   }
-  throw UsageError(
-      fmt::format("{}: there is no such script, seen from {}", script, python.directory));
+  throw UsageError(fmt::format("{}: there is no such script in {}", script, python.directory));
 }
 
 std::vector<std::string> split_words(std::string_view text, std::string_view place) {

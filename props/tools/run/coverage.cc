@@ -70,19 +70,19 @@ void add_scope(const CheckReport& own, Report& report) {
     if (const std::uint64_t left = own.planned - own.tally.planned_runs; left > 0) {
       report.gaps.push_back(
           {name, "the other planned runs",
-           fmt::format("{}: {} of its {}. Without --time and --runs, all are made.", name, left,
-                       counted(own.planned, "planned run"))});
+           fmt::format("{}: {} of its {}. Leave out --time and --runs to make them all.", name,
+                       left, counted(own.planned, "planned run"))});
     }
   }
   report.gaps.insert(report.gaps.end(), own.gaps.begin(), own.gaps.end());
 }
 
 void add_gaps_of_job(const Reference& reference, Report& report) {
-  for (const std::string& refusal : reference.unbroken.refused_connections) {
+  for (const std::string& refusal : reference.uninterrupted.refused_connections) {
     report.gaps.push_back({"run", "the network", refusal});
   }
   std::set<std::string> unread;
-  for (const auto& file : reference.unbroken.saved) {
+  for (const auto& file : reference.uninterrupted.saved) {
     const std::string name = reference.shown(file.written.path);
     if (file.contents->error.empty() || !unread.insert(sim::job::name_pattern(name)).second)
       continue;
@@ -101,7 +101,7 @@ std::string no_verdict_on_job(const Reference& reference) {
   if (interrupted()) return "the search was interrupted.";
   if (reference.works() && reference.updates() == 0) return why_no_update(reference);
   if (reference.unrepeated_failure.empty()) return {};
-  return "one unbroken run of the job failed, and that did not repeat: " +
+  return "one uninterrupted run of the job failed, and that did not repeat: " +
          reference.unrepeated_failure;
 }
 
@@ -137,18 +137,20 @@ std::string describe_checks(const Plan& plan, const JobSearchResult& found, Repo
   report.json["jobs"] = {{"all", found.jobs}, {"not_started", found.jobs_not_started}};
   if (found.jobs_not_started > 0) {
     report.tested.push_back(
-        fmt::format("{} of the runs' {} only repeated known steps, and needed no process.",
+        fmt::format("{} of the runs' {} would only have repeated steps that derail had seen, so it "
+                    "did not start them.",
                     found.jobs_not_started, counted(found.jobs, "job")));
   }
   if (found.overruled_runs > 0) {
     report.gaps.push_back(
         {"run", "short cuts",
-         fmt::format("Why {} failed with short cuts, and passed without. If the job may fail by "
-                     "chance, give --no-short-cuts.",
+         fmt::format("Why {} failed when derail reused earlier steps, and passed when it ran them "
+                     "all. If the job may fail by chance, give --no-short-cuts.",
                      counted(found.overruled_runs, "run"))});
   }
   add_gaps_of_job(reference, report);
-  if (report.no_verdict.empty() && !has_any_run) report.no_verdict = "no check held or failed.";
+  if (report.no_verdict.empty() && !has_any_run)
+    report.no_verdict = "none of the checks could run on this job.";
 
   return (is_partial ? fmt::format("; partial: {} of {}", planned_runs,
                                    counted(plan.planned().size(), "planned run"))

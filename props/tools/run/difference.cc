@@ -72,11 +72,11 @@ std::optional<FirstDifference> first_on_rank(std::span<const OptimizerStep> expe
 }
 
 /// How often the samples are seen, over all ranks and as far as `job` came.
-std::string sample_counts(const JobLog& unbroken, const std::vector<std::size_t>& first,
+std::string sample_counts(const JobLog& uninterrupted, const std::vector<std::size_t>& first,
                           const JobLog& job) {
   std::map<std::string, std::int64_t> surplus;
   for (std::size_t rank = 0; rank < first.size(); ++rank) {
-    const auto& steps = unbroken.ranks[rank].steps;
+    const auto& steps = uninterrupted.ranks[rank].steps;
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const bool owed = i >= first[rank] && i - first[rank] < job.ranks[rank].steps.size();
       for (const std::string& sample : steps[i].samples) surplus[sample] -= owed ? 1 : 0;
@@ -97,49 +97,51 @@ std::string sample_counts(const JobLog& unbroken, const std::vector<std::size_t>
   if (surplus.empty()) return {};
   if (strange > 0) {
     return fmt::format(
-        "; it sees {} that the unbroken run never does: others, or other random "
-        "changes to the same ones",
+        "; it sees {} that the uninterrupted run never sees: different ones, or the same ones "
+        "augmented differently",
         counted(strange, "sample"));
   }
   if (more == 0 && less == 0) return "; the samples are the same, in another order";
   return fmt::format("; it sees {} too often, and {} too seldom", counted(more, "sample"), less);
 }
 
-std::string describe_batches(const JobLog& unbroken, const FirstDifference& found) {
-  const auto& steps = unbroken.ranks[found.rank].steps;
+std::string describe_batches(const JobLog& uninterrupted, const FirstDifference& found) {
+  const auto& steps = uninterrupted.ranks[found.rank].steps;
   const auto same = std::ranges::find(steps, found.actual->batches, &OptimizerStep::batches);
-  return same == steps.end() ? "gets other batches"
+  return same == steps.end() ? "gets different batches"
                              : fmt::format("gets the batches of update {}", same->update);
 }
 
-std::pair<const Cause*, std::string> describe_part(const JobLog& unbroken,
+std::pair<const Cause*, std::string> describe_part(const JobLog& uninterrupted,
                                                    const FirstDifference& found) {
   switch (found.part) {
     case Part::weights:
-      return {&kWeightsDiffer, "starts from other weights"};
+      return {&kWeightsDiffer, "starts from different weights"};
     case Part::buffers:
       return {&kWeightsDiffer, "starts from other buffers, such as a batch norm's statistics"};
     case Part::batches:
-      return {&kDataDiffers, describe_batches(unbroken, found)};
+      return {&kDataDiffers, describe_batches(uninterrupted, found)};
     case Part::generators:
-      return {&kRngDiffers, "has the same batches, another random state, and so other outputs"};
+      return {&kRngDiffers,
+              "has the same batches but a different random state, so its outputs differ"};
     case Part::inputs:
-      return {&kDataDiffers, "has the same batches, but other labels or other further inputs"};
+      return {&kDataDiffers,
+              "has the same batches, but the model gets different labels or extra inputs"};
     case Part::outputs:
       return {&kWeightsDiffer,
-              "has the same inputs and trained weights, but other outputs: a frozen weight "
-              "differs, or a mode such as train(), or a generator of the script's own"};
+              "has the same inputs and trained weights, but different outputs. What differs may be "
+              "a frozen weight, train() or eval() mode, or the script's own random generator"};
     case Part::rates:
       return {&kRateDiffers, fmt::format("has the learning rate {}, not {}", found.actual->rates,
                                          found.expected->rates)};
     case Part::optimizer:
-      return {&kOptimizerDiffers, "starts from another optimizer state"};
+      return {&kOptimizerDiffers, "starts from a different optimizer state"};
     case Part::gradients:
       break;
   }
   return {&kOptimizerDiffers,
-          "has the same outputs, rate and optimizer state, but other gradients: a loss scale "
-          "differs, or a label, or a weight in the loss"};
+          "has the same outputs, learning rate and optimizer state, but different gradients. What "
+          "differs may be the loss scale, a label, or a weight in the loss"};
 }
 
 std::string advice_on(Part part, const UnlikeStep& step) {
@@ -147,7 +149,7 @@ std::string advice_on(Part part, const UnlikeStep& step) {
     case Part::batches:
       return advice_on_data(step);
     case Part::inputs:
-      return "Derive those from the sample, or from a seed and the step's number.";
+      return "Derive those inputs from the sample, or from a seed and the step number.";
     case Part::generators:
       return advice_on_generators(step);
     case Part::rates:
@@ -167,7 +169,7 @@ std::string advice_on(Part part, const UnlikeStep& step) {
 }
 
 /// From a sample of each rank's weights.
-std::string final_distance(const JobLog& unbroken, const JobLog& job) {
+std::string final_distance(const JobLog& uninterrupted, const JobLog& job) {
   double movement = 0;
   double distance = 0;
   const auto add_squares = [](double& sum, const auto& from, const auto& to) {
@@ -180,12 +182,15 @@ std::string final_distance(const JobLog& unbroken, const JobLog& job) {
     }
   };
   for (std::size_t rank = 0; rank < job.ranks.size(); ++rank) {
-    add_squares(movement, unbroken.ranks[rank].first_weights, unbroken.ranks[rank].last_weights);
-    add_squares(distance, unbroken.ranks[rank].last_weights, job.ranks[rank].last_weights);
+    add_squares(movement, uninterrupted.ranks[rank].first_weights,
+                uninterrupted.ranks[rank].last_weights);
+    add_squares(distance, uninterrupted.ranks[rank].last_weights, job.ranks[rank].last_weights);
   }
   if (movement == 0 || distance == 0) return {};
   return fmt::format(
-      "\nthe final weights end {:.3g}% of their movement away from an unbroken run's",
+      "\n"
+      "the final weights differ from an uninterrupted run's by {:.3g}% of all that training "
+      "changed",
       100 * std::sqrt(distance / movement));
 }
 
@@ -203,7 +208,7 @@ Json side_by_side(std::span<const OptimizerStep> expected, std::span<const Optim
     const std::int64_t update =
         i < expected.size() ? expected[i].update : updates_inherited + actual[i].update;
     rows.push_back({{"label", fmt::format("{}, rank {}", update, rank)},
-                    {"unbroken", cells(expected, i)},
+                    {"uninterrupted", cells(expected, i)},
                     {"actual", cells(actual, i)}});
   }
   return rows;
@@ -215,14 +220,14 @@ std::string text_of(const sim::job::Site& site) {
   return site.file.empty() ? site.function : fmt::format("{}, {}", site.function, site.file);
 }
 
-std::optional<Difference> find_difference(const JobLog& unbroken,
+std::optional<Difference> find_difference(const JobLog& uninterrupted,
                                           const std::vector<std::size_t>& first,
                                           const JobLog& job) {
   const auto rest = [&](std::size_t rank) {
-    return std::span(unbroken.ranks[rank].steps).subspan(first[rank]);
+    return std::span(uninterrupted.ranks[rank].steps).subspan(first[rank]);
   };
   const auto inherited = [&](std::size_t rank) {
-    return first[rank] == 0 ? 0 : unbroken.ranks[rank].steps[first[rank] - 1].update;
+    return first[rank] == 0 ? 0 : uninterrupted.ranks[rank].steps[first[rank] - 1].update;
   };
   const auto shown = [&](std::size_t rank) {
     return side_by_side(rest(rank), job.ranks[rank].steps, inherited(rank), rank);
@@ -236,13 +241,13 @@ std::optional<Difference> find_difference(const JobLog& unbroken,
     }
   }
   const bool complete = job.end == sim::job::JobEnd::finished && !job.disturbed;
-  const std::string distance = complete ? final_distance(unbroken, job) : "";
+  const std::string distance = complete ? final_distance(uninterrupted, job) : "";
   if (found) {
-    auto [cause, text] = describe_part(unbroken, *found);
-    const UnlikeStep step{unbroken.ranks[found->rank], job.ranks[found->rank], *found->expected,
-                          *found->actual, found->rank};
+    auto [cause, text] = describe_part(uninterrupted, *found);
+    const UnlikeStep step{uninterrupted.ranks[found->rank], job.ranks[found->rank],
+                          *found->expected, *found->actual, found->rank};
     if (found->part == Part::batches) {
-      text += fmt::format("{}\nso {}", sample_counts(unbroken, first, job),
+      text += fmt::format("{}\nso {}", sample_counts(uninterrupted, first, job),
                           words_for(data_change_of(step)));
     }
     return Difference{.cause = cause,
@@ -254,17 +259,18 @@ std::optional<Difference> find_difference(const JobLog& unbroken,
   }
   for (std::size_t rank = 0; rank < first.size(); ++rank) {
     const std::int64_t total = inherited(rank) + job.ranks[rank].updates();
-    const std::int64_t expected = unbroken.ranks[rank].updates();
+    const std::int64_t expected = uninterrupted.ranks[rank].updates();
     if (total == expected || (total < expected && !complete)) continue;
     return Difference{
         .cause = &kLengthDiffers,
         .text =
-            fmt::format("training on rank {} has {}{}, and the unbroken run {}{}", rank,
+            fmt::format("training on rank {} has {}{}, and the uninterrupted run {}{}", rank,
                         complete ? "" : "at least ", counted(total, "update"), expected, distance),
         .comparison = shown(rank),
-        .advice = std::abs(total - expected) == 1
-                      ? "See whether the saved counter is the last step done or the next to do."
-                      : ""};
+        .advice =
+            std::abs(total - expected) == 1
+                ? "Check whether the saved counter is the last step done or the next one to do."
+                : ""};
   }
   return std::nullopt;
 }

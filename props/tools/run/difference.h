@@ -15,7 +15,7 @@ struct Difference {
   const Cause* cause = nullptr;
   /// The first thing that differs, and how much that matters, in lines.
   std::string text;
-  /// Each update beside the unbroken run's, as ReportCase::figures has it; or null.
+  /// Each update beside the uninterrupted run's, as ReportCase::figures has it; or null.
   Json comparison;
   /// If it is not set, the finding is placed at the job's first step.
   std::optional<sim::job::Site> site;
@@ -28,9 +28,9 @@ struct Difference {
 /// "train.py resume > load, checkpoint-N/state.pt".
 std::string text_of(const sim::job::Site& site);
 
-/// Compares `job` with the unbroken run from the steps `first`, one for each rank. Only what
+/// Compares `job` with the uninterrupted run from the steps `first`, one for each rank. Only what
 /// changes the weights or rank 0's buffers counts, and the length of a job that ran to its end.
-std::optional<Difference> find_difference(const sim::job::JobLog& unbroken,
+std::optional<Difference> find_difference(const sim::job::JobLog& uninterrupted,
                                           const std::vector<std::size_t>& first,
                                           const sim::job::JobLog& job);
 

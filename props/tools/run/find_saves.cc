@@ -29,7 +29,7 @@ bool has_tensors(const FileWrite& write) {
 /// Those that may hold tensors first, and otherwise by time.
 std::vector<const FileWrite*> mid_run_writes(const Reference& reference) {
   std::vector<const FileWrite*> writes;
-  for (const FileWrite& write : reference.unbroken.writes) {
+  for (const FileWrite& write : reference.uninterrupted.writes) {
     const bool in_mid_run = write.after_update > 0 && write.after_update < reference.updates();
     if (in_mid_run && !write.files.empty()) writes.push_back(&write);
   }
@@ -53,7 +53,7 @@ struct Restart {
   bool goes_wrong = false;
   /// Whether it went on from the weights of another update.
   bool is_behind = false;
-  /// Of its first step, beside the unbroken run's.
+  /// Of its first step, beside the uninterrupted run's.
   bool has_optimizer = false;
   int other_parts_alike = 0;
   JobLog log;
@@ -78,16 +78,16 @@ class SaveFinder {
     const std::optional<Restart> first = find_forms();
     if (!saves_.forms.empty()) return;
     if (may_save) return without_resume(*first);
-    if (const std::string& path = reference_.unbroken.saved_elsewhere; !path.empty()) {
+    if (const std::string& path = reference_.uninterrupted.saved_elsewhere; !path.empty()) {
       reference_.no_restarts = {
           false,
-          fmt::format("the job writes {}, and a save in TMPDIR, /dev/shm or a cache is not "
-                      "followed. If that is its checkpoint, let it save in another folder. If "
-                      "it has none, give --skip resume,preempt",
+          fmt::format("the job writes {}, but derail does not track saves in TMPDIR, /dev/shm or a "
+                      "cache. If that is the job's checkpoint, save it in another folder. If the "
+                      "job has no checkpoints, give --skip resume,preempt",
                       path)};
       return;
     }
-    const bool at_end = std::ranges::any_of(reference_.unbroken.writes, [](const auto& each) {
+    const bool at_end = std::ranges::any_of(reference_.uninterrupted.writes, [](const auto& each) {
       return each.after_update > 0 && has_tensors(each);
     });
     reference_.no_restarts = {true, at_end ? "the job saves only after its last update"
@@ -135,7 +135,7 @@ class SaveFinder {
     restart.resumes = reference_.stands_still() || start->updates == write.after_update;
     restart.is_behind = !restart.resumes && start->updates > 0;
     const std::size_t rank = reference_.first_training_rank();
-    const auto& steps = reference_.unbroken.ranks[rank].steps;
+    const auto& steps = reference_.uninterrupted.ranks[rank].steps;
     if (!restart.resumes || start->steps.empty() || start->steps[rank] == steps.size() ||
         restart.log.ranks[rank].steps.empty()) {
       return restart;
@@ -152,7 +152,7 @@ class SaveFinder {
   std::vector<Candidate> latest_candidates() const {
     std::vector<Candidate> candidates;
     std::vector<WrittenFile> folders;
-    for (const FileWrite& write : reference_.unbroken.writes) {
+    for (const FileWrite& write : reference_.uninterrupted.writes) {
       std::ranges::copy_if(write.files, std::back_inserter(folders), &WrittenFile::is_folder);
     }
     std::multimap<std::tuple<bool, int, std::ptrdiff_t>, Candidate> ranked;
@@ -217,17 +217,18 @@ class SaveFinder {
     }
   }
 
-  /// By what the unbroken run has left in files of the same kind.
+  /// By what the uninterrupted run has left in files of the same kind.
   bool loads_model(const Restart& restart) const {
-    const ModelShapes shapes(reference_.unbroken);
-    return std::ranges::any_of(reference_.unbroken.saved, [&](const sim::job::SavedFile& file) {
-      const auto is_loaded = [&](const WrittenFile& each) {
-        return sim::lies_in(name_pattern(each.path), name_pattern(file.written.path));
-      };
-      return std::ranges::any_of(restart.loaded, is_loaded) &&
-             std::ranges::any_of(file.contents->tensors,
-                                 [&](const auto& each) { return shapes.has(each); });
-    });
+    const ModelShapes shapes(reference_.uninterrupted);
+    return std::ranges::any_of(
+        reference_.uninterrupted.saved, [&](const sim::job::SavedFile& file) {
+          const auto is_loaded = [&](const WrittenFile& each) {
+            return sim::lies_in(name_pattern(each.path), name_pattern(file.written.path));
+          };
+          return std::ranges::any_of(restart.loaded, is_loaded) &&
+                 std::ranges::any_of(file.contents->tensors,
+                                     [&](const auto& each) { return shapes.has(each); });
+        });
   }
 
   /// Returns the first restart that it has tried.
@@ -297,7 +298,7 @@ class SaveFinder {
 bool clears_saves_away(const Reference& reference) {
   // The code that rotates saves in mid-run is no such clearing, whenever it takes the newest.
   std::set<std::string> rotations;
-  for (const FileWrite& write : reference.unbroken.writes) {
+  for (const FileWrite& write : reference.uninterrupted.writes) {
     for (const WrittenFile& file : write.removed) {
       if (!reference.saves.is_part(file)) continue;
       if (write.after_update < reference.updates()) rotations.insert(file.removed_at);
@@ -314,7 +315,7 @@ bool has_possible_save(const Reference& reference) { return !mid_run_writes(refe
 void find_saves(Reference& reference, const std::set<std::string>& patterns_of_other_run,
                 const ResumeArguments& arguments, const TryRestart& try_restart) {
   SaveFinder(reference, patterns_of_other_run, arguments, try_restart).find();
-  for (const FileWrite& write : reference.unbroken.writes) {
+  for (const FileWrite& write : reference.uninterrupted.writes) {
     const bool is_save = write.after_update > 0 && reference.saves.made_by(write);
     if (is_save) reference.save_updates.push_back(write.after_update);
   }

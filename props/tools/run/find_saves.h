@@ -17,11 +17,11 @@ namespace derail::props::job {
 /// second gets the resume arguments, with `{latest}` as Reference::saves then has it.
 using TryRestart = std::function<std::vector<PlayedJob>(std::int64_t after_update)>;
 
-/// Whether an unbroken run writes anything in mid-run that could be a save.
+/// Whether an uninterrupted run writes anything in mid-run that could be a save.
 bool has_possible_save(const Reference& reference);
 
 /// Fills in all that `reference` says of saves and restarts. `patterns_of_other_run` has the
-/// name_pattern of all that another unbroken run left, and so shows which names are random.
+/// name_pattern of all that another uninterrupted run left, and so shows which names are random.
 void find_saves(Reference& reference, const std::set<std::string>& patterns_of_other_run,
                 const ResumeArguments& arguments, const TryRestart& try_restart);
 

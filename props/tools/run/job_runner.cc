@@ -76,7 +76,7 @@ void require_short_enough(const JobLog& log) {
 /// A job that goes wrong for want of a server is not to blame, unless it has done without before.
 void require_no_harm_by_guard(const JobLog& log, const Reference& reference) {
   const std::set<std::string> none;
-  const auto& harmless = reference.works() ? reference.unbroken.refused_connections : none;
+  const auto& harmless = reference.works() ? reference.uninterrupted.refused_connections : none;
   if (log.end == JobEnd::finished || log.end == JobEnd::killed || log.disturbed ||
       std::ranges::includes(harmless, log.refused_connections)) {
     return;
@@ -180,7 +180,7 @@ JobLog JobRunner::begin(const sim::job::JobStart& start) {
   }
   if (auto alone = servers_.at(ranks_).for_one_rank()) servers_.try_emplace(1, std::move(*alone));
   reference_.can_run_on_one_rank = servers_.contains(1);
-  return run_unbroken(start);
+  return run_uninterrupted(start);
 }
 
 JobRunner& JobRunner::of(const JobSpec& job) {
@@ -333,34 +333,34 @@ std::vector<PlayedJob> JobRunner::play_plainly(const PlayOptions& options,
   return play(world, options);
 }
 
-JobLog JobRunner::run_unbroken(const sim::job::JobStart& start) {
-  show_progress("running the job unbroken");
+JobLog JobRunner::run_uninterrupted(const sim::job::JobStart& start) {
+  show_progress("running the job uninterrupted");
   // It cannot be the reference: it shows what else to import, and which files the job changes.
-  JobLog other = reference_.unbroken = play_plainly({.reads_files = true})[0].log;
+  JobLog other = reference_.uninterrupted = play_plainly({.reads_files = true})[0].log;
   require_short_enough(other);
   folders_.changed = other.changed;
   if (are_short_cuts_allowed) memo_ = std::make_unique<sim::job::Memo>(scratch_ / "memo");
-  const JobLog& unbroken = reference_.unbroken;
+  const JobLog& uninterrupted = reference_.uninterrupted;
   const auto play_reference = [&] {
-    show_progress("running the job unbroken, once more");
+    show_progress("running the job once more, without faults");
     sim::World world(sim::replay_strategy({}));
-    reference_.unbroken = play(world, {.reads_files = true})[0].log;
+    reference_.uninterrupted = play(world, {.reads_files = true})[0].log;
     reference_.has_choices = world.choices().recording().questions != 0;
-    require_short_enough(unbroken);
+    require_short_enough(uninterrupted);
   };
   play_reference();
-  if (unbroken.end != other.end) {
+  if (uninterrupted.end != other.end) {
     // The first had fewer gates, and so another order. A third tells that from chance.
-    other = unbroken;
+    other = uninterrupted;
     folders_.changed.insert(other.changed.begin(), other.changed.end());
     play_reference();
   }
-  if (unbroken.end != other.end) {
-    reference_.unrepeated_failure = failure_of(reference_.works() ? other : unbroken);
-    if (!reference_.works()) reference_.unbroken = other;
-    other = unbroken;
+  if (uninterrupted.end != other.end) {
+    reference_.unrepeated_failure = failure_of(reference_.works() ? other : uninterrupted);
+    if (!reference_.works()) reference_.uninterrupted = other;
+    other = uninterrupted;
   }
-  if (unbroken.end == JobEnd::failed) {
+  if (uninterrupted.end == JobEnd::failed) {
     reference_.plainer_cluster = find_plainer_cluster(start);
     if (reference_.plainer_cluster.empty()) require_another_order_to_work();
   }
@@ -370,12 +370,12 @@ JobLog JobRunner::run_unbroken(const sim::job::JobStart& start) {
     return other;
   }
   const std::vector<std::size_t> from_the_start(ranks_);
-  if (!find_difference(unbroken, from_the_start, other)) return other;
+  if (!find_difference(uninterrupted, from_the_start, other)) return other;
   // An import in mid-run may have drawn random numbers.
   other = play_plainly({.reads_files = true})[0].log;
-  if (const auto found = find_difference(unbroken, from_the_start, other)) {
-    reference_.incomparable =
-        "a second unbroken run differs: " + found->text.substr(0, found->text.find_first_of(";\n"));
+  if (const auto found = find_difference(uninterrupted, from_the_start, other)) {
+    reference_.incomparable = "a second uninterrupted run differs: " +
+                              found->text.substr(0, found->text.find_first_of(";\n"));
   }
   return other;
 }
@@ -388,7 +388,7 @@ std::string JobRunner::find_plainer_cluster(const sim::job::JobStart& start) {
                .end == JobEnd::finished;
   };
   if (start.machines == 1) return {};
-  show_progress("the job fails; trying a plainer cluster");
+  show_progress("the job fails; trying a simpler cluster");
   if (job_.storage != sim::job::StorageKind::shared && works_on(servers_.at(ranks_))) {
     return "with shared storage";
   }
@@ -404,10 +404,10 @@ void JobRunner::require_another_order_to_work() const {
     sim::World world(seed % 2 == 0 ? sim::random_strategy(seed) : sim::pct_strategy(seed));
     if (play(world, {})[0].log.end == JobEnd::finished) return;
   }
-  throw UsageError("the job fails by itself: " + failure_of(reference_.unbroken));
+  throw UsageError("the job fails with no fault injected: " + failure_of(reference_.uninterrupted));
 }
 
-void JobRunner::learn_restarts(const JobLog& other_unbroken) {
+void JobRunner::learn_restarts(const JobLog& other_uninterrupted) {
   show_progress("finding out what a restart reads");
   const std::size_t rank = reference_.first_training_rank();
   for (int job = 2; job <= kMostJobsPlanned && has_possible_save(reference_); ++job) {
@@ -419,15 +419,15 @@ void JobRunner::learn_restarts(const JobLog& other_unbroken) {
     const std::string& weights = fresh.ranks[rank].steps[0].before;
     reference_.fresh_weights.insert(weights);
     // A job that seeds its model has the same at each start.
-    if (weights == reference_.unbroken.ranks[rank].steps[0].before) break;
+    if (weights == reference_.uninterrupted.ranks[rank].steps[0].before) break;
   }
-  find_saves(reference_, patterns_written(other_unbroken), resume_arguments_,
+  find_saves(reference_, patterns_written(other_uninterrupted), resume_arguments_,
              [&](std::int64_t after_update) {
                return play_plainly({.jobs = 2, .always_resumes = true},
                                    {stop_after_save(1, after_update)});
              });
   const auto crosses = [](const auto& point) { return point.effects.has(sim::Effect::exdev); };
-  if (!reference_.no_restarts && std::ranges::any_of(reference_.unbroken.points, crosses)) {
+  if (!reference_.no_restarts && std::ranges::any_of(reference_.uninterrupted.points, crosses)) {
     reference_.copying_points = play_plainly({}, {other_file_system(-1)})[0].log.points;
   }
 }

@@ -79,14 +79,14 @@ class JobRunner {
   std::string with_directory(const std::string& word) const;
   std::vector<std::string> with_directory(std::vector<std::string> words) const;
   TypedCommand typed_command() const;
-  /// Starts the servers, and makes the unbroken runs. Returns one that is not the reference.
+  /// Starts the servers, and makes the uninterrupted runs. Returns one that is not the reference.
   JobLog begin(const sim::job::JobStart& start);
-  /// Returns another unbroken run.
-  JobLog run_unbroken(const sim::job::JobStart& start);
-  /// For an unbroken job that fails: Reference::plainer_cluster, which may be empty.
+  /// Returns another uninterrupted run.
+  JobLog run_uninterrupted(const sim::job::JobStart& start);
+  /// For an uninterrupted job that fails: Reference::plainer_cluster, which may be empty.
   std::string find_plainer_cluster(const sim::job::JobStart& start);
   void require_another_order_to_work() const;
-  void learn_restarts(const JobLog& other_unbroken);
+  void learn_restarts(const JobLog& other_uninterrupted);
 
   /// With its secrets.
   JobSpec job_;

@@ -60,14 +60,16 @@ void require_ranks(const Probed& probed) {
   if (!probed.status) return;
   const std::string printed = probed.output.empty() ? "" : " It printed:\n" + probed.output;
   if (*probed.status != 0) {
-    throw UsageError(fmt::format("the command fails by itself, with status {}, before it trains.{}",
-                                 *probed.status, printed));
+    throw UsageError(
+        fmt::format("the command fails with status {} before it trains, with no fault injected.{}",
+                    *probed.status, printed));
   }
-  throw UsageError(probed.family.empty()
-                       ? "the command starts no Python that derail can see. That takes Python 3.9 "
-                         "or later, without -I, -E or -S, and with derail's variables." +
-                             printed
-                       : "the job makes no update that derail can see." + printed);
+  throw UsageError(
+      probed.family.empty()
+          ? "the command starts no Python that derail can see. derail needs Python 3.9 or later, "
+            "started without -I, -E or -S, and with the environment variables that derail sets." +
+                printed
+          : "the job makes no update that derail can see." + printed);
 }
 
 void require_words_to_pass(const TypedCommand& command, const sim::job::Words& added,

@@ -17,7 +17,8 @@ using sim::job::Site;
 
 constexpr std::size_t kCallsBeforeFailure = 5;
 constexpr std::size_t kCallsAfterFailure = 2;
-/// A job that takes this many times as long as the unbroken one is in a loop, and not just slow.
+/// A job that takes this many times as long as the uninterrupted one is in a loop, and not just
+/// slow.
 constexpr double kSlowest = 10;
 
 constexpr const char* kTimeoutAdvice =
@@ -97,8 +98,8 @@ class Judge {
   }
 
   static std::string advice_on_ignored(const Save& save) {
-    return save.is_in_background ? "Ask the background save's future for its result, before the "
-                                   "next save and before the job ends."
+    return save.is_in_background ? "Call result() on the background save's future, before the next "
+                                   "save and before the job ends."
                                  : "";
   }
 
@@ -120,10 +121,9 @@ class Judge {
     if (reference_.stands_still()) return;
     if (!start.updates) {
       if (!compares()) return;
-      return find(kWeightsDiffer,
-                  fmt::format("job {} reads a checkpoint, but then has weights that "
-                              "no earlier job had after one and the same update",
-                              number_));
+      return find(kWeightsDiffer, fmt::format("job {} reads a checkpoint, but its weights then "
+                                              "match no single update of an earlier job",
+                                              number_));
     }
     const std::string resumes =
         *start.updates == 0
@@ -160,7 +160,7 @@ class Judge {
     // A job may well train otherwise once it has met an error or a signal.
     if (job.log.disturbed) return;
     std::optional<Difference> found =
-        find_difference(reference_.unbroken, job.start->steps, job.log);
+        find_difference(reference_.uninterrupted, job.start->steps, job.log);
     has_resumed_rightly_ |= !found && number_ > 1 && job.start->updates > 0;
     if (!found) return;
     if (number_ == 1) {
@@ -170,9 +170,9 @@ class Judge {
     }
     if (found->cause == &kDataDiffers && has_resumed_rightly_) {
       found->advice =
-          "The first resume is right, so the position that a resumed job saves is wrong. Count it "
-          "from the start of the epoch, and not from the restart. If a library's loader or stream "
-          "keeps it, try a newer release of that.";
+          "The first resume is correct, so it is a resumed job that saves a wrong position. Count "
+          "it from the start of the epoch, and not from the restart. If a library's loader or "
+          "stream keeps it, try a newer release of that.";
     }
     found->job = number_;
     findings_.push_back(std::move(*found));
@@ -189,16 +189,17 @@ class Judge {
     using enum sim::job::JobEnd;
     // A job that stops on a fault is no finding. One that is asked to stop, and cannot, is.
     if (log.disturbed && !(log.got_sigterm && (log.end == hung || log.end == mismatched))) return;
-    if (log.end == too_long && log.real_seconds < kSlowest * reference_.unbroken.real_seconds) {
+    if (log.end == too_long &&
+        log.real_seconds < kSlowest * reference_.uninterrupted.real_seconds) {
       throw UsageError(fmt::format("a job ran out of time: {}\nShorten it, or raise --job-timeout.",
                                    log.problem));
     }
     if (log.end == edited) find(kUsedBeforeWait, log.problem, log.problem_site);
     if (log.end == finished || log.end == killed || log.end == edited) return;
-    const char* on_signal =
-        log.got_sigterm ? "In a handler of SIGTERM, only set a flag. Have all ranks agree on it at "
-                          "one place in the loop, by a collective, before any saves or stops."
-                        : "";
+    const char* on_signal = log.got_sigterm
+                                ? "In a SIGTERM handler, only set a flag. All-reduce that flag at "
+                                  "one place in the loop, so that all ranks save and stop together."
+                                : "";
     if (log.end == hung || log.end == too_long || log.end == endless) {
       find(kHang, log.problem, log.problem_site,
            log.has_timed_out && !log.got_sigterm ? kTimeoutAdvice : on_signal);
@@ -213,7 +214,7 @@ class Judge {
            log.problem_site,
            log.problem.find("FileExistsError") == std::string::npos
                ? ""
-               : "Use makedirs(exist_ok=True) in place of a test and a mkdir.");
+               : "Use makedirs(exist_ok=True) in place of an exists() check and a mkdir.");
     } else if (failed_save_) {
       find(
           kErrorIgnored,
@@ -221,11 +222,10 @@ class Judge {
           failed_save_->site, advice_on_ignored(*failed_save_));
     } else if (!training_done_) {
       // A job may refuse on purpose to run again once it has finished.
-      find(
-          kRestartFails,
-          with_traceback(
-              fmt::format("job {} fails by itself, on what the one before has left", number_), log),
-          log.problem_site, advice_on_restart(reference_, *before_, events_));
+      find(kRestartFails,
+           with_traceback(
+               fmt::format("job {} fails on the files that the previous job left", number_), log),
+           log.problem_site, advice_on_restart(reference_, *before_, events_));
     }
   }
 
@@ -294,9 +294,9 @@ std::string with_traceback(std::string text, const JobLog& log) {
   return text;
 }
 
-std::vector<Difference> compare_with_unbroken(const Reference& reference,
-                                              std::span<const PlayedJob> jobs,
-                                              std::span<const sim::Event> events) {
+std::vector<Difference> compare_with_uninterrupted(const Reference& reference,
+                                                   std::span<const PlayedJob> jobs,
+                                                   std::span<const sim::Event> events) {
   Judge judge(reference, events);
   for (const PlayedJob& job : jobs) judge.add(job);
   return std::move(judge).findings();

@@ -14,8 +14,8 @@ std::string with_traceback(std::string text, const JobLog& log);
 
 /// All that is wrong in one run, earliest first. `events` are its trace. Throws UsageError if a job
 /// ran out of time where that shows nothing.
-std::vector<Difference> compare_with_unbroken(const Reference& reference,
-                                              std::span<const PlayedJob> jobs,
-                                              std::span<const sim::Event> events);
+std::vector<Difference> compare_with_uninterrupted(const Reference& reference,
+                                                   std::span<const PlayedJob> jobs,
+                                                   std::span<const sim::Event> events);
 
 }  // namespace derail::props::job

@@ -23,7 +23,7 @@ Plan::Plan(const SearchSetup& setup, std::set<const Check*> asked)
     : setup_(setup), asked_(std::move(asked)) {
   const Reference& reference = setup.reference;
   if (!reference.works() || reference.first_step_not_finite()) {
-    plan_unbroken_run();
+    plan_uninterrupted_run();
     return;
   }
   std::vector<Part> parts;
@@ -47,13 +47,13 @@ Plan::Plan(const SearchSetup& setup, std::set<const Check*> asked)
 }
 
 /// That run shows what is wrong: under the check that has the cause, or else the first asked for.
-void Plan::plan_unbroken_run() {
+void Plan::plan_uninterrupted_run() {
   const bool works = setup_.reference.works();
-  Case& only = planned_.emplace_back(make_case("unbroken run", {setup_.job}));
+  Case& only = planned_.emplace_back(make_case("uninterrupted run", {setup_.job}));
   only.is_untimed = true;
   for (const Check* check : all_checks()) {
-    obstacles_[check] = {false, works ? "the unbroken job's weights are not finite"
-                                      : "the unbroken job does not work"};
+    obstacles_[check] = {false, works ? "the uninterrupted job's weights are not finite"
+                                      : "the uninterrupted job does not work"};
     const bool has_cause =
         std::ranges::count(check->causes(), works ? &kNotFinite : &kJobFails) > 0;
     if (is_asked_for(check) && (only.check == nullptr || has_cause)) only.check = check;

@@ -28,7 +28,7 @@ class Plan {
  private:
   using Part = std::pair<const Check*, CheckPlan>;
 
-  void plan_unbroken_run();
+  void plan_uninterrupted_run();
 
   SearchSetup setup_;
   std::set<const Check*> asked_;

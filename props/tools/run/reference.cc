@@ -10,29 +10,31 @@ namespace derail::props::job {
 
 std::string Reference::cluster() const {
   constexpr std::array kStorages = {"shared storage", "NFS", "local disks"};
-  if (unbroken.machines == 1) return {};
-  return fmt::format("{} machines with {}", unbroken.machines,
+  if (uninterrupted.machines == 1) return {};
+  return fmt::format("{} machines with {}", uninterrupted.machines,
                      kStorages.at(static_cast<std::size_t>(storage)));
 }
 
 std::size_t Reference::first_training_rank() const {
   const auto trains = [](const sim::job::RankLog& rank) { return !rank.steps.empty(); };
-  const auto first = std::ranges::find_if(unbroken.ranks, trains);
-  return first == unbroken.ranks.end() ? 0 : first - unbroken.ranks.begin();
+  const auto first = std::ranges::find_if(uninterrupted.ranks, trains);
+  return first == uninterrupted.ranks.end() ? 0 : first - uninterrupted.ranks.begin();
 }
 
 std::int64_t Reference::updates() const {
-  return unbroken.ranks.empty() ? 0 : unbroken.ranks[first_training_rank()].updates();
+  return uninterrupted.ranks.empty() ? 0 : uninterrupted.ranks[first_training_rank()].updates();
 }
 
 bool Reference::is_uneven() const {
-  return first_training_rank() == 0 && std::ranges::any_of(unbroken.ranks, [&](const auto& rank) {
+  return first_training_rank() == 0 &&
+         std::ranges::any_of(uninterrupted.ranks, [&](const auto& rank) {
            return !rank.steps.empty() && rank.updates() != updates();
          });
 }
 
 bool Reference::stands_still() const {
-  return updates() > 0 && std::ranges::all_of(unbroken.ranks, [](const sim::job::RankLog& rank) {
+  return updates() > 0 &&
+         std::ranges::all_of(uninterrupted.ranks, [](const sim::job::RankLog& rank) {
            return std::ranges::all_of(rank.steps | std::views::drop(rank.steps.size() / 2),
                                       [](const auto& step) { return step.before == step.after; });
          });
@@ -40,7 +42,7 @@ bool Reference::stands_still() const {
 
 const sim::job::OptimizerStep* Reference::first_step_not_finite() const {
   const sim::job::OptimizerStep* first = nullptr;
-  for (const sim::job::RankLog& rank : unbroken.ranks) {
+  for (const sim::job::RankLog& rank : uninterrupted.ranks) {
     const auto step = std::ranges::find(rank.steps, false, &sim::job::OptimizerStep::is_finite);
     if (step != rank.steps.end() && (!first || step->update < first->update)) first = &*step;
   }

@@ -25,7 +25,7 @@ struct Obstacle {
 /// What a few first runs have shown of a job. Every other run is planned and judged by it.
 struct Reference {
   /// In the plainest order. If it did not finish, that is a finding, and nothing else is known.
-  sim::job::JobLog unbroken;
+  sim::job::JobLog uninterrupted;
   sim::job::StorageKind storage = sim::job::StorageKind::shared;
   /// If it fails on its machines, and works otherwise: "with shared storage" or "on one machine".
   std::string plainer_cluster;
@@ -33,16 +33,16 @@ struct Reference {
   bool has_choices = false;
   /// Whether its command could also start it on one rank.
   bool can_run_on_one_rank = false;
-  /// JobLog::saved of a second unbroken run.
+  /// JobLog::saved of a second uninterrupted run.
   std::vector<sim::job::SavedFile> files_of_other_run;
   /// Why other runs cannot be compared with it, if they cannot.
   std::string incomparable;
-  /// How one of the first unbroken runs failed, if the others did not.
+  /// How one of the first uninterrupted runs failed, if the others did not.
   std::string unrepeated_failure;
   Obstacle no_restarts;
 
   Saves saves;
-  /// The updates after which the unbroken run saves.
+  /// The updates after which the uninterrupted run saves.
   std::vector<std::int64_t> save_updates;
   /// Whether it removes saves after its last update, and not as it does in mid-run.
   bool clears_saves_away = false;
@@ -60,7 +60,7 @@ struct Reference {
   /// The same, but from the working folder even if it lies in the one of {} or --dir.
   std::function<std::string(const std::string&)> shown_whole = std::identity();
 
-  bool works() const { return unbroken.end == sim::job::JobEnd::finished; }
+  bool works() const { return uninterrupted.end == sim::job::JobEnd::finished; }
   /// "2 machines with NFS". Empty for one machine.
   std::string cluster() const;
   /// Those of first_training_rank().

@@ -22,7 +22,7 @@ bool is_under(const UnlikeStep& step, std::string_view framework) {
 bool has_same_indexes(const UnlikeStep& step) {
   if (!step.expected.loader || !step.actual.loader) return false;
   const OptimizerStep* expected = &step.expected;
-  if (expected->loader->indexes.empty() && expected != step.unbroken.steps.data()) --expected;
+  if (expected->loader->indexes.empty() && expected != step.uninterrupted.steps.data()) --expected;
   if (!expected->loader) return false;
   const auto& own = expected->loader->indexes;
   const auto& theirs = step.actual.loader->indexes;
@@ -49,8 +49,8 @@ DataChange change_of_contents(const UnlikeStep& step) {
   const auto draws = [](const OptimizerStep& each) {
     return each.loader && each.loader->facts.draws;
   };
-  if (std::ranges::any_of(step.unbroken.steps, draws)) return DataChange::draws;
-  const std::optional<bool> recur = do_samples_recur(step.unbroken);
+  if (std::ranges::any_of(step.uninterrupted.steps, draws)) return DataChange::draws;
+  const std::optional<bool> recur = do_samples_recur(step.uninterrupted);
   return !recur ? DataChange::contents : *recur ? DataChange::dataset : DataChange::draws;
 }
 
@@ -79,8 +79,8 @@ std::string advice_on_order(const UnlikeStep& step) {
         "it.",
         actual->facts.epoch, expected->facts.epoch);
   }
-  return "The order comes from a random state that a restart does not have. Shuffle with a "
-         "generator that is seeded from a fixed seed and the epoch.";
+  return "The order of the samples depends on a random state that a restart does not restore. "
+         "Shuffle with a generator that is seeded from a fixed seed and the epoch.";
 }
 
 std::string advice_on_position(const UnlikeStep& step) {
@@ -118,9 +118,10 @@ std::vector<std::string> unrestored_generators(const UnlikeStep& step) {
   for (const auto& [name, state] : step.expected.first_generators) {
     const auto own = step.actual.first_generators.find(name);
     // A job need not restore a generator that it never draws from.
-    const bool is_used = std::ranges::any_of(step.unbroken.steps, [&](const OptimizerStep& each) {
-      return each.first_generators.contains(name) && each.first_generators.at(name) != state;
-    });
+    const bool is_used =
+        std::ranges::any_of(step.uninterrupted.steps, [&](const OptimizerStep& each) {
+          return each.first_generators.contains(name) && each.first_generators.at(name) != state;
+        });
     if (is_used && own != step.actual.first_generators.end() && own->second != state &&
         !step.resumed.setup.restored.contains(name)) {
       unrestored.push_back(name);
@@ -144,7 +145,7 @@ DataChange data_change_of(const UnlikeStep& step) {
     return DataChange::dataset;
   }
   if (has_same_indexes(step)) return change_of_contents(step);
-  const auto& steps = step.unbroken.steps;
+  const auto& steps = step.uninterrupted.steps;
   const auto is_same = [&](const OptimizerStep& each) {
     return each.batches == step.actual.batches;
   };
@@ -171,17 +172,17 @@ DataChange data_change_of(const UnlikeStep& step) {
 std::string_view words_for(DataChange change) {
   switch (change) {
     case DataChange::dataset:
-      return "the dataset itself is another";
+      return "the dataset itself differs";
     case DataChange::draws:
-      return "the samples get other random draws";
+      return "the samples are augmented differently";
     case DataChange::contents:
-      return "the dataset is another, or its samples get other random draws";
+      return "the dataset differs, or its samples are augmented differently";
     case DataChange::order:
-      return "the epoch has another order";
+      return "the epoch has a different order";
     case DataChange::position:
       break;
   }
-  return "the job is at another position in the data";
+  return "the job is at a different position in the data";
 }
 
 std::string advice_on_data(const UnlikeStep& step) {
@@ -235,12 +236,12 @@ std::string advice_on_generators(const UnlikeStep& step) {
 std::string advice_on_rates(const UnlikeStep& step) {
   if (!step.resumed.setup.restored.contains("scheduler")) return {};
   if (is_under(step, "Lightning")) {
-    return "Lightning has saved on the other side of the scheduler's step. Give ModelCheckpoint "
+    return "Lightning's checkpoint has the scheduler one step off. Give ModelCheckpoint "
            "save_on_train_epoch_end=True, or step the scheduler at interval \"step\".";
   }
-  return "The job loads its scheduler, so that is a step ahead or behind, or has other settings. "
-         "Save it after its step(), make it with the same number of steps, and load the "
-         "optimizer's state after you have made it.";
+  return "The job does load its scheduler, so the scheduler is a step ahead or behind, or has "
+         "different settings. Save it after its step(), make it with the same number of steps, and "
+         "load the optimizer's state after you have made it.";
 }
 
 std::string advice_on_optimizer(const UnlikeStep& step) {
@@ -263,7 +264,7 @@ std::string advice_on_optimizer(const UnlikeStep& step) {
 
 std::string advice_on_restart(const Reference& reference, const sim::job::JobLog& before,
                               std::span<const sim::Event> events) {
-  const std::string& framework = reference.unbroken.ranks[0].setup.framework;
+  const std::string& framework = reference.uninterrupted.ranks[0].setup.framework;
   const auto is_log = [](const WrittenFile& file) {
     return !file.is_new && !file.may_hold_tensors;
   };
@@ -276,14 +277,15 @@ std::string advice_on_restart(const Reference& reference, const sim::job::JobLog
     return framework == "Lightning"
                ? "Lightning writes a checkpoint in TMPDIR, and moves it. Set TMPDIR to a folder on "
                  "the checkpoints' file system, or give it a CheckpointIO that writes beside them."
-               : "A move from another file system is a copy in place. Write the draft in the "
-                 "checkpoints' own folder.";
+               : "A move from another file system is a copy, which a kill can cut short. Write the "
+                 "temporary file in the checkpoints' own folder.";
   }
   const auto rewrites_latest = [](const sim::job::FaultPoint& point) {
     return point.address.call == "create" && point.kind.ends_with("latest") &&
            point.kind.find("save_checkpoint") != std::string::npos;
   };
-  if (framework == "PyTorch" && std::ranges::any_of(reference.unbroken.points, rewrites_latest)) {
+  if (framework == "PyTorch" &&
+      std::ranges::any_of(reference.uninterrupted.points, rewrites_latest)) {
     return "DeepSpeed rewrites its file latest in place, before every rank has saved. Give "
            "save_checkpoint "
            "save_latest=False, and write that file yourself after a barrier, by a rename.";
@@ -297,10 +299,10 @@ std::string advice_on_restart(const Reference& reference, const sim::job::JobLog
     return point.address.call == "rename";
   };
   if (framework == "Accelerate") {
-    return "save_state writes in place. Give it a draft folder, call wait_for_everyone(), and "
-           "rename that on the main process. Resume only from names that a rename made.";
+    return "save_state writes in place. Give it a temporary folder, call wait_for_everyone(), and "
+           "rename that on the main process. Never resume from the temporary name.";
   }
-  if (std::ranges::none_of(reference.unbroken.points, renames)) return {};
+  if (std::ranges::none_of(reference.uninterrupted.points, renames)) return {};
   return "The job renames files, but a restart takes a checkpoint before all of them are whole and "
          "in place. Wait for all ranks, and then make the whole checkpoint visible by one rename, "
          "or by a marker that is written last.";

@@ -13,9 +13,9 @@
 
 namespace derail::props::job {
 
-/// A step of a resumed job that is unlike the unbroken run's, on one rank.
+/// A step of a resumed job that is unlike the uninterrupted run's, on one rank.
 struct UnlikeStep {
-  const sim::job::RankLog& unbroken;
+  const sim::job::RankLog& uninterrupted;
   const sim::job::RankLog& resumed;
   const sim::job::OptimizerStep& expected;
   const sim::job::OptimizerStep& actual;
@@ -28,7 +28,7 @@ enum class DataChange : std::uint8_t {
   draws,
   /// One of those two, with nothing to tell which.
   contents,
-  /// It has the order of another epoch, or one that the unbroken run never has.
+  /// It has the order of another epoch, or one that the uninterrupted run never has.
   order,
   position,
 };

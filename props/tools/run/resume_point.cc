@@ -67,12 +67,13 @@ bool has_begun_to_train(const Reference& reference, const JobLog& job) {
 
 ResumePoint find_resume_point(const Reference& reference, std::span<const Ancestor> ancestors,
                               const JobLog& job) {
-  const JobLog& unbroken = reference.unbroken;
+  const JobLog& uninterrupted = reference.uninterrupted;
   const std::size_t rank =
       std::ranges::find_if(job.ranks, [](const auto& each) { return !each.steps.empty(); }) -
       job.ranks.begin();
-  if (auto positions = positions_in(unbroken, job, reference.is_uneven()); !positions.empty()) {
-    const std::int64_t updates = updates_before(unbroken.ranks[rank].steps, positions[rank]);
+  if (auto positions = positions_in(uninterrupted, job, reference.is_uneven());
+      !positions.empty()) {
+    const std::int64_t updates = updates_before(uninterrupted.ranks[rank].steps, positions[rank]);
     if (updates == 0) positions.clear();
     return {updates, std::move(positions)};
   }

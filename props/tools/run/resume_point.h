@@ -17,8 +17,8 @@ using sim::job::JobLog;
 struct ResumePoint {
   /// The updates that its first weights have had. Nothing if it loaded weights that no run had.
   std::optional<std::int64_t> updates;
-  /// By rank: the step of the unbroken run that it should make first. Empty if it is not on that
-  /// run's course: it started from nothing, or an earlier job had left the course.
+  /// By rank: the step of the uninterrupted run that it should make first. Empty if it is not on
+  /// that run's course: it started from nothing, or an earlier job had left the course.
   std::vector<std::size_t> steps;
 };
 

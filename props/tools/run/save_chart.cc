@@ -56,7 +56,7 @@ void add_outcomes(const std::vector<TriedFault>& tried, sim::Fault address, Save
 std::map<std::int64_t, std::vector<SaveOperation>> operations_of(
     const Reference& reference, const std::vector<TriedFault>& tried) {
   std::map<std::int64_t, std::vector<SaveOperation>> all;
-  for (const FaultPoint& point : reference.unbroken.points) {
+  for (const FaultPoint& point : reference.uninterrupted.points) {
     if (!point.changes_files) continue;
     SaveOperation next = operation_at(point);
     add_outcomes(tried, point.address, next);
@@ -115,16 +115,15 @@ std::optional<Chart> save_chart(const Reference& reference, const std::vector<Tr
     add_outcomes(tried, stop_after_save(1, update), end);
     for (const auto& [column, causes] : end.causes) columns.insert(column);
   }
-  Chart chart{
-      .name = "saves",
-      .title = "Each save's file operations, and a fault at each",
-      .caption =
-          "A kill comes just before the operation, SIGTERM during it, and an error in its place. "
-          "Then the job restarts. Of operations that are alike, the plan tries one in the "
-          "first save and one later. N stands for a number in a name.",
-      .legend = {{Mark::good, "the restart survives"},
-                 {Mark::bad, "a finding"},
-                 {Mark::unknown, "not tried"}}};
+  Chart chart{.name = "saves",
+              .title = "Each save's file operations, and a fault at each",
+              .caption =
+                  "derail kills the job just before the operation, sends SIGTERM during it, or "
+                  "makes it fail, and then restarts the job. Of similar operations, it tries one "
+                  "in the first save and one in a later save. N stands for a number in a name.",
+              .legend = {{Mark::good, "the restart survives"},
+                         {Mark::bad, "a finding"},
+                         {Mark::unknown, "not tried"}}};
   for (const std::size_t column : columns) chart.columns.emplace_back(kFaultColumns.at(column));
   for (const auto& [update, list] : operations) {
     const bool is_save = std::ranges::count(reference.save_updates, update) > 0;

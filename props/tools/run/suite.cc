@@ -29,7 +29,7 @@ void require_comparison(const Reference& reference, const Workload& workload) {
 /// The finding that the workload names comes first, since that is the one that the run tells of.
 void place_and_order(std::vector<Difference>& findings, const Reference& reference,
                      const Workload& workload) {
-  const auto& steps = reference.unbroken.ranks[reference.first_training_rank()].steps;
+  const auto& steps = reference.uninterrupted.ranks[reference.first_training_rank()].steps;
   for (Difference& finding : findings) {
     if (!finding.site) finding.site = {steps.empty() ? "" : steps[0].place.function};
   }
@@ -105,7 +105,7 @@ class JobSuite final : public Suite {
     Judgement judgement = watcher
                               ? watcher->judge({workload.job, reference, jobs, events,
                                                 std::bind_front(&JobRunner::play_form, &runner)})
-                              : Judgement{compare_with_unbroken(reference, jobs, events)};
+                              : Judgement{compare_with_uninterrupted(reference, jobs, events)};
     if (judgement.findings.empty()) require_comparison(reference, workload);
     for (Difference& found : judgement.findings) add_cluster_evidence(jobs, found);
     place_and_order(judgement.findings, reference, workload);

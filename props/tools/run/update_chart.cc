@@ -27,7 +27,7 @@ constexpr std::array<DrawnPart, 5> kDrawnParts{{{"batch", &OptimizerStep::batche
 
 struct StepPair {
   std::size_t rank = 0;
-  /// Null past the unbroken run's end.
+  /// Null past the uninterrupted run's end.
   const OptimizerStep* expected = nullptr;
   const OptimizerStep* actual = nullptr;
 };
@@ -35,12 +35,13 @@ struct StepPair {
 /// By the number of the update in the whole training.
 using StepPairs = std::map<std::int64_t, std::vector<StepPair>>;
 
-/// Empty for a job that is not on the unbroken run's course, and so is not judged by it either.
-StepPairs pair_steps(const JobLog& unbroken, const PlayedJob& job) {
+/// Empty for a job that is not on the uninterrupted run's course, and so is not judged by it
+/// either.
+StepPairs pair_steps(const JobLog& uninterrupted, const PlayedJob& job) {
   StepPairs pairs;
-  if (!job.start || job.start->steps.size() != unbroken.ranks.size()) return pairs;
-  for (std::size_t rank = 0; rank < unbroken.ranks.size(); ++rank) {
-    const auto& expected = unbroken.ranks[rank].steps;
+  if (!job.start || job.start->steps.size() != uninterrupted.ranks.size()) return pairs;
+  for (std::size_t rank = 0; rank < uninterrupted.ranks.size(); ++rank) {
+    const auto& expected = uninterrupted.ranks[rank].steps;
     std::size_t next = job.start->steps[rank];
     const std::int64_t inherited = next == 0 ? 0 : expected[next - 1].update;
     for (const OptimizerStep& step : job.log.ranks[rank].steps) {
@@ -95,7 +96,7 @@ std::vector<ChartCurve> rate_curves(const Reference& reference, const std::vecto
     if (update < first || update > last || curve.values[update - first]) return;
     rates.insert(curve.values[update - first] = rate_of(step));
   };
-  for (const auto& step : reference.unbroken.ranks[reference.first_training_rank()].steps) {
+  for (const auto& step : reference.uninterrupted.ranks[reference.first_training_rank()].steps) {
     put(curves[0], step.update, step);
   }
   // Of an update that is made twice, the later one stays in the model.
@@ -130,7 +131,7 @@ std::optional<Chart> update_chart(const Reference& reference, std::span<const Pl
   std::vector<StepPairs> paired;
   std::int64_t total = reference.updates();
   for (const PlayedJob& job : jobs) {
-    const StepPairs& pairs = paired.emplace_back(pair_steps(reference.unbroken, job));
+    const StepPairs& pairs = paired.emplace_back(pair_steps(reference.uninterrupted, job));
     if (!pairs.empty()) total = std::max(total, pairs.rbegin()->first);
   }
   if (std::ranges::all_of(paired, &StepPairs::empty)) return std::nullopt;
@@ -147,11 +148,11 @@ std::optional<Chart> update_chart(const Reference& reference, std::span<const Pl
   if (last - first + 1 < total) {
     chart.left_out = {fmt::format("Only updates {} to {} of {} are drawn.", first, last, total)};
   }
-  ChartRow& unbroken = chart.rows.emplace_back(ChartRow{"uninterrupted run"});
+  ChartRow& uninterrupted = chart.rows.emplace_back(ChartRow{"uninterrupted run"});
   for (std::int64_t update = first; update <= last; ++update) {
     chart.columns.push_back(std::to_string(update));
     const bool saves = std::ranges::count(reference.save_updates, update) > 0;
-    unbroken.cells.push_back(
+    uninterrupted.cells.push_back(
         saves ? ChartCell{Mark::notable, "S"}
               : ChartCell{update > reference.updates() ? Mark::none : Mark::plain});
   }

@@ -8,7 +8,8 @@
 
 namespace derail::props::job {
 
-/// Each job of a run against the unbroken one, update by update. Nothing if no job can be compared.
+/// Each job of a run against the uninterrupted one, update by update. Nothing if no job can be
+/// compared.
 std::optional<Chart> update_chart(const Reference& reference, std::span<const PlayedJob> jobs);
 
 }  // namespace derail::props::job

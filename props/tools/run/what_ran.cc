@@ -19,9 +19,9 @@ constexpr std::size_t kLongestFolderShown = 80;
 
 /// That of the first rank that trains, with what only others have: a stage may run other kernels.
 sim::job::Setup setup_of_all(const Reference& reference) {
-  if (reference.unbroken.ranks.empty()) return {};
-  sim::job::Setup all = reference.unbroken.ranks[reference.first_training_rank()].setup;
-  for (const sim::job::RankLog& rank : reference.unbroken.ranks) {
+  if (reference.uninterrupted.ranks.empty()) return {};
+  sim::job::Setup all = reference.uninterrupted.ranks[reference.first_training_rank()].setup;
+  for (const sim::job::RankLog& rank : reference.uninterrupted.ranks) {
     all.strategies.insert(rank.setup.strategies.begin(), rank.setup.strategies.end());
     all.stand_ins.insert(rank.setup.stand_ins.begin(), rank.setup.stand_ins.end());
   }
@@ -32,7 +32,7 @@ sim::job::Setup setup_of_all(const Reference& reference) {
 std::int64_t usual_micro_batches(const Reference& reference) {
   if (reference.updates() == 0) return 0;
   std::map<std::int64_t, int, std::greater<>> counts;
-  for (const auto& step : reference.unbroken.ranks[reference.first_training_rank()].steps) {
+  for (const auto& step : reference.uninterrupted.ranks[reference.first_training_rank()].steps) {
     if (step.micro_batches > 0) ++counts[step.micro_batches];
   }
   const auto usual = std::ranges::max_element(counts, {}, [](auto each) { return each.second; });
@@ -42,7 +42,7 @@ std::int64_t usual_micro_batches(const Reference& reference) {
 /// The innermost that has all saves, as the user knows it. Empty if there is none.
 std::string folder_of_saves(const Reference& reference) {
   std::string folder;
-  for (const FileWrite& write : reference.unbroken.writes) {
+  for (const FileWrite& write : reference.uninterrupted.writes) {
     const std::optional<WrittenFile> save = reference.saves.made_by(write);
     if (!save) continue;
     if (folder.empty()) folder = parent_path(save->path);
@@ -66,12 +66,15 @@ void describe_what_ran(const Reference& reference, Report& report) {
   std::vector<std::string> words = {setup.framework};
   if (!setup.version.empty()) words[0] += ' ' + setup.version;
   report.facts.push_back({"Framework", words[0]});
+  if (setup.framework != "PyTorch" && !setup.torch_version.empty()) {
+    report.facts.push_back({"PyTorch", setup.torch_version});
+  }
   report.facts.push_back({"Strategy", setup.strategies.empty()
                                           ? "none"
                                           : fmt::to_string(fmt::join(setup.strategies, ", "))});
   words.insert(words.end(), setup.strategies.begin(), setup.strategies.end());
   words.push_back(setup.precision);
-  words.push_back(counted(reference.unbroken.ranks.size(), "rank"));
+  words.push_back(counted(reference.uninterrupted.ranks.size(), "rank"));
   if (!reference.cluster().empty()) words.back() += " on " + reference.cluster();
   report.facts.push_back({"Ranks", words.back()});
   if (gas > 1) words.push_back(fmt::format("gas {}", gas));
@@ -88,10 +91,11 @@ void describe_what_ran(const Reference& reference, Report& report) {
       {"summary", report.subject},
       {"framework", setup.framework},
       {"version", setup.version},
+      {"torch", setup.torch_version},
       {"strategies", setup.strategies},
       {"precision", setup.precision},
-      {"ranks", reference.unbroken.ranks.size()},
-      {"nodes", reference.unbroken.machines},
+      {"ranks", reference.uninterrupted.ranks.size()},
+      {"nodes", reference.uninterrupted.machines},
       {"storage", sim::job::kStorageKinds.at(static_cast<std::size_t>(reference.storage))},
       {"gas", gas},
       {"updates", reference.updates()},
@@ -99,7 +103,7 @@ void describe_what_ran(const Reference& reference, Report& report) {
       {"saves_in", folder},
       {"stand_ins", setup.stand_ins}};
   for (const std::string& text : setup.stand_ins) {
-    report.gaps.push_back({"run", text, fmt::format("A kernel for GPUs: {}.", text)});
+    report.gaps.push_back({"run", text, fmt::format("A GPU's own kernels: {}.", text)});
   }
 }
 

@@ -44,7 +44,7 @@ struct Written {
 Written written_by(const Reference& reference) {
   Written written;
   std::set<std::string> patterns;
-  for (const FileWrite& write : reference.unbroken.writes) {
+  for (const FileWrite& write : reference.uninterrupted.writes) {
     const std::optional<WrittenFile> save = reference.saves.made_by(write);
     if (save) written.saves.insert(save->path);
     for (const WrittenFile& file : write.files) {
@@ -61,7 +61,7 @@ Written written_by(const Reference& reference) {
   }
   std::erase_if(written.others,
                 [&](const std::string& path) { return written.saves.contains(path); });
-  for (const auto& [pattern, path] : reference.unbroken.originals_read) {
+  for (const auto& [pattern, path] : reference.uninterrupted.originals_read) {
     if (patterns.contains(pattern) && sim::job::may_hold_tensors(path)) written.found.insert(path);
   }
   return written;
@@ -81,8 +81,9 @@ void describe_written_files(const Reference& reference, Report& report) {
   add("latest", written.latest, "{{latest}} stood for the last written of {}.");
   add("also_written", written.others,
       written.saves.empty() ? "The job writes {}." : "It also writes {}.");
-  add("removed", written.removed, "Of what was there before, it removes {}.");
-  if (!sentences.empty()) sentences.emplace_back("All that was in a private copy.");
+  add("removed", written.removed, "Of your existing files, it removes {}.");
+  if (!sentences.empty())
+    sentences.emplace_back("This all happened in a private copy, so your files are unchanged.");
   add("resumed_from", written.found,
       "It finds and loads {}, so what was tested is a job that resumes from your files. To test "
       "it from its start, give it an empty folder to save in.");
@@ -91,12 +92,12 @@ void describe_written_files(const Reference& reference, Report& report) {
 
 std::string why_no_update(const Reference& reference) {
   std::set<std::string> loaded;
-  for (const auto& [pattern, path] : reference.unbroken.originals_read) {
+  for (const auto& [pattern, path] : reference.uninterrupted.originals_read) {
     if (sim::job::may_hold_tensors(path)) loaded.insert(path);
   }
   return fmt::format(
-      "the job makes no update that derail can see. It sees the steps of a torch.optim.Optimizer "
-      "that follow a backward, in the processes that it starts itself. {}",
+      "the job makes no update that derail can see. An update is a step of a torch.optim.Optimizer "
+      "after a backward pass, in one of the job's ranks. {}",
       loaded.empty()
           ? "If the job has found the files of a finished run, give it an empty folder to save in."
           : fmt::format("The job read {}. If that is from a finished run, give the job an empty "

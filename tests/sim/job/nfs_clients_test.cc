@@ -45,7 +45,7 @@ TEST_F(TwoClients, OnlyANameThatWasLookedForStaysAbsent) {
   write("/out/early");
   write("/out/late");
   EXPECT_EQ(open("/out/early").error, ENOENT);
-  EXPECT_THAT(stat("/out/early").belief, HasSubstr("takes early for absent"));
+  EXPECT_THAT(stat("/out/early").belief, HasSubstr("believes that early is absent"));
   EXPECT_EQ(stat("/out/early", 0).error, 0);
   EXPECT_EQ(open("/out/late").error, 0);
 }
@@ -90,7 +90,7 @@ TEST_F(TwoClients, AttributesStayUntilTheFileIsOpened) {
   EXPECT_EQ(stat("/out/log").stand_in, "");
 
   std::filesystem::remove(files.layer().real("/out/log"));
-  EXPECT_THAT(stat("/out/log").belief, HasSubstr("to be there"));
+  EXPECT_THAT(stat("/out/log").belief, HasSubstr("exists"));
   open("/out/log");
   EXPECT_EQ(stat("/out/log").stand_in, "");
 }

@@ -9,7 +9,7 @@
 namespace derail::props::job {
 
 Judgement Check::judge(const PlayedRun& run) const {
-  return {compare_with_unbroken(run.reference, run.jobs, run.events)};
+  return {compare_with_uninterrupted(run.reference, run.jobs, run.events)};
 }
 
 void Check::report(const SearchSetup& setup, CheckReport& report) const {

@@ -117,13 +117,13 @@ class Check {
     return !needed_option().empty() && !is_implied_by(job);
   }
 
-  /// These two are asked only if the unbroken job works and makes updates.
+  /// These two are asked only if the uninterrupted job works and makes updates.
   virtual Obstacle obstacle(const SearchSetup& /*setup*/) const { return {}; }
   virtual CheckPlan plan(const SearchSetup& setup) const = 0;
 
   virtual Watch watch(const JobSpec& /*job*/) const { return {}; }
   /// For a run that has the key of its watch. By default, and for any other run, the jobs are
-  /// compared with the unbroken one. Throws UsageError if the run shows nothing.
+  /// compared with the uninterrupted one. Throws UsageError if the run shows nothing.
   virtual Judgement judge(const PlayedRun& run) const;
 
   /// Amends `report`, which has what the tally says. It is called also if the check made no run. By

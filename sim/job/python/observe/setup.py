@@ -94,6 +94,7 @@ class Setup:
         now = {
             "framework": self.framework,
             "version": version_of(self.module),
+            "torch": version_of("torch"),
             "strategies": sorted(self.strategies),
             "precision": next((name for each, name in PRECISIONS.items() if each in dtypes), ""),
             "stand_ins": stand_ins.used(),

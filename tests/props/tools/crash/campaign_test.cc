@@ -119,7 +119,7 @@ TEST_F(Crash, TheAnnouncementIsPickedFromTheLinesAroundIt) {
 TEST_F(Crash, ShowsASyncThatCameBeforeTheFlush) {
   const Defect defect = test("exec 3> t; sync t; echo new >&3; mv t f; sync .").list.at(0);
   EXPECT_THAT(defect.story, Contains(HasSubstr("syncs t   <- too soon")));
-  EXPECT_THAT(defect.fix, HasSubstr("flush first"));
+  EXPECT_THAT(defect.fix, HasSubstr("call flush() before the fsync"));
 }
 
 TEST_F(Crash, TheFirstSaveInPlaceCountsWithTheLaterOnes) {

@@ -33,7 +33,7 @@ TEST(UpdateChart, ShowsWhichPartDiffersFromWhichUpdateOnAnyRank) {
 }
 
 TEST(UpdateChart, OfALongJobHasTheFirstDifference) {
-  const Reference reference{.unbroken = [] {
+  const Reference reference{.uninterrupted = [] {
     JobLog log = made_up_log(0, 1000);
     log.end = sim::job::JobEnd::finished;
     return log;
@@ -49,7 +49,7 @@ TEST(UpdateChart, OfALongJobHasTheFirstDifference) {
 TEST(SaveChart, ClaimsNothingOfAnOperationThatWasNotTried) {
   Reference reference = made_up_reference();
   EXPECT_FALSE(save_chart(reference, {}));
-  for (sim::job::FaultPoint& point : reference.unbroken.points) {
+  for (sim::job::FaultPoint& point : reference.uninterrupted.points) {
     if (point.kind == "write") point.kind = "rank 0 write train.py:9 write write a-N.pt again";
   }
   const auto at = [](Effect effect, const char* call, const char* during) {

@@ -47,8 +47,9 @@ TEST(Gradients, WhatAnyRankCannotFollowIsNamed) {
   RankLogs logs = MadeUpJob().logs();
   logs[0].gradients.unaccounted = {{"users", "they are fused"}};
   logs[1].gradients.unaccounted = {{"items", "they are fused"}, {"users", "they are fused"}};
-  EXPECT_EQ(account_of(logs)["cannot_tell"],
-            Json::array({"the weights of items and users, since they are fused."}));
+  EXPECT_EQ(
+      account_of(logs)["cannot_tell"],
+      Json::array({"whether the gradients of items and users are applied, since they are fused."}));
 }
 
 TEST(Gradients, AParameterThatMovesWithNoGradientAndNoOptimizerIsNamed) {
@@ -57,7 +58,7 @@ TEST(Gradients, AParameterThatMovesWithNoGradientAndNoOptimizerIsNamed) {
     Sketch& table = backward.weights["table"] = {.known = 1, .size = 1, .is_whole = true};
     table.values[0] = static_cast<float>(backward.update);
   }
-  EXPECT_THAT(account_of(logs)["cannot_tell"].dump(), HasSubstr("the weights of table, since no"));
+  EXPECT_THAT(account_of(logs)["cannot_tell"].dump(), HasSubstr("of table are applied, since no"));
 }
 
 TEST(Gradients, ClippingByValueRaisesNoAlarm) {

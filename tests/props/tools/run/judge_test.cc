@@ -118,8 +118,8 @@ TEST_F(JobJudge, AFailureIsToldWithTheCallsOnEitherSideOfIt) {
   EXPECT_THAT(found.text, testing::EndsWith("stat a\nand only then came\n    rank 0   mkdir a"));
 }
 
-TEST_F(JobJudge, RunningOutOfTimeIsAHangOnlyIfTheJobIsFarSlowerThanUnbroken) {
-  reference_.unbroken.real_seconds = 10;
+TEST_F(JobJudge, RunningOutOfTimeIsAHangOnlyIfTheJobIsFarSlowerThanUninterrupted) {
+  reference_.uninterrupted.real_seconds = 10;
   JobLog log = ending(JobEnd::too_long, made_up_log(0, 1));
   log.real_seconds = 60;
   EXPECT_THROW(causes({log}), UsageError);

@@ -49,12 +49,12 @@ JobLog made_up_log(int from, int to) {
 }
 
 Reference made_up_reference() {
-  Reference reference{.unbroken = made_up_log(0, kUpdates),
+  Reference reference{.uninterrupted = made_up_log(0, kUpdates),
                       .has_choices = true,
                       .saves = {{{{.pattern = sim::job::name_pattern("/out/ckpt-2.pt")}}}},
                       .save_updates = {2, 4, 6}};
   for (int updates = 1; updates <= kUpdates; ++updates) {
-    add_points(1, updates, reference.unbroken.points);
+    add_points(1, updates, reference.uninterrupted.points);
   }
   add_points(2, 2, reference.recovery_points);
   return reference;

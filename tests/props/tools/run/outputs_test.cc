@@ -99,8 +99,8 @@ TEST_F(FinalModel, IsNotAFileThatOnlyHasAParametersSize) {
 class LeftTensors : public testing::Test {
  protected:
   LeftTensors() {
-    reference_.unbroken.ranks[0].setup.shapes = {{4, 8}, {4}};
-    reference_.unbroken.saved =
+    reference_.uninterrupted.ranks[0].setup.shapes = {{4, 8}, {4}};
+    reference_.uninterrupted.saved =
         reference_.files_of_other_run = {file_with("/ckpt-4", 4, {matrix("old")}),
                                          file_with("/ckpt-6", 6, {matrix("new"), losses("all")}),
                                          file_with("/best", 2, {matrix("best")})};
@@ -130,7 +130,7 @@ TEST_F(LeftTensors, TheBestModelMustBeThereAndTheSame) {
   EXPECT_THAT(story_if_left({last}), HasSubstr("no such file"));
   const std::vector<SavedFile> worse = {last, file_with("/best", 6, {matrix("new")})};
   EXPECT_THAT(story_if_left(worse), HasSubstr("the best metric"));
-  // Unless two unbroken runs do not agree on it either.
+  // Unless two uninterrupted runs do not agree on it either.
   reference_.files_of_other_run = worse;
   EXPECT_EQ(story_if_left(worse), "");
 }

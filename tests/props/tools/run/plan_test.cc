@@ -96,7 +96,7 @@ TEST_F(JobPlan, HasOnlyTheChecksThatAreAskedForAndCanRun) {
   EXPECT_EQ(plan().obstacle(check_named("resume")).reason, reference_.incomparable);
   EXPECT_FALSE(plan().obstacle(check_named("preempt")));
 
-  reference_.unbroken.ranks.resize(1);
+  reference_.uninterrupted.ranks.resize(1);
   reference_.has_choices = false;
   reference_.no_restarts = {true, "it saves nothing"};
   EXPECT_THAT(names(plan()), ElementsAre("gradients: account"));
@@ -106,13 +106,13 @@ TEST_F(JobPlan, HasOnlyTheChecksThatAreAskedForAndCanRun) {
   }
 }
 
-TEST_F(JobPlan, AJobThatIsWrongUnbrokenGetsOneRun) {
-  reference_.unbroken.ranks[1].steps[3].is_finite = false;
-  EXPECT_THAT(names(plan()), ElementsAre("gradients: unbroken run"));
-  reference_.unbroken.end = sim::job::JobEnd::hung;
-  EXPECT_THAT(names(plan()), ElementsAre("schedule: unbroken run"));
+TEST_F(JobPlan, AJobThatIsWrongUninterruptedGetsOneRun) {
+  reference_.uninterrupted.ranks[1].steps[3].is_finite = false;
+  EXPECT_THAT(names(plan()), ElementsAre("gradients: uninterrupted run"));
+  reference_.uninterrupted.end = sim::job::JobEnd::hung;
+  EXPECT_THAT(names(plan()), ElementsAre("schedule: uninterrupted run"));
   EXPECT_THAT(names(plan({check_named("gradients"), check_named("preempt")})),
-              ElementsAre("preempt: unbroken run"));
+              ElementsAre("preempt: uninterrupted run"));
 }
 
 TEST_F(JobPlan, AWorkloadNamesTheCheckThatWatchesIt) {

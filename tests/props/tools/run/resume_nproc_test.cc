@@ -57,11 +57,12 @@ TEST(RestOfEpoch, PaddingAndADroppedBatchAreNoFindings) {
     ElasticLoop after = before;
     after.ranks = draw(1, 6);
     after.batch = draw(1, 4);
-    const std::vector<GlobalBatch> unbroken = before.from(0, 0);
-    const int in_epoch = static_cast<int>(unbroken.size()) / 3;
+    const std::vector<GlobalBatch> uninterrupted = before.from(0, 0);
+    const int in_epoch = static_cast<int>(uninterrupted.size()) / 3;
     const int saved = draw(1, 2 * in_epoch);
     const EpochComparison comparison = compare_rest_of_epoch(
-        unbroken, saved, after.from(saved / in_epoch, saved % in_epoch * before.global_batch()));
+        uninterrupted, saved,
+        after.from(saved / in_epoch, saved % in_epoch * before.global_batch()));
     ASSERT_EQ(story_of(comparison), "") << "round " << round;
     followed += comparison.samples;
   }
@@ -85,20 +86,20 @@ TEST(RestOfEpoch, APositionInBatchesRepeatsOrSkipsSamples) {
 }
 
 TEST(RestOfEpoch, RowsThatTheDataHaveTwiceMayComeTwice) {
-  std::vector<GlobalBatch> unbroken = ElasticLoop().from(0, 0);
+  std::vector<GlobalBatch> uninterrupted = ElasticLoop().from(0, 0);
   std::vector<GlobalBatch> restart = ElasticLoop{.ranks = 1}.from(0, 24);
-  unbroken[3].rows[0] = restart[0].rows[0] = unbroken[0].rows[0];
-  EXPECT_EQ(story_of(compare_rest_of_epoch(unbroken, 3, restart)), "");
+  uninterrupted[3].rows[0] = restart[0].rows[0] = uninterrupted[0].rows[0];
+  EXPECT_EQ(story_of(compare_rest_of_epoch(uninterrupted, 3, restart)), "");
 }
 
 TEST(RestOfEpoch, OnlyAJobThatCountsItsStepsMayEndInMidEpoch) {
-  std::vector<GlobalBatch> unbroken = ElasticLoop{.samples = 64}.from(0, 0);
-  unbroken.resize(8);
+  std::vector<GlobalBatch> uninterrupted = ElasticLoop{.samples = 64}.from(0, 0);
+  uninterrupted.resize(8);
   std::vector<GlobalBatch> restart = ElasticLoop{.samples = 64, .ranks = 1}.from(0, 16);
   restart.resize(6);
-  EXPECT_EQ(story_of(compare_rest_of_epoch(unbroken, 2, restart)), "");
+  EXPECT_EQ(story_of(compare_rest_of_epoch(uninterrupted, 2, restart)), "");
   restart.resize(5);
-  EXPECT_THAT(story_of(compare_rest_of_epoch(unbroken, 2, restart)), HasSubstr("without 28"));
+  EXPECT_THAT(story_of(compare_rest_of_epoch(uninterrupted, 2, restart)), HasSubstr("without 28"));
 }
 
 TEST(RestOfEpoch, SamplesThatCannotBeMatchedAreNotCalledTested) {

@@ -14,7 +14,7 @@ JobLog with_first_weights(JobLog log, const std::string& weights) {
   return log;
 }
 
-TEST(ResumePoint, IsWhereTheUnbrokenRunHadTheSameWeights) {
+TEST(ResumePoint, IsWhereTheUninterruptedRunHadTheSameWeights) {
   const ResumePoint start = find_resume_point(made_up_reference(), {}, made_up_log(4, 6));
   EXPECT_EQ(start.updates, 4);
   EXPECT_THAT(start.steps, ElementsAre(4, 4));
@@ -25,7 +25,7 @@ TEST(ResumePoint, IsWhereTheUnbrokenRunHadTheSameWeights) {
 
 TEST(ResumePoint, TheOptimizerTellsApartUpdatesThatLeftTheWeightsAlone) {
   Reference reference = made_up_reference();
-  for (auto& rank : reference.unbroken.ranks) {
+  for (auto& rank : reference.uninterrupted.ranks) {
     rank.steps[2].after = rank.steps[3].before = "weights 2";
   }
   EXPECT_EQ(find_resume_point(reference, {}, made_up_log(2, 3)).updates, 2);

@@ -11,6 +11,6 @@ inline constexpr Cause kSamplesRepeated{
     "this is, and yield only its share."};
 inline constexpr Cause kEpochsRepeat{
     {"epochs-repeat", "A loader that shuffles or augments does so anew in each epoch."},
-    "Seed the shuffle from the epoch too, or seed it only once."};
+    "Add the epoch to the shuffle's seed, or seed the shuffle only once."};
 
 }  // namespace derail::props::job

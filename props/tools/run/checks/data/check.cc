@@ -21,7 +21,7 @@ class DataCheck final : public Check {
 
   Obstacle obstacle(const SearchSetup& setup) const override {
     const auto has_loader = [](const auto& step) { return step.loader.has_value(); };
-    for (const sim::job::RankLog& rank : setup.reference.unbroken.ranks) {
+    for (const sim::job::RankLog& rank : setup.reference.uninterrupted.ranks) {
       if (std::ranges::any_of(rank.steps, has_loader)) return {};
     }
     return {true, "the job trains on no DataLoader"};
@@ -60,7 +60,7 @@ class DataCheck final : public Check {
       return;
     }
     report.summary = fmt::format("{} in {}", counted(samples, "sample"), counted(epochs, "epoch"));
-    report.text = fmt::format("How often each sample comes in an epoch\n{}\n",
+    report.text = fmt::format("How often each sample appears in an epoch\n{}\n",
                               indented(epoch_table(counts["loaders"])));
     if (epochs < 2) {
       report.gaps.push_back(

@@ -88,13 +88,13 @@ MaybeFound find_overlap_of_ranks(const TrainedLoader& loader) {
   const auto overlaps = [&](const Epoch* epoch) { return has_overlapping_shares(loader, *epoch); };
   if (whole.empty() || !std::ranges::all_of(whole, overlaps)) return std::nullopt;
   const SampleCounts counts = count_samples(loader, *whole[0]);
-  return finding_at(
-      kSamplesRepeated, loader.first().place,
-      fmt::format("the ranks' shares of {} overlap\nin one epoch {} come more than once, and {} "
-                  "never",
-                  shortened(loader.first().dataset_name), counted(counts.more_often, "sample"),
-                  counts.never.value_or(0)),
-      "Each rank takes its share of one order, so give the shuffle the same seed on every rank.");
+  return finding_at(kSamplesRepeated, loader.first().place,
+                    fmt::format("the ranks' shares of {} overlap\n"
+                                "in one epoch {} appear more than once, and {} never",
+                                shortened(loader.first().dataset_name),
+                                counted(counts.more_often, "sample"), counts.never.value_or(0)),
+                    "The ranks must split the same shuffled order, so give the shuffle the same "
+                    "seed on every rank.");
 }
 
 bool is_in_index_order(const Samples& indexes) {
@@ -124,12 +124,13 @@ MaybeFound find_one_order(const TrainedLoader& loader) {
   }
   if (alike < 2) return std::nullopt;
   const bool lacks_epoch = first.facts.epoch >= 0 && !sets_epoch;
-  return finding_at(kEpochsRepeat, first.place,
-                    fmt::format("the loader shuffles {}, but has one order in all {} epochs",
-                                shortened(first.dataset_name), loader.epochs.size()),
-                    lacks_epoch ? fmt::format("Call set_epoch(epoch) on the {} before each epoch.",
-                                              first.facts.is_stream ? "dataset" : "sampler")
-                                : "");
+  return finding_at(
+      kEpochsRepeat, first.place,
+      fmt::format("the loader shuffles {}, but the order is the same in all {} epochs",
+                  shortened(first.dataset_name), loader.epochs.size()),
+      lacks_epoch ? fmt::format("Call set_epoch(epoch) on the {} before each epoch.",
+                                first.facts.is_stream ? "dataset" : "sampler")
+                  : "");
 }
 
 MaybeFound find_same_draws(const sim::job::LoaderLog& log) {
@@ -149,9 +150,8 @@ MaybeFound find_same_draws(const sim::job::LoaderLog& log) {
       continue;
     }
     const char* advice =
-        passes[0]->workers == 0
-            ? "Something gives the generator the same seed before each epoch. Seed it once, or "
-              "from the epoch too."
+        passes[0]->workers == 0 ? "Something gives the generator the same seed before each epoch. "
+                                  "Seed it only once, or add the epoch to the seed."
         : first.generator.starts_with("its own")
             ? "Each worker gets a new copy of that generator in each epoch. Seed it in a "
               "worker_init_fn from torch.initial_seed(), or draw from torch's own."
@@ -159,8 +159,8 @@ MaybeFound find_same_draws(const sim::job::LoaderLog& log) {
               "torch.initial_seed(), which is new in each.";
     return finding_at(
         kEpochsRepeat, first.place,
-        fmt::format("{} or its collate_fn makes the same random draws in all {} epochs\nit draws "
-                    "from {}, which begins each in the same state",
+        fmt::format("{} or its collate_fn makes the same random draws in all {} epochs\n"
+                    "it draws from {}, which starts each epoch in the same state",
                     shortened(passes[0]->dataset_name), passes.size(), shortened(first.generator)),
         advice);
   }

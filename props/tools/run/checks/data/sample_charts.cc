@@ -62,13 +62,14 @@ class SampleNumbers {
 };
 
 Chart order_chart(const TrainedLoader& loader) {
-  Chart chart{.name = "samples",
-              .title = "The samples of each epoch of " + loader.first().dataset_name,
-              .caption = fmt::format(
-                  "A row is one rank's samples, in order. Each has {}, and a higher one a "
-                  "stronger tint.",
-                  loader.first().facts.is_stream ? "a number by its first coming" : "its index"),
-              .legend = {{Mark::notable, "comes more than once in the epoch"}}};
+  Chart chart{
+      .name = "samples",
+      .title = "The samples of each epoch of " + loader.first().dataset_name,
+      .caption = fmt::format(
+          "A row is one rank's samples, in order. Each cell has {}, and higher numbers have a "
+          "stronger colour.",
+          loader.first().facts.is_stream ? "a number, in order of first appearance" : "its index"),
+      .legend = {{Mark::notable, "appears more than once in the epoch"}}};
   SampleNumbers numbers;
   std::size_t highest = 1;
   std::size_t longest = 0;

@@ -65,8 +65,8 @@ void add_unaccounted(const RankLogs& ranks, Json& json) {
   }
   for (const auto& [why, names] : by_reason) {
     for (const std::string& name : names) json["unaccounted"].push_back(name);
-    json["cannot_tell"].push_back(
-        fmt::format("the weights of {}, since {}.", some_names({names.begin(), names.end()}), why));
+    json["cannot_tell"].push_back(fmt::format("whether the gradients of {} are applied, since {}.",
+                                              some_names({names.begin(), names.end()}), why));
   }
 }
 
@@ -110,13 +110,14 @@ GradientAccount account_for_gradients(const RankLogs& ranks) {
   add_unaccounted(ranks, account.json);
   add_leftovers(ranks, account.json);
   if (!unmoved.moved_unseen.empty()) {
-    account.json["cannot_tell"].push_back(fmt::format(
-        "the weights of {}, since no optimizer that derail knows holds what moves them.",
-        some_names(unmoved.moved_unseen)));
-  } else if (!unmoved.given_otherwise.empty()) {
     account.json["cannot_tell"].push_back(
-        fmt::format("the weights of {}, since their gradients come from no call of backward.",
-                    some_names(unmoved.given_otherwise)));
+        fmt::format("whether the gradients of {} are applied, since no optimizer that derail knows "
+                    "updates them.",
+                    some_names(unmoved.moved_unseen)));
+  } else if (!unmoved.given_otherwise.empty()) {
+    account.json["cannot_tell"].push_back(fmt::format(
+        "whether the gradients of {} are applied, since they do not come from backward().",
+        some_names(unmoved.given_otherwise)));
   }
   return account;
 }

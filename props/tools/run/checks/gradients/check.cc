@@ -47,20 +47,23 @@ class GradientsCheck final : public Check {
 
   void report(const SearchSetup& /*setup*/, CheckReport& report) const override {
     constexpr const char* kNoWeight =
-        "derail can tell the weight of no backward; --skip gradients leaves that check out";
+        "derail cannot measure how much any backward pass counts; --skip gradients leaves that "
+        "check out";
     const Json& account = report.json["gradients"] = report.tally.measured;
     const bool has_told =
         !report.tally.causes.empty() || (!account.is_null() && account["known"] != 0);
     if (report.tally.runs > 0 && !has_told) report.why_not_run = kNoWeight;
     if (account.is_null()) return;
-    report.summary = fmt::format("{} of backwards in {}", counted(account["known"], "weight"),
-                                 counted(account["updates"], "update"));
+    report.summary =
+        fmt::format("{} of backward passes measured in {}", counted(account["known"], "weight"),
+                    counted(account["updates"], "update"));
     for (const Json& doubt : account["cannot_tell"]) {
       report.gaps.push_back(
           {report.name, "some weights", "gradients: " + doubt.get<std::string>()});
     }
     if (const std::vector<std::string> table = gradient_table(account); !table.empty()) {
-      report.text = fmt::format("The weight of each backward in its update\n{}\n", indented(table));
+      report.text = fmt::format(
+          "How much each backward pass counts in its update (its weight)\n{}\n", indented(table));
     }
   }
 

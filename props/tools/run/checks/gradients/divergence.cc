@@ -83,7 +83,7 @@ std::pair<std::string, std::string> reason_for(const RankLogs& ranks, const Part
     }
   }
   return {
-      "they apply the same gradients at the same rate, so their optimizers differ, or "
+      "they apply the same gradients at the same rate, so either their optimizers differ, or "
       "something else changes one rank's weights",
       "Give every rank the same optimizer, and make each change to the weights on all of them."};
 }
@@ -107,8 +107,9 @@ std::optional<Difference> find_parting(const RankLogs& ranks,
   }
   if (!first) return std::nullopt;
   const auto [reason, advice] = reason_for(ranks, *first);
-  return divergence(fmt::format("ranks {} and {} have different copies of {} after update {}\n{}\n"
-                                "this happens to {}; the first end {:.3g}% apart",
+  return divergence(fmt::format("ranks {} and {} have different copies of {} after update {}\n"
+                                "{}\n"
+                                "this happens to {}; the copies of the first end {:.3g}% apart",
                                 first->one, first->other, some_names({first->name}), first->update,
                                 reason, some_names(names), 100 * first->last_gap),
                     advice);
@@ -195,9 +196,9 @@ std::optional<Difference> find_unequal_start(const RankLogs& ranks,
         gap_between(*first_weights(ranks[one], name), *first_weights(ranks[other], name)) >
             kEqualSketches) {
       return divergence(
-          fmt::format("ranks {} and {} apply the same gradient to {}   {}\nbut they start it from "
-                      "different "
-                      "weights. derail seeds each rank differently, as a real start does",
+          fmt::format("ranks {} and {} apply the same gradient to {}   {}\n"
+                      "but they start it from different weights. As in a real run, each rank "
+                      "starts with a different seed",
                       one, other, some_names({name}), own[0]->place),
           "Seed every rank alike before you make the model, or broadcast rank 0's weights.");
     }

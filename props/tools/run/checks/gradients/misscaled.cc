@@ -26,10 +26,10 @@ std::optional<Difference> find_misscaled(const RankLogs& ranks, const std::vecto
       if (step.clipped_scale == 0) continue;
       return Difference{
           &kGradientMisscaled,
-          fmt::format(
-              "update {} has its gradient clipped while that has a loss scale of {:g}   {}\n"
-              "it is unscaled only then, so the optimizer gets that much less than the limit",
-              step.update, step.clipped_scale, step.place)};
+          fmt::format("update {} clips a gradient that still has its loss scale of {:g}   {}\n"
+                      "it is unscaled after that, so the optimizer gets a gradient that many times "
+                      "below the clipping limit",
+                      step.update, step.clipped_scale, step.place)};
     }
   }
   for (const Reach& reach : reaches) {

@@ -43,7 +43,7 @@
       const cell = line.insertCell();
       shares.forEach((share, index) => addShare(cell, share, `backward ${index + 1}`));
     }
-    addShare(line.insertCell(), row.earlier, "earlier backwards");
+    addShare(line.insertCell(), row.earlier, "earlier backward passes");
   }
   table.createCaption().textContent =
     "The weight of each backward in its update: 1 counted once, ? cannot tell, " +

@@ -58,13 +58,13 @@ inline constexpr std::string_view kParallel = "the gradients are parallel, or to
 inline constexpr std::string_view kLikeLastUpdate =
     "the gradient is parallel to the last update's, so that a repeat of that would not show";
 inline constexpr std::string_view kNoSum =
-    "the gradient applied is no weighted sum of the backwards'. Something changes it element by "
-    "element, or the parameter is too small to tell";
+    "the applied gradient is no weighted sum of those of the backward passes. Something changes it "
+    "element by element, or the parameter is too small to tell";
 inline constexpr std::string_view kOutOfStep = "the ranks make different numbers of updates";
-inline constexpr std::string_view kStraddles = "its shards are too small for the sketch";
+inline constexpr std::string_view kStraddles = "its shards are too small to measure";
 /// Why a backward is not owed.
 inline constexpr std::string_view kOverflow = "an inf or NaN made the job skip them";
-inline constexpr std::string_view kWarmUp = "they come before the first window";
+inline constexpr std::string_view kWarmUp = "they come before training starts, as in a warm-up";
 inline constexpr std::string_view kOtherWeights = "the weights were changed after them";
 inline constexpr std::string_view kOtherOptimizer = "they reach another optimizer";
 inline constexpr std::string_view kRankWeights =

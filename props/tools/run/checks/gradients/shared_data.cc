@@ -15,8 +15,8 @@ constexpr std::size_t kLeastSamples = 16;
 /// With fewer, the first forward's input may be a constant, and the data come in a later one.
 constexpr std::size_t kLeastBatches = 3;
 constexpr const char* kSeedAdvice =
-    "Once the model is made, seed each rank differently. Or derive each sample's draws from the "
-    "epoch and its index.";
+    "After you create the model, seed each rank differently. Or derive each sample's draws from "
+    "the epoch and its index.";
 
 bool same_gradients(const Backward& one, const Backward& other) {
   bool any = false;
@@ -60,7 +60,7 @@ std::optional<std::string> find_same_samples(const RankLog& one, const RankLog& 
   if (2 * updates <= static_cast<std::size_t>(one.updates())) {
     const std::set<std::string> epoch = first_epoch(one);
     if (epoch.size() < kLeastSamples || epoch != first_epoch(other)) return std::nullopt;
-    return fmt::format("each go through the same {} samples, in orders of their own   {}",
+    return fmt::format("each go through the same {} samples, in different orders   {}",
                        epoch.size(), one.steps[0].place.line);
   }
   // Ranks that split one batch among them within the model have different gradients.

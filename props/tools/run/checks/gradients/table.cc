@@ -110,7 +110,8 @@ std::vector<std::string> gradient_table(const Json& account) {
     if (rows.size() > kMostRows || rows[0]["ranks"].size() > ranks) {
       lines.emplace_back("--html and --json have all rows and ranks.");
     }
-    lines.emplace_back("1 counted once   ! wrong   ? cannot tell   . no gradient   - not owed");
+    lines.emplace_back(
+        "1 counted once   ! wrong   ? cannot tell   . no gradient   - need not count");
   }
   for (const Json& note : account["notes"]) lines.push_back(note);
   return lines;

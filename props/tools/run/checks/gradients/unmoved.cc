@@ -108,12 +108,12 @@ std::optional<Difference> find_cut_off(const RankLogs& ranks,
                           "the {} that the optimizers hold   {}",
                           some_names(unused), unused.size() == 1 ? "it" : "them", unused.size(),
                           counted(held, "tensor"), lives.at(unused[0]).place),
-      .advice =
-          is_checkpointed
-              ? "Reentrant checkpointing makes no graph if no input needs a gradient. Give it "
-                "use_reentrant=False, or call the model's enable_input_require_grads()."
-              : "Look for a detach(), a .data or a torch.tensor() between them and the loss. "
-                "To freeze a parameter, set requires_grad to False."};
+      .advice = is_checkpointed
+                    ? "Reentrant activation checkpointing builds no graph if no input requires a "
+                      "gradient. Give it use_reentrant=False, or call the model's "
+                      "enable_input_require_grads()."
+                    : "Look for a detach(), a .data or a torch.tensor() between them and the loss. "
+                      "To freeze a parameter, set requires_grad to False."};
 }
 
 }  // namespace
@@ -144,8 +144,8 @@ Unmoved find_unmoved(const RankLogs& ranks) {
                         const char* advice) {
     result.finding = {
         .cause = &kNeverUpdated,
-        .text = fmt::format("backwards reach {}, but no update moves {}\n{}", some_names(names),
-                            names.size() == 1 ? "it" : "them", how),
+        .text = fmt::format("backward passes reach {}, but no update moves {}\n{}",
+                            some_names(names), names.size() == 1 ? "it" : "them", how),
         .advice = advice};
   };
   if (!left_out.empty() && !unused.empty()) {
@@ -187,8 +187,9 @@ Unmoved find_unmoved(const RankLogs& ranks) {
     result.finding = {
         &kNeverUpdated,
         fmt::format(
-            "after update {} of {}, no backward reaches a parameter that an optimizer holds   "
-            "{}\nso the other steps train nothing; something has frozen or replaced the parameters",
+            "after update {} of {}, no gradient reaches any parameter that an optimizer holds   "
+            "{}\n"
+            "so the other steps train nothing; something has frozen or replaced the parameters",
             last, updates_seen(ranks), held->second.place)};
     result.finding->advice =
         "Keep the parameters that the optimizer holds. If a save or an evaluation freezes them, "

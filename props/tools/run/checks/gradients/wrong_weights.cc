@@ -89,9 +89,8 @@ bool shows(const Reach& reach, const Cause* cause) {
 
 std::string what_happens(const Reach& reach, const Cause* cause) {
   if (cause == &kGradientRepeated) {
-    return fmt::format(
-        "is given what an earlier update has applied, again, with a weight of {:.2g}",
-        reach.earlier.weight);
+    return fmt::format("includes the gradient of an earlier update again, with a weight of {:.2g}",
+                       reach.earlier.weight);
   }
   std::string text;
   for_each_share(reach, [&](const Share& share, std::size_t rank, std::size_t position) {
@@ -121,8 +120,10 @@ Difference describe(const std::vector<Reach>& reaches, const Reach& first, const
       updates.size(), counted(reaches.back().update, "update"),
       some_names({names.begin(), names.end()}));
   if (farthest > 0) {
-    text += fmt::format("\nthe gradient is up to {:.0f}% away from the sum of its window",
-                        100 * farthest);
+    text += fmt::format(
+        "\n"
+        "the applied gradient differs by up to {:.0f}% from the sum over its micro-batches",
+        100 * farthest);
   }
   return {cause, text};
 }

@@ -26,8 +26,8 @@ class OutputsCheck final : public Check {
 
   Obstacle obstacle(const SearchSetup& setup) const override {
     const Reference& reference = setup.reference;
-    const bool has_subject =
-        !final_files(reference.unbroken).empty() || find_never_saved(reference.unbroken, reference);
+    const bool has_subject = !final_files(reference.uninterrupted).empty() ||
+                             find_never_saved(reference.uninterrupted, reference);
     return has_subject ? Obstacle() : Obstacle{true, kNoModel};
   }
 
@@ -64,7 +64,7 @@ class OutputsCheck final : public Check {
     if (model.is_null()) return;
     if (model["files"].empty() && report.tally.causes.empty()) {
       report.why_not_run =
-          "no file that it writes after its last update has its parameters' names or values";
+          "no file written after the last update holds the model's parameters, by name or by value";
       report.is_not_applicable = true;
       return;
     }

@@ -110,8 +110,8 @@ class FinalModelJudge {
     const auto is_frozen = [](const WholeParameter& each) { return !each.is_trained(); };
     find(kModelIncomplete, file, "that holds no weights at all",
          std::ranges::any_of(whole_.parameters(), is_frozen)
-             ? "The state_dict that is saved is empty. If it is narrowed to an adapter's keys, do "
-               "that only once: a library's own save narrows it too."
+             ? "The state_dict that is saved is empty. If you filter it down to an adapter's keys, "
+               "check whether the library's own save filters it a second time."
              : "The state_dict that is saved is empty. Take it from the model that is trained, and "
                "keep that model's layers in a ModuleList, and not in a plain list.");
   }

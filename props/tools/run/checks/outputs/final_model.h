@@ -23,7 +23,7 @@ struct FinalModelVerdict {
   std::vector<std::string> left_out;
 };
 
-/// `log` is that of an unbroken run with Observation::gathers, whose files have been read.
+/// `log` is that of an uninterrupted run with Observation::gathers, whose files have been read.
 FinalModelVerdict judge_final_model(const sim::job::JobLog& log, const Reference& reference);
 
 }  // namespace derail::props::job

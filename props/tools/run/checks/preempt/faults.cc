@@ -46,7 +46,7 @@ Cases errors(const SearchSetup& setup, const Points& points) {
         points[0]->after_update);
   }
   // Only its end shows whether a job ever asks how a background save went.
-  const auto& all = setup.reference.unbroken.points;
+  const auto& all = setup.reference.uninterrupted.points;
   const auto last = std::ranges::find(all | std::views::reverse, "write",
                                       [](const FaultPoint& point) { return point.address.call; });
   if (last != all.rend()) {
@@ -80,7 +80,7 @@ Cases power_losses(const SearchSetup& setup, const Points& points) {
 }  // namespace
 
 std::vector<Cases> planned_faults(const SearchSetup& setup) {
-  const std::vector<FaultPoint>& all = setup.reference.unbroken.points;
+  const std::vector<FaultPoint>& all = setup.reference.uninterrupted.points;
   const auto& saves = setup.reference.save_updates;
   // The first save has nothing to destroy, and later ones have something to fall back on.
   const std::int64_t first_save = saves.empty() ? 0 : saves[0];
@@ -133,26 +133,27 @@ std::vector<Cases> planned_faults(const SearchSetup& setup) {
   if (in_saves.empty()) std::ranges::copy_if(early, std::back_inserter(in_saves), is_in_save);
   Cases machine_kills;
   for (const FaultPoint* point :
-       mixed | std::views::take(setup.reference.unbroken.machines > 1 ? kPlannedSingleKills : 0)) {
+       mixed |
+           std::views::take(setup.reference.uninterrupted.machines > 1 ? kPlannedSingleKills : 0)) {
     machine_kills.push_back(make_case("kill", {setup.job, 2}, {point->address_of_machine}));
   }
-  return {
-      strikes(late, Effect::kill_all, "kill"), errors(setup, in_saves),
-      of_variety("in a copy", copies), power_losses(setup, in_saves),
-      taking_turns<Case>(
-          {strikes(early, Effect::kill_all, "kill"),
-           strikes(mixed, Effect::sigterm, "SIGTERM", kPlannedSignals),
-           of_variety("in recovery", second_kills),
-           of_variety("of one rank",
-                      strikes(mixed, Effect::kill, "kill",
-                              setup.reference.unbroken.ranks.size() > 1 ? kPlannedSingleKills : 0)),
-           of_variety("of one machine", machine_kills)})};
+  return {strikes(late, Effect::kill_all, "kill"), errors(setup, in_saves),
+          of_variety("in a copy", copies), power_losses(setup, in_saves),
+          taking_turns<Case>(
+              {strikes(early, Effect::kill_all, "kill"),
+               strikes(mixed, Effect::sigterm, "SIGTERM", kPlannedSignals),
+               of_variety("in recovery", second_kills),
+               of_variety("of one rank", strikes(mixed, Effect::kill, "kill",
+                                                 setup.reference.uninterrupted.ranks.size() > 1
+                                                     ? kPlannedSingleKills
+                                                     : 0)),
+               of_variety("of one machine", machine_kills)})};
 }
 
 Case drawn_fault(const SearchSetup& setup, sim::SplitMix& random) {
   const Reference& reference = setup.reference;
-  FaultPoint point = drawn_from(reference.unbroken.points, random);
-  if (!point.changes_files) point = drawn_from(reference.unbroken.points, random);
+  FaultPoint point = drawn_from(reference.uninterrupted.points, random);
+  if (!point.changes_files) point = drawn_from(reference.uninterrupted.points, random);
   Effect effect = drawn_from(std::array{Effect::kill_all, Effect::kill, Effect::sigterm,
                                         Effect::eio, Effect::enospc, Effect::eacces},
                              random);
@@ -162,7 +163,7 @@ Case drawn_fault(const SearchSetup& setup, sim::SplitMix& random) {
   if (power) effect = Effect::power_loss;
   const bool fails = !kills && effect != Effect::sigterm;
   std::vector<sim::Fault> faults = {fault_at(point, effect)};
-  if (effect == Effect::kill && reference.unbroken.machines > 1 && random.below(2) == 0) {
+  if (effect == Effect::kill && reference.uninterrupted.machines > 1 && random.below(2) == 0) {
     faults = {point.address_of_machine};
   }
   if (fails) faults.push_back(stop_after_save(1, point.after_update));

@@ -93,29 +93,30 @@ Difference describe_loss(const Reference& reference, std::span<const PlayedJob> 
                    .job = static_cast<int>(jobs.size())};
   const SavedFile* actual = counterpart_of(expected, jobs.back().log.saved);
   if (actual == nullptr) {
-    found.text = fmt::format("an unbroken run leaves {}, and this run has no such file   {}", name,
-                             own.place.line);
-    found.advice = "Write it, and keep it, whichever checkpoint the job has started from.";
+    found.text = fmt::format("an uninterrupted run leaves {}, and this run has no such file   {}",
+                             name, own.place.line);
+    found.advice = "Write and keep this file whichever checkpoint the job starts from.";
     return found;
   }
   std::vector<std::string> keys;
   for (const SavedTensor* tensor : lost)
     keys.push_back(tensor->key.empty() ? "its tensor" : tensor->key);
   found.text = fmt::format(
-      "the job makes the updates of an unbroken run, but leaves another {}   {}\nit differs in {}, "
-      "by up to {:.3g}% of their size",
+      "the job makes the same updates as an uninterrupted run, but leaves a different {}   {}\n"
+      "it differs in {}, by up to {:.3g}% of their size",
       reference.shown(actual->written.path), actual->written.place.line, some_names(keys),
       100 * largest_gap(lost, *actual));
   const std::optional<ResumePoint>& start = jobs[actual->written.job - 1].start;
   const std::int64_t update =
       actual->written.after_update + (start ? start->updates.value_or(0) : reference.updates());
   if (update != own.after_update) {
-    found.text += fmt::format("\nit is written after update {}, and the unbroken run's after {}",
-                              update, own.after_update);
+    found.text +=
+        fmt::format("\nit is written after update {}, and the uninterrupted run's after {}", update,
+                    own.after_update);
     found.advice =
         "Save in the checkpoint what decides when this file is written, such as the best metric so "
         "far, and load that at a restart.";
-  } else if (is_in_saves(reference, reference.unbroken.saved, *lost[0])) {
+  } else if (is_in_saves(reference, reference.uninterrupted.saved, *lost[0])) {
     found.advice =
         "The checkpoint has these tensors. Either the restart does not load them, or it lacks "
         "something that they depend on, such as the counter of an average's warm-up.";
@@ -131,17 +132,17 @@ Difference describe_loss(const Reference& reference, std::span<const PlayedJob> 
 std::optional<Difference> find_other_tensors(const Reference& reference,
                                              std::span<const PlayedJob> jobs) {
   const auto last = std::ranges::find_if(jobs, [](const auto& job) { return job.log.is_read; });
-  const auto& unbroken = reference.unbroken.saved;
+  const auto& uninterrupted = reference.uninterrupted.saved;
   const auto is_off_course = [](const PlayedJob& job) {
     return job.start && job.start->steps.empty();
   };
   if (last == jobs.end() || last == jobs.begin()) return std::nullopt;
   jobs = {jobs.begin(), last + 1};
   if (std::ranges::any_of(jobs, is_off_course)) return std::nullopt;
-  const ModelShapes shapes(reference.unbroken);
-  for (const SavedFile& expected : unbroken) {
-    // What two unbroken runs do not agree on cannot be asked of a resumed one.
-    if (!is_newest_of_kind(expected, unbroken) ||
+  const ModelShapes shapes(reference.uninterrupted);
+  for (const SavedFile& expected : uninterrupted) {
+    // What two uninterrupted runs do not agree on cannot be asked of a resumed one.
+    if (!is_newest_of_kind(expected, uninterrupted) ||
         !tensors_lost(expected, reference.files_of_other_run, shapes).empty()) {
       continue;
     }

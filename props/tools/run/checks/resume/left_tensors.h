@@ -9,12 +9,13 @@
 namespace derail::props::job {
 
 inline constexpr Cause kOutputDiffers{
-    {"resume-output-differs", "A resumed job leaves the tensors that an unbroken one leaves."},
+    {"resume-output-differs",
+     "A resumed job's final files have the same tensors as an uninterrupted job's."},
     "No checkpoint has these tensors. Save them in it, and load them at a restart."};
 
-/// Compares the newest file of each kind that the unbroken run leaves with what the first job that
-/// finishes has left. Only tensors of a parameter's shape count, so logs and random states do not.
-/// The jobs must have made the unbroken run's updates.
+/// Compares the newest file of each kind that the uninterrupted run leaves with what the first job
+/// that finishes has left. Only tensors of a parameter's shape count, so logs and random states do
+/// not. The jobs must have made the uninterrupted run's updates.
 std::optional<Difference> find_other_tensors(const Reference& reference,
                                              std::span<const PlayedJob> jobs);
 

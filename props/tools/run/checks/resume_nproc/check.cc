@@ -21,15 +21,15 @@ namespace {
 using sim::job::JobEnd;
 
 constexpr std::string_view kRestartAdvice =
-    "Keep nothing that a restart needs in a file for each rank, or by its number. Save whole "
-    "tensors, or use torch.distributed.checkpoint. Where a rank finds no random state, seed it "
-    "from its number and the step.";
+    "Do not keep what a restart needs in per-rank files, or index it by rank. Save whole tensors, "
+    "or use torch.distributed.checkpoint. If a rank finds no saved random state, seed it from its "
+    "rank and the step.";
 constexpr std::string_view kOwnCodeAdvice =
     "The restart fails in the script's own code. Nothing that it derives from a checkpoint may "
     "assume the number of ranks, as an epoch that is computed from the step does.";
 constexpr std::string_view kEndAdvice =
-    "Save the epoch, and the number of samples that all ranks have had in it. Do not derive them "
-    "from the step, since an epoch has another number of steps on other ranks.";
+    "Save the epoch, and the total number of samples seen in it. Do not derive them from the step, "
+    "since the steps in an epoch change with the number of ranks.";
 
 /// What one run has compared, and what it could not.
 struct Compared {
@@ -70,7 +70,8 @@ std::optional<Difference> judge_failure(const JobLog& restart, const JobLog& fre
                                         Compared& compared) {
   if (fresh.end != JobEnd::finished) {
     compared.obstacle =
-        "the job does not finish there even from its beginning: " + failure_of(fresh);
+        "on that number of ranks, the job does not finish even without a checkpoint: " +
+        failure_of(fresh);
     return std::nullopt;
   }
   const bool is_in_library = restart.problem_site.function.find(" > ") != std::string::npos;
@@ -83,14 +84,15 @@ std::optional<Difference> judge_failure(const JobLog& restart, const JobLog& fre
       .advice = std::string(is_in_library ? kRestartAdvice : kOwnCodeAdvice)};
 }
 
-std::optional<Difference> judge_idle_restart(const JobLog& unbroken, std::int64_t saved,
+std::optional<Difference> judge_idle_restart(const JobLog& uninterrupted, std::int64_t saved,
                                              const JobLog& fresh, Compared& compared) {
   const std::vector<GlobalBatch> own = global_batches(fresh);
   if (own.empty()) {
-    compared.obstacle = "the job makes no update there even from its beginning";
+    compared.obstacle =
+        "on that number of ranks, the job makes no update even without a checkpoint";
     return std::nullopt;
   }
-  const std::vector<GlobalBatch> batches = global_batches(unbroken);
+  const std::vector<GlobalBatch> batches = global_batches(uninterrupted);
   std::size_t left = 0;
   for (std::size_t update = saved; update < batches.size(); ++update) {
     left += batches[update].rows.size();
@@ -107,14 +109,14 @@ std::optional<Difference> judge_idle_restart(const JobLog& unbroken, std::int64_
       .advice = std::string(kEndAdvice)};
 }
 
-std::optional<Difference> judge_training(const JobLog& unbroken, std::int64_t saved,
+std::optional<Difference> judge_training(const JobLog& uninterrupted, std::int64_t saved,
                                          const JobLog& restart, Compared& compared) {
   // A skipped step takes samples, and moves buffers and averages, before or after the save.
-  const std::set<std::int64_t> skips = updates_after_skips(unbroken);
+  const std::set<std::int64_t> skips = updates_after_skips(uninterrupted);
   const std::set<std::int64_t> own_skips = updates_after_skips(restart);
   const bool skips_at_save =
       skips.contains(saved + 1) || own_skips.contains(restart.updates_thrown_away + 1);
-  const StateComparison state = compare_states(unbroken, saved, restart, skips_at_save);
+  const StateComparison state = compare_states(uninterrupted, saved, restart, skips_at_save);
   compared.parameters = state.compared.size();
   if (state.finding) return state.finding;
   if (!state.resumes_after) {
@@ -131,12 +133,12 @@ std::optional<Difference> judge_training(const JobLog& unbroken, std::int64_t sa
         "buffers, untrained weights, samples and updates, where a step beside the save is skipped");
     return std::nullopt;
   }
-  if (has_pipeline(unbroken) || has_pipeline(restart)) {
+  if (has_pipeline(uninterrupted) || has_pipeline(restart)) {
     compared.gaps.emplace_back("the samples and updates of a pipeline");
     return std::nullopt;
   }
   const EpochComparison epoch = compare_rest_of_epoch(
-      global_batches(unbroken), *state.resumes_after, global_batches(restart));
+      global_batches(uninterrupted), *state.resumes_after, global_batches(restart));
   if (epoch.finding) return epoch.finding;
   compared.samples = epoch.samples;
   if (!epoch.obstacle.empty()) {
@@ -145,10 +147,11 @@ std::optional<Difference> judge_training(const JobLog& unbroken, std::int64_t sa
     compared.gaps.emplace_back("the rest of an epoch that is less than a batch");
   }
   if (skips.upper_bound(saved) != skips.end() || !own_skips.empty()) {
-    compared.gaps.emplace_back("the updates, since other steps may overflow on other ranks");
+    compared.gaps.emplace_back(
+        "the updates, since different steps may overflow on another number of ranks");
     return std::nullopt;
   }
-  const CourseComparison course = compare_course(unbroken, *state.resumes_after, restart);
+  const CourseComparison course = compare_course(uninterrupted, *state.resumes_after, restart);
   compared.updates = course.updates;
   if (!course.obstacle.empty()) {
     compared.gaps.push_back(
@@ -280,14 +283,14 @@ class ResumeNprocCheck final : public Check {
       return run.play_form({static_cast<int>(restart.ranks.size())}, observation);
     };
     if (restart.end != JobEnd::finished) return judge_failure(restart, play_fresh(), compared);
-    const JobLog unbroken = run.play_form({kSameRanks}, observation);
-    require_finished(unbroken, "with its dropout off");
-    if (updates_seen(unbroken.ranks) <= saved) {
+    const JobLog uninterrupted = run.play_form({kSameRanks}, observation);
+    require_finished(uninterrupted, "with its dropout off");
+    if (updates_seen(uninterrupted.ranks) <= saved) {
       compared.gaps.emplace_back("saves after more updates than derail follows");
       return std::nullopt;
     }
-    if (run.jobs.back().start) return judge_training(unbroken, saved, restart, compared);
-    return judge_idle_restart(unbroken, saved, play_fresh(), compared);
+    if (run.jobs.back().start) return judge_training(uninterrupted, saved, restart, compared);
+    return judge_idle_restart(uninterrupted, saved, play_fresh(), compared);
   }
 };
 

@@ -17,9 +17,9 @@ using Naming = SampleNames GlobalBatch::*;
 using Batches = std::span<const GlobalBatch>;
 
 constexpr std::string_view kPositionAdvice =
-    "Save the position as the number of samples that all ranks have had, and not in batches or "
-    "steps. Shuffle in one order for any number of ranks, skip that many samples, and only then "
-    "split the rest among the ranks.";
+    "Save the position as the total number of samples seen, and not in batches or steps. Shuffle "
+    "in the same order for any number of ranks, skip that many samples, and only then split the "
+    "rest among the ranks.";
 
 std::int64_t pass_of(const GlobalBatch& batch) { return batch.loader ? batch.loader->pass : 0; }
 
@@ -63,8 +63,8 @@ bool has_distinct_samples(Batches epoch) {
 }
 
 /// What tells samples apart in both jobs: their bytes, or else their indexes. Null if neither does.
-Naming naming_for(Batches unbroken, const GlobalBatch& next, const GlobalBatch& first) {
-  const std::size_t known = count_among(first.rows, samples_in(unbroken, &GlobalBatch::rows));
+Naming naming_for(Batches uninterrupted, const GlobalBatch& next, const GlobalBatch& first) {
+  const std::size_t known = count_among(first.rows, samples_in(uninterrupted, &GlobalBatch::rows));
   if (known == first.rows.size()) return &GlobalBatch::rows;
   if (!first.loader || !next.loader) return nullptr;
   const bool has_indexes = first.loader->facts.selection == next.loader->facts.selection &&
@@ -161,18 +161,18 @@ std::vector<GlobalBatch> global_batches(const sim::job::JobLog& job) {
   return batches;
 }
 
-EpochComparison compare_rest_of_epoch(const std::vector<GlobalBatch>& unbroken, std::int64_t saved,
-                                      const std::vector<GlobalBatch>& restart) {
-  const GlobalBatch& next = unbroken[saved];
+EpochComparison compare_rest_of_epoch(const std::vector<GlobalBatch>& uninterrupted,
+                                      std::int64_t saved, const std::vector<GlobalBatch>& restart) {
+  const GlobalBatch& next = uninterrupted[saved];
   const GlobalBatch& first = restart[0];
-  const auto [start, end] = epoch_around(unbroken, saved);
-  const Batches epoch = Batches(unbroken).subspan(start, end - start);
+  const auto [start, end] = epoch_around(uninterrupted, saved);
+  const Batches epoch = Batches(uninterrupted).subspan(start, end - start);
   if (next.replaces || (!next.loader && !has_distinct_samples(epoch))) {
     return {.obstacle = "the job draws its samples with replacement, or has no epochs"};
   }
-  const Naming naming = first.rows.empty() ? nullptr : naming_for(unbroken, next, first);
+  const Naming naming = first.rows.empty() ? nullptr : naming_for(uninterrupted, next, first);
   if (naming == nullptr) {
-    return {.obstacle = "the restart's samples cannot be matched with the unbroken run's"};
+    return {.obstacle = "the restart's samples cannot be matched with the uninterrupted run's"};
   }
 
   RestOfEpoch rest(epoch, saved - start, naming);
@@ -202,7 +202,7 @@ EpochComparison compare_rest_of_epoch(const std::vector<GlobalBatch>& unbroken, 
                                          were_left, counted(skipped, "update")))};
   }
   // A job that counts its steps may well end in mid-epoch.
-  const bool counts_steps = std::ssize(restart) == std::ssize(unbroken) - saved;
+  const bool counts_steps = std::ssize(restart) == std::ssize(uninterrupted) - saved;
   if (rest.left() < largest || counts_steps) return {.samples = rest.given()};
   return {position_finding(
       fmt::format("{}, and the restart ends without {} of them", were_left, rest.left()))};

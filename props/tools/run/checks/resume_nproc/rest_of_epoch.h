@@ -33,9 +33,9 @@ struct EpochComparison {
   std::string obstacle;
 };
 
-/// `restart` has run to its end, from the weights after `saved` updates of `unbroken`. Its last
-/// batch of the epoch may be padded, or dropped.
-EpochComparison compare_rest_of_epoch(const std::vector<GlobalBatch>& unbroken, std::int64_t saved,
-                                      const std::vector<GlobalBatch>& restart);
+/// `restart` has run to its end, from the weights after `saved` updates of `uninterrupted`. Its
+/// last batch of the epoch may be padded, or dropped.
+EpochComparison compare_rest_of_epoch(const std::vector<GlobalBatch>& uninterrupted,
+                                      std::int64_t saved, const std::vector<GlobalBatch>& restart);
 
 }  // namespace derail::props::job

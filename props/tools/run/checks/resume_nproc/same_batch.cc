@@ -30,15 +30,15 @@ std::size_t largest_of(const std::vector<GlobalBatch>& batches) {
 
 class CourseComparer {
  public:
-  CourseComparer(const sim::job::JobLog& unbroken, std::int64_t saved,
+  CourseComparer(const sim::job::JobLog& uninterrupted, std::int64_t saved,
                  const sim::job::JobLog& restart)
-      : unbroken_(unbroken.ranks),
+      : uninterrupted_(uninterrupted.ranks),
         restart_(restart.ranks),
-        expected_(global_batches(unbroken)),
+        expected_(global_batches(uninterrupted)),
         actual_(global_batches(restart)),
         saved_(saved),
         thrown_away_(restart.updates_thrown_away),
-        traits_(traits_of(unbroken.ranks)) {
+        traits_(traits_of(uninterrupted.ranks)) {
     traits_.merge(traits_of(restart.ranks));
   }
 
@@ -47,11 +47,11 @@ class CourseComparer {
       return {.obstacle = "the global batch changes with the number of ranks"};
     }
     if (has_other_length()) return std::move(result_);
-    const std::int64_t updates = std::min(updates_seen(unbroken_.ranks()) - saved_,
+    const std::int64_t updates = std::min(updates_seen(uninterrupted_.ranks()) - saved_,
                                           updates_seen(restart_.ranks()) - thrown_away_);
     for (std::int64_t update = 1; update <= updates && !result_.finding; ++update) {
       const WholeUpdate own = restart_.update(update + thrown_away_);
-      const WholeUpdate theirs = unbroken_.update(saved_ + update);
+      const WholeUpdate theirs = uninterrupted_.update(saved_ + update);
       const bool has_same_rates = compare_rates(update, own, theirs);
       if (!result_.finding && result_.updates == update - 1 && are_on_course_) {
         compare_gradients(update, own, theirs);
@@ -83,7 +83,7 @@ class CourseComparer {
       result_.obstacle = "the dropped end of an epoch changes with the number of ranks";
     } else {
       find(kLengthDiffers,
-           fmt::format("training has {}, and the unbroken run {}", counted(total, "update"),
+           fmt::format("training has {}, and the uninterrupted run {}", counted(total, "update"),
                        expected_.size()),
            kScheduleLengthAdvice);
     }
@@ -93,7 +93,7 @@ class CourseComparer {
   /// Returns whether they are equal.
   bool compare_rates(std::int64_t update, const WholeUpdate& own, const WholeUpdate& theirs) {
     const double ranks = static_cast<double>(restart_.ranks().size()) /
-                         static_cast<double>(unbroken_.ranks().size());
+                         static_cast<double>(uninterrupted_.ranks().size());
     for (const auto& [name, rate] : own.rates) {
       const auto twin = theirs.rates.find(name);
       if (twin == theirs.rates.end() || has_ratio(rate, twin->second, 1)) continue;
@@ -129,7 +129,7 @@ class CourseComparer {
       largest_gap_ = std::max(largest_gap_, products.gap());
       ++result_.updates;
     } else {
-      result_.obstacle = "rounding has taken the two runs apart";
+      result_.obstacle = "rounding has made the two runs drift apart";
     }
   }
 
@@ -141,23 +141,24 @@ class CourseComparer {
         fmt::format("on the same samples, the gradient of update {} is", saved_ + update);
     if (products.is_only_scaled(most_residual)) {
       return find(kOptimizerDiffers,
-                  fmt::format("{} {:.3g} times the unbroken run's   {}", start, products.factor(),
-                              own.place),
+                  fmt::format("{} {:.3g} times the uninterrupted run's   {}", start,
+                              products.factor(), own.place),
                   kLossAdvice);
     }
     // Then the job with the smaller micro-batches only weights them differently.
     if (weights_of_backwards(restart_, update + thrown_away_, theirs.gradients, most_residual) ||
-        weights_of_backwards(unbroken_, saved_ + update, own.gradients, most_residual)) {
-      return find(kOptimizerDiffers,
-                  fmt::format("{} {:.3g}% away from the unbroken run's, as the samples count with "
-                              "other weights   {}",
-                              start, 100 * products.gap(), own.place),
-                  kLossAdvice);
+        weights_of_backwards(uninterrupted_, saved_ + update, own.gradients, most_residual)) {
+      return find(
+          kOptimizerDiffers,
+          fmt::format("{} {:.3g}% away from the uninterrupted run's, as the samples count with "
+                      "other weights   {}",
+                      start, 100 * products.gap(), own.place),
+          kLossAdvice);
     }
     result_.obstacle = "the samples of a micro-batch may interact, as in a contrastive loss";
   }
 
-  const WholeModel unbroken_, restart_;
+  const WholeModel uninterrupted_, restart_;
   const std::vector<GlobalBatch> expected_, actual_;
   const std::int64_t saved_, thrown_away_;
   std::set<std::string> traits_;
@@ -168,9 +169,9 @@ class CourseComparer {
 
 }  // namespace
 
-CourseComparison compare_course(const sim::job::JobLog& unbroken, std::int64_t saved,
+CourseComparison compare_course(const sim::job::JobLog& uninterrupted, std::int64_t saved,
                                 const sim::job::JobLog& restart) {
-  return CourseComparer(unbroken, saved, restart).compare();
+  return CourseComparer(uninterrupted, saved, restart).compare();
 }
 
 }  // namespace derail::props::job

@@ -18,9 +18,9 @@ struct CourseComparison {
   std::string obstacle;
 };
 
-/// `restart` has run to its end, from the weights after `saved` updates of `unbroken`. It must have
-/// that job's learning rates and length, and its gradients where both have the same samples.
-CourseComparison compare_course(const sim::job::JobLog& unbroken, std::int64_t saved,
+/// `restart` has run to its end, from the weights after `saved` updates of `uninterrupted`. It must
+/// have that job's learning rates and length, and its gradients where both have the same samples.
+CourseComparison compare_course(const sim::job::JobLog& uninterrupted, std::int64_t saved,
                                 const sim::job::JobLog& restart);
 
 }  // namespace derail::props::job

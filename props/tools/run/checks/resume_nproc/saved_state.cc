@@ -23,7 +23,7 @@ using ModelState = std::map<std::string, ParameterState>;
 constexpr double kSameState = 1e-5;
 
 constexpr std::string_view kWeightsAdvice =
-    "Save whole tensors, or use torch.distributed.checkpoint, which cuts them anew as it loads. "
+    "Save whole tensors, or use torch.distributed.checkpoint, which reshards them as it loads. "
     "Load on every rank, and raise an error for a file or a key that is missing.";
 constexpr std::string_view kOptimizerAdvice =
     "Save the optimizer's state whole and by parameter, and not in a file for each rank: gather "
@@ -60,11 +60,11 @@ std::optional<double> distance_from(const Sketch& saved, const Sketch& loaded) {
   return std::isnan(distance) ? 1 : distance;
 }
 
-/// What all ranks of the unbroken job have after one update.
+/// What all ranks of the uninterrupted job have after one update.
 class SavedState {
  public:
-  SavedState(const JobLog& unbroken, std::int64_t updates, bool trained_only) {
-    for (const RankLog& rank : unbroken.ranks) {
+  SavedState(const JobLog& uninterrupted, std::int64_t updates, bool trained_only) {
+    for (const RankLog& rank : uninterrupted.ranks) {
       for (const auto& [name, own] : ranks_.emplace_back(state_after(rank, updates))) {
         for (const auto& [key, sketch] : own) {
           Sketch& whole = whole_[name][key];
@@ -168,9 +168,9 @@ std::optional<Difference> optimizer_finding(const LoadedState& loaded) {
 }
 
 /// DDP broadcasts rank 0's, and other ranks may keep their own on purpose.
-bool has_other_buffers(const JobLog& unbroken, std::int64_t updates, const JobLog& restart) {
+bool has_other_buffers(const JobLog& uninterrupted, std::int64_t updates, const JobLog& restart) {
   const RankLog& own = restart.ranks[0];
-  const auto& steps = unbroken.ranks[0].steps;
+  const auto& steps = uninterrupted.ranks[0].steps;
   const auto next = std::ranges::find(steps, updates + 1, &sim::job::OptimizerStep::update);
   const auto whole_names = [](const RankLog& rank) {
     std::set<std::string> names;
@@ -178,22 +178,22 @@ bool has_other_buffers(const JobLog& unbroken, std::int64_t updates, const JobLo
     return names;
   };
   return next != steps.end() && !own.steps.empty() && next->buffers != own.steps[0].buffers &&
-         whole_names(own) == whole_names(unbroken.ranks[0]);
+         whole_names(own) == whole_names(uninterrupted.ranks[0]);
 }
 
 }  // namespace
 
-StateComparison compare_states(const JobLog& unbroken, std::int64_t saved, const JobLog& restart,
-                               bool trained_only) {
+StateComparison compare_states(const JobLog& uninterrupted, std::int64_t saved,
+                               const JobLog& restart, bool trained_only) {
   std::vector<ModelState> ranks;
   for (const RankLog& rank : restart.ranks) ranks.push_back(state_after(rank, 0));
-  const SavedState expected(unbroken, saved, trained_only);
+  const SavedState expected(uninterrupted, saved, trained_only);
   LoadedState loaded = load_against(expected, ranks);
   StateComparison result{.compared = loaded.compared};
   for (const std::string& name : expected.whole() | std::views::keys) {
     if (!loaded.compared.contains(name)) result.not_compared.insert(name);
   }
-  for (const RankLog& rank : unbroken.ranks) {
+  for (const RankLog& rank : uninterrupted.ranks) {
     for (const std::string& name : rank.gradients.unaccounted | std::views::keys) {
       if (!loaded.compared.contains(name)) result.not_compared.insert(name);
     }
@@ -201,8 +201,9 @@ StateComparison compare_states(const JobLog& unbroken, std::int64_t saved, const
   if (loaded.compared.empty()) return result;
 
   if (loaded.weights.names.empty()) result.resumes_after = saved;
-  for (std::int64_t update = updates_seen(unbroken.ranks); !result.resumes_after && update-- > 0;) {
-    LoadedState other = load_against(SavedState(unbroken, update, trained_only), ranks);
+  for (std::int64_t update = updates_seen(uninterrupted.ranks);
+       !result.resumes_after && update-- > 0;) {
+    LoadedState other = load_against(SavedState(uninterrupted, update, trained_only), ranks);
     if (other.compared.empty() || !other.weights.names.empty()) continue;
     result.resumes_after = update;
     loaded = std::move(other);
@@ -218,7 +219,7 @@ StateComparison compare_states(const JobLog& unbroken, std::int64_t saved, const
                ? "the restart trains from the beginning"
                : fmt::format("the restart starts from the weights after update {}",
                              *result.resumes_after);
-  } else if (!trained_only && has_other_buffers(unbroken, *result.resumes_after, restart)) {
+  } else if (!trained_only && has_other_buffers(uninterrupted, *result.resumes_after, restart)) {
     text = "the restart starts from other buffers, such as a batch norm's statistics";
   }
   result.finding = text.empty() ? optimizer_finding(loaded)

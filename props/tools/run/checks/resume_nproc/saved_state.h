@@ -20,9 +20,9 @@ struct StateComparison {
 };
 
 /// Both jobs have had Observation::states. Each rank of `restart` must begin with its part of what
-/// `unbroken` has after the update `saved`, or after a later one. With `trained_only`, buffers and
-/// weights that no optimizer holds are left out.
-StateComparison compare_states(const sim::job::JobLog& unbroken, std::int64_t saved,
+/// `uninterrupted` has after the update `saved`, or after a later one. With `trained_only`, buffers
+/// and weights that no optimizer holds are left out.
+StateComparison compare_states(const sim::job::JobLog& uninterrupted, std::int64_t saved,
                                const sim::job::JobLog& restart, bool trained_only = false);
 
 }  // namespace derail::props::job

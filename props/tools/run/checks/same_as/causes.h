@@ -5,7 +5,8 @@
 namespace derail::props::job {
 
 inline constexpr Cause kUpdateDiffers{
-    {"update-differs", "Two forms of a job make the same updates."},
+    {"update-differs",
+     "A job makes the same updates however its batch is split among micro-batches and ranks."},
     "Divide the summed loss by the samples or tokens of the whole update, over all micro-batches "
     "and ranks."};
 

@@ -22,8 +22,8 @@ bool has_users_form(const JobSpec& job) { return job.other_ranks != 0; }
 
 /// The one that would show most comes first.
 std::vector<SecondForm> merged_forms(const Reference& reference) {
-  const sim::job::Setup& setup = reference.unbroken.ranks[0].setup;
-  const auto ranks = static_cast<int>(reference.unbroken.ranks.size());
+  const sim::job::Setup& setup = reference.uninterrupted.ranks[0].setup;
+  const auto ranks = static_cast<int>(reference.uninterrupted.ranks.size());
   std::vector<SecondForm> forms;
   const auto add = [&](int fewer) {
     const std::int64_t merged = setup.accumulation * ranks / fewer;
@@ -46,10 +46,11 @@ class SameAsCheck final : public Check {
 
   Obstacle obstacle(const SearchSetup& setup) const override {
     if (has_users_form(setup.job) || !merged_forms(setup.reference).empty()) return {};
-    return {true, setup.reference.unbroken.ranks[0].setup.accumulation == 0
-                      ? "the job has no framework's setting for accumulation, from which derail "
-                        "could make a second form; --same-as gives one"
-                      : "the job accumulates nothing"};
+    return {true, setup.reference.uninterrupted.ranks[0].setup.accumulation == 0
+                      ? "derail can change gradient accumulation only through a framework's "
+                        "setting, and the job has none. With --same-as, you give the options of a "
+                        "second run that should make the same updates"
+                      : "the job does not accumulate gradients"};
   }
 
   CheckPlan plan(const SearchSetup& setup) const override {
@@ -66,7 +67,8 @@ class SameAsCheck final : public Check {
 
   Judgement judge(const PlayedRun& run) const override {
     if (has_users_form(run.job)) {
-      return compare(run, {{run.job.other_ranks, run.job.other_arguments}, 1, "of --same-as"});
+      return compare(run,
+                     {{run.job.other_ranks, run.job.other_arguments}, 1, "as --same-as gives it"});
     }
     const JobLog& log = run.jobs[0].log;
     Judgement judgement{.measured = measured({.obstacle = "the job has no second form"}, {})};
@@ -87,10 +89,11 @@ class SameAsCheck final : public Check {
     report.why_not_run = result["obstacle"];
     report.is_not_applicable = !report.why_not_run.empty() && !has_users_form(setup.job);
     report.tally.kinds = {{"update", result["updates"]}};
-    report.summary = fmt::format("{} alike in the form {}", counted(result["updates"], "update"),
-                                 result["form"].get<std::string>());
+    report.summary =
+        fmt::format("{} matched those of a second form of the job, {}",
+                    counted(result["updates"], "update"), result["form"].get<std::string>());
     if (result["new_weights"] != 0) {
-      report.summary += fmt::format(", with new first weights for {} in both",
+      report.summary += fmt::format(", with the same new initial weights for {} in both",
                                     counted(result["new_weights"], "parameter"));
     }
     report.json["same_as"] = result;
@@ -114,7 +117,7 @@ class SameAsCheck final : public Check {
     sim::job::Observation theirs = own;
     sim::job::ComparedForm merged = own.form.value_or(sim::job::ComparedForm());
     merged.merged = form.merged;
-    merged.micro_batch = form.merged * run.reference.unbroken.ranks[0].setup.micro_batch;
+    merged.micro_batch = form.merged * run.reference.uninterrupted.ranks[0].setup.micro_batch;
     theirs.form = merged;
     JobLog job = run.jobs[0].log;
     JobLog other = run.play_form(form.start, theirs);
@@ -142,7 +145,8 @@ class SameAsCheck final : public Check {
     Judgement judgement{.measured = measured(comparison, form, sizes.size())};
     if (!comparison.finding) return judgement;
     if (form.merged > 1) {
-      comparison.finding->text += "\nderail has made the other form, " + form.description;
+      comparison.finding->text +=
+          "\nthe other form is the same job, which derail ran " + form.description;
     }
     judgement.findings = {std::move(*comparison.finding)};
     return judgement;

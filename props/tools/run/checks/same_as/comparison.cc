@@ -29,8 +29,8 @@ constexpr std::string_view kLayoutAdvice =
     "Only some parameters differ. Sum the gradient of a parameter over the ranks that each see a "
     "part of its input, and over no others.";
 constexpr std::string_view kScheduleAdvice =
-    "Step the scheduler once an update, and count the updates by the batch of all ranks and "
-    "micro-batches.";
+    "Step the scheduler once for each update, and compute the number of updates from the global "
+    "batch.";
 constexpr std::string_view kSamplesAdvice =
     "Give both forms the same samples in each update: one order, from one seed, for any number of "
     "ranks.";
@@ -76,7 +76,7 @@ class FormComparer {
     bool goes_on = true;
     while (goes_on && result_.updates < updates) goes_on = compare_update(result_.updates + 1);
     if (goes_on && judges_schedule() && !lengths().empty()) {
-      find(lengths() + "the updates that both make are alike", kScheduleAdvice);
+      find(lengths() + "the updates that both make are the same", kScheduleAdvice);
     }
     // Batches that part later, as at the padded end of an epoch, only end the comparison.
     if (result_.finding || (is_merged() && result_.updates > 0)) result_.obstacle.clear();
@@ -123,14 +123,15 @@ class FormComparer {
     }
     find(fmt::format("{}it is set to accumulate {} micro-batches, but steps after each   {}",
                      lengths(), rank.setup.accumulation, rank.steps[0].place.line),
-         "Step only at the end of a window.");
+         "Step the optimizer only after the last micro-batch of an update.");
     return true;
   }
 
   /// Returns whether the next can be compared too.
   bool compare_update(std::int64_t update) {
     if (is_merged() && !has_regular_window(job_, update)) {
-      return cannot_compare("its first update has other micro-batches than its settings say");
+      return cannot_compare(
+          "its first update has another number of micro-batches than its settings say");
     }
     const WholeUpdate own = job_.update(update);
     const WholeUpdate theirs = other_.update(update);

@@ -18,8 +18,8 @@ class ScheduleCheck final : public Check {
   }
 
   Obstacle obstacle(const SearchSetup& setup) const override {
-    if (setup.reference.unbroken.ranks.size() > 1 || setup.reference.has_choices) return {};
-    return {true, "one rank with no background work has only one order"};
+    if (setup.reference.uninterrupted.ranks.size() > 1 || setup.reference.has_choices) return {};
+    return {true, "the job has one rank and no background work, so there is nothing to reorder"};
   }
 
   CheckPlan plan(const SearchSetup& setup) const override {
@@ -39,8 +39,8 @@ class ScheduleCheck final : public Check {
   Watch watch(const JobSpec& /*job*/) const override { return {"poison", {.poison = true}}; }
 
   /// The outputs of each collective have held NaN until it was waited for, and nothing else sets
-  /// the first job apart from the unbroken one. So whatever goes wrong in it comes from an early
-  /// use.
+  /// the first job apart from the uninterrupted one. So whatever goes wrong in it comes from an
+  /// early use.
   Judgement judge(const PlayedRun& run) const override {
     Judgement judgement = Check::judge(run);
     const JobLog& log = run.jobs[0].log;
@@ -49,13 +49,14 @@ class ScheduleCheck final : public Check {
           found.cause == &kNotFinite) {
         continue;
       }
-      found = {&kUsedBeforeWait,
-               fmt::format("{}\nand reads its output before it has waited for it: what that holds "
-                           "meanwhile changes the job's result",
-                           log.late_collective.empty() ? "a rank starts a collective"
-                                                       : log.late_collective),
-               {},
-               log.late_collective_site};
+      found = {
+          &kUsedBeforeWait,
+          fmt::format(
+              "{}\n"
+              "and reads its output before it has waited for it, which changes the job's result",
+              log.late_collective.empty() ? "a rank starts a collective" : log.late_collective),
+          {},
+          log.late_collective_site};
     }
     return judgement;
   }
