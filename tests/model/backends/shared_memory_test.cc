@@ -13,6 +13,7 @@
 #include "model/backends/shm/cores.h"
 #include "model/backends/shm/transport.h"
 #include "model/os/process.h"
+#include "tests/support/sanitizer.h"
 
 namespace derail::shm {
 namespace {
@@ -205,6 +206,7 @@ void trade_page(Transport& transport, const Peers& peers, std::uint64_t call) {
 }
 
 TEST(SharedMemory, TheFirstLapOfARingFaultsNoPageIn) {
+  if (testing::kIsSanitized) GTEST_SKIP() << "a sanitizer faults in pages of its own";
   const auto faults = [] {
     rusage usage{};
     ::getrusage(RUSAGE_THREAD, &usage);

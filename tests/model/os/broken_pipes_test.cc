@@ -6,6 +6,7 @@
 #include <future>
 
 #include "model/os/process.h"
+#include "tests/support/sanitizer.h"
 
 namespace derail {
 namespace {
@@ -39,7 +40,10 @@ TEST(IgnoreBrokenPipes, LastsInAThreadThatWasStartedMeanwhile) {
       const IgnoreBrokenPipes ignore;
       error = std::async(std::launch::async, [&] {
         go.get_future().wait();
-        return error_of_a_write_that_nobody_reads();
+        const int own = error_of_a_write_that_nobody_reads();
+        // A sanitizer unblocks SIGPIPE as a thread ends, and so delivers the one that is pending.
+        if (testing::kIsSanitized) ::_exit(own);
+        return own;
       });
     }
     go.set_value();

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "tests/props/tools/trainer/training.h"
+#include "tests/support/sanitizer.h"
 
 namespace derail::testing {
 namespace {
@@ -71,9 +72,7 @@ TEST_F(TrainRefusals, ACheckpointIsNoModelDirectory) {
 }
 
 TEST_F(TrainRefusals, RunningOutOfMemoryIsOneLine) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "sanitizers need all of the address space";
-#endif
+  if (testing::kIsSanitized) GTEST_SKIP() << "sanitizers need all of the address space";
   const std::string file = scratch.write("big.json", R"({"train_batch_size": 1048576})");
   // The first batch alone takes 64 GiB.
   const std::string error =
