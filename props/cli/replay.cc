@@ -178,10 +178,10 @@ props::ReportCase describe(const Replayed& entry, Result& result) {
   std::vector<std::string> lines;
   if (violated) lines = verdict["story"].get<std::vector<std::string>>();
   for (const Json& note : verdict["notes"]) lines.push_back("note: " + note.get<std::string>());
-  result.text += fmt::format(
-      "{}   {}{}, {}\n{}", title, scenario.source,
-      entry.options.bug != nullptr ? ", with the bug " + entry.options.bug->name : "",
-      counted(verdict["runs"].get<std::uint64_t>(), "schedule"), props::indented(lines));
+  result.text +=
+      fmt::format("{}   {}{}, {}\n{}", title, scenario.source,
+                  entry.options.bug != nullptr ? ", with the bug " + entry.options.bug->name : "",
+                  counted(verdict["runs"].get<std::uint64_t>(), "run"), props::indented(lines));
 
   Json json = {{"file", scenario.source}, {"passed", as_expected}};
   json.update(verdict);
@@ -245,12 +245,14 @@ Result replay(const ReplayFlags& flags) {
 void add_replay_command(Command& derail) {
   Command command = derail.add_command(
       "replay", "Repeat the failure that a scenario file describes, and explain it",
-      {"derail replay derail-out/last-checkpoint-survives.json --html report.html",
+      {"derail replay derail-out/restart-fails.json --html report.html",
        "derail replay --no-bug fixtures/scenarios/zoo/*.json"});
   const auto flags = std::make_shared<ReplayFlags>();
   command.required_texts("FILE", flags->files, "Scenario files");
-  command.text("--bug", flags->bug, "Plant this bug, whatever the files say");
-  command.flag("--no-bug", flags->no_bug, "Plant no bug, whatever the files say");
+  command.text("--bug", flags->bug,
+               "For the simulator's scenarios: plant this bug, whatever the files say");
+  command.flag("--no-bug", flags->no_bug,
+               "For the simulator's scenarios: plant no bug, whatever the files say");
   command.flag("--allow-network", flags->allows_network,
                "Let a training job that is replayed use the network");
   flags->workers.declare(command);

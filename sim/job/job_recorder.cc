@@ -28,7 +28,8 @@ std::vector<std::string> traceback_of(std::string_view text, std::vector<std::st
   // An error that a library passes on from a worker or a peer has its cause at the end.
   text = text.substr(0, text.find_last_not_of(" \n") + 1);
   if (const std::size_t last = text.rfind('\n'); last != std::string_view::npos) {
-    frames.push_back("its text ends with " + shortened(text.substr(last + 1), kLongestErrorLine));
+    frames.push_back("the last line of the error is: " +
+                     shortened(text.substr(last + 1), kLongestErrorLine));
   }
   return frames;
 }

@@ -265,8 +265,9 @@ std::string advice_on_optimizer(const UnlikeStep& step) {
 std::string advice_on_restart(const Reference& reference, const sim::job::JobLog& before,
                               std::span<const sim::Event> events) {
   const std::string& framework = reference.uninterrupted.ranks[0].setup.framework;
-  const auto is_log = [](const WrittenFile& file) {
-    return !file.is_new && !file.may_hold_tensors;
+  const auto is_log = [&](const WrittenFile& file) {
+    // TensorBoard's log is binary.
+    return !file.is_new && !(file.may_hold_tensors && reference.saves.is_part(file));
   };
   if (std::ranges::all_of(before.unfinished, is_log) && !before.disturbed &&
       !before.writes.empty()) {

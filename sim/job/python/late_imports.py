@@ -10,7 +10,8 @@ import os
 import socket
 import sys
 
-from .early_imports import Import, Share, import_early
+from .early_imports import Import, LeavesTrace, Share, import_early
+from .shadowing import file_of
 from .sources import is_library, is_own
 
 # They belong to one job, or differ between a rank's servers.
@@ -41,7 +42,13 @@ class Watcher:
             if os.environ.get(name) != self.variables.get(name)
             and not name.startswith(UNTOLD_VARIABLES)
         }
-        message = json.dumps({"modules": modules, "variables": variables}).encode() + b"\n"
+        local = {
+            name: file
+            for name in files
+            if "." not in name and (file := file_of(name)) and not is_library(file)
+        }
+        told = {"modules": modules, "variables": variables, "local": local}
+        message = json.dumps(told).encode() + b"\n"
         for server in self.servers:
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.connect(server)
@@ -63,8 +70,25 @@ def imports_of(modules: list[str]) -> list[Import]:
     return [functools.partial(import_modules, each) for each in packages.values()]
 
 
+def import_as_the_job_did(action: Import, local: dict[str, str]) -> None:
+    """A library that imports a package which the job has replaced is left to each job."""
+    absent = [name for name in local if name not in sys.modules]
+    action()
+    if any(name in sys.modules and file_of(name) != local[name] for name in absent):
+        raise LeavesTrace
+
+
 def import_all(
-    modules: list[str], variables: dict[str, str | None], rank: int, share: Share, scratch: str
+    modules: list[str],
+    variables: dict[str, str | None],
+    local: dict[str, str],
+    rank: int,
+    share: Share,
+    scratch: str,
 ) -> None:
+    """`local` has the file of each package that the job has found outside the installed ones."""
     missing = [name for name in modules if name not in sys.modules]
-    import_early(imports_of(missing), share, scratch, (rank, variables))
+    imports = [
+        functools.partial(import_as_the_job_did, each, local) for each in imports_of(missing)
+    ]
+    import_early(imports, share, scratch, (rank, variables))

@@ -19,7 +19,7 @@ from typing import Any, Callable, NoReturn
 
 import torch
 
-from . import clock, hub, patches
+from . import clock, hub, patches, shadowing
 from .c10d import work
 from .late_imports import Watcher
 from .observe import gradients, samples
@@ -80,7 +80,8 @@ def seed_generators(seed: int) -> None:
 def run_job(find_command: Callable[[], list[str] | None]) -> int:
     try:
         if (arguments := find_command()) is not None:
-            program.run(arguments)
+            with shadowing.refusing_shadowed_packages():
+                program.run(arguments)
     except SystemExit as error:
         if not error.code:
             return 0

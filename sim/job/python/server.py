@@ -83,7 +83,9 @@ class Server:
 
         late = [name for adapter in ADAPTERS for name in adapter.imported_late]
         imports = found.library_imports()
-        imports += late_imports.imports_of([name for name in late if found.mention(name.encode())])
+        if found.before_shadowing is None:
+            mentioned = [name for name in late if found.mention(name.encode())]
+            imports += late_imports.imports_of(mentioned)
         import_early(imports, self.share, self.job["scratch"])
 
     def listen(self, announce: int) -> None:

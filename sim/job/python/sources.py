@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Callable
 
+from . import shadowing
 from .start.program import is_console_script
 
 MOST_FILES = 500
@@ -102,8 +103,12 @@ class Sources:
         self.texts: dict[Path, bytes] = {}
         # In the order in which the job would run them.
         self.statements: list[ast.stmt] = []
+        # How many of those come before the job puts a folder first on sys.path, if it does.
+        self.before_shadowing: int | None = None
         for arguments in programs:
             self.read_program(arguments)
+        before = self.statements[: self.before_shadowing or 0]
+        shadowing.packages_in_doubt = packages_of(self.statements) - packages_of(before)
 
     def read_program(self, arguments: list[str]) -> None:
         if (main := main_file(arguments)) is None:
@@ -144,6 +149,8 @@ class Sources:
                 self.follow(statement, modules, relative if statement.level else sys.path)
             elif statement in body and sets_variable(statement):
                 self.statements.append(statement)
+            elif self.before_shadowing is None and shadowing.may_shadow(statement):
+                self.before_shadowing = len(self.statements)
 
     def follow(self, statement: ast.stmt, modules: list[str], folders: list[str]) -> None:
         own = [file for module in modules for file in files_of(module, folders)]
@@ -156,10 +163,20 @@ class Sources:
         texts = [self.arguments, *self.texts.values()]
         return any(word in text.lower() for text in texts for word in words)
 
+    def early_statements(self) -> list[ast.stmt]:
+        """The first job makes the others, and tells the servers what it has found."""
+        return self.statements[: self.before_shadowing]
+
     def library_imports(self) -> list[Callable[[], Any]]:
-        modules = [ast.fix_missing_locations(ast.Module([each], [])) for each in self.statements]
-        return [functools.partial(run_statement, module) for module in modules]
+        return [functools.partial(run_statement, each) for each in self.early_statements()]
 
 
-def run_statement(module: ast.Module) -> None:
+def packages_of(statements: list[ast.stmt]) -> set[str]:
+    modules = [each.names[0].name for each in statements if isinstance(each, ast.Import)]
+    modules += [str(each.module) for each in statements if isinstance(each, ast.ImportFrom)]
+    return {module.partition(".")[0] for module in modules}
+
+
+def run_statement(statement: ast.stmt) -> None:
+    module = ast.fix_missing_locations(ast.Module([statement], []))
     exec(compile(module, "<imports>", "exec"), {"os": os})

@@ -31,9 +31,7 @@ def report(error: BaseException) -> None:
     frames = reversed(list(traceback.walk_tb(error.__traceback__)))
     hub.ask(
         "refused" if isinstance(error, hub.Refused) else "fails",
-        text=printable(
-            str(error) if isinstance(error, hub.Refused) else f"{type(error).__name__}: {error}"
-        ),
+        text=printable(str(error) if isinstance(error, hub.Refused) else described(error)),
         stack="".join(hub.frame_line(frame.f_code, line) for frame, line in frames),
     )
     if not isinstance(error, (hub.Refused, SystemExit)):
@@ -41,6 +39,10 @@ def report(error: BaseException) -> None:
         while start and start.tb_frame.f_code.co_filename.startswith(OWN_FOLDER):
             start = start.tb_next
         sys.excepthook(type(error), error.with_traceback(start), start)
+
+
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def printable(text: str) -> str:

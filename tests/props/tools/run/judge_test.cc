@@ -65,6 +65,17 @@ TEST_F(JobJudge, TellsTheTracebackOfARestartThatFails) {
               testing::EndsWith("last:\n    train.py:9 in <module>\n    train.py:4 in resume"));
 }
 
+TEST_F(JobJudge, BlamesTheResumeIfTheKillHasCutOnlyALogShort) {
+  const auto advice_after = [&](const char* path) {
+    JobLog killed = made_up_log(0, 3);
+    killed.unfinished = {{.path = path, .may_hold_tensors = true}};
+    return findings({killed, ending(JobEnd::failed, made_up_log(2, 2))}).at(0).advice;
+  };
+  const auto blames_resume = testing::HasSubstr("in how it resumes");
+  EXPECT_THAT(advice_after("/out/events.out.tfevents"), blames_resume);
+  EXPECT_THAT(advice_after("/out/ckpt-2.pt"), testing::Not(blames_resume));
+}
+
 TEST_F(JobJudge, NamesTheFirstPartOfAnUpdateThatDiffers) {
   const auto with_other = [&](const std::vector<std::string OptimizerStep::*>& parts) {
     JobLog resumed = made_up_log(2, 6);

@@ -68,8 +68,18 @@ TEST_F(FinalModel, MayHaveTwoParametersWithTheSameValuesUnderOtherNames) {
   EXPECT_EQ(verdict_on_model({tensor("0", body_.last), tensor("1", body_.last)}), "held");
 }
 
+// As in open_clip, whose text tower's names are the ends of its image tower's.
+TEST_F(FinalModel, MayHaveAParameterWhoseNameEndsAsAnothersDoes) {
+  for (RankLog& rank : log_.ranks) {
+    rank.gradients.names = {{"a", "block.weight"}, {"b", "task.visual.block.weight"}};
+  }
+  EXPECT_EQ(verdict_on_model({tensor("state.block.weight", body_.last),
+                              tensor("state.visual.block.weight", head_.last)}),
+            "held");
+}
+
 TEST_F(FinalModel, LacksAParameterUnlessItIsASubmoduleAlone) {
-  EXPECT_THAT(verdict_on_model({body()}), HasSubstr("no such file has head.weight"));
+  EXPECT_THAT(verdict_on_model({body()}), HasSubstr("trained parameters: head.weight"));
   EXPECT_THAT(verdict_on_model({body(), tensor("optimizer.state.0.exp_avg", head_.last)}),
               HasSubstr("saved-model-incomplete"));
   EXPECT_THAT(verdict_on({file_with("/model", 4, {body()}), file_with("/early", 3, {head()})}),

@@ -66,6 +66,12 @@ TEST_F(JobPlan, StopsAfterEverySaveAndKillsAtEachKindOfChangeInALaterOne) {
   }
 }
 
+TEST_F(JobPlan, StopsFirstWhereUpdatesAreLeft) {
+  reference_.save_updates = {2, 6};
+  EXPECT_THAT(plan({check_named("resume")}).at(0).scenario.faults,
+              ElementsAre(stop_after_save(1, 2)));
+}
+
 TEST_F(JobPlan, FailsTheCallsOfAnOnlySaveThoughOtherWritesFollowIt) {
   reference_.save_updates = {2};
   // The denial, and one for each kind of change.

@@ -27,8 +27,10 @@ struct Reason {
     names.insert(reach.name);
   }
   std::string describe() const {
-    return fmt::format("{} of {}", counted(weights, "weight"),
-                       some_names({names.begin(), names.end()}));
+    return fmt::format(
+        "how much {} for {}",
+        weights == 1 ? "1 backward pass counts" : fmt::format("{} backward passes count", weights),
+        some_names({names.begin(), names.end()}));
   }
 };
 

@@ -55,8 +55,8 @@ class GradientsCheck final : public Check {
     if (report.tally.runs > 0 && !has_told) report.why_not_run = kNoWeight;
     if (account.is_null()) return;
     report.summary =
-        fmt::format("{} of backward passes measured in {}", counted(account["known"], "weight"),
-                    counted(account["updates"], "update"));
+        fmt::format("{} followed from a backward pass to a parameter, in {}",
+                    counted(account["known"], "gradient"), counted(account["updates"], "update"));
     for (const Json& doubt : account["cannot_tell"]) {
       report.gaps.push_back(
           {report.name, "some weights", "gradients: " + doubt.get<std::string>()});

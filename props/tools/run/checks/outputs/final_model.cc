@@ -235,7 +235,8 @@ class FinalModelJudge {
               "the saved model has tensors of other names and sizes in their place");
     if (missing.empty()) return;
     find(kModelIncomplete, *fullest.files[0],
-         fmt::format("but no such file has {}, which it has trained", listed(missing)));
+         fmt::format("but neither it nor another such file has these trained parameters: {}",
+                     listed(missing)));
   }
 
   const Reference& reference_;

@@ -94,14 +94,25 @@ class Matcher {
                     gap_between(tensor.sketch, parameter.last));
   }
 
-  /// One name must be the end of the other. Of several, the size and then the values decide.
+  /// One name must be the end of the other, or share still more of its end than such a name does:
+  /// "state.visual.norm" is "clip.visual.norm" rather than "norm". Of several, the size and then
+  /// the values decide.
   const WholeParameter* by_name(const SavedTensor& tensor, const NameWords& key) {
     const WholeParameter* best = nullptr;
     std::tuple<bool, std::size_t, double> best_fit;
     if (key.empty()) return nullptr;
-    for (const WholeParameter* each : by_attribute_[key.back()]) {
+    const auto& candidates = by_attribute_[key.back()];
+    const auto ends_other = [&](const WholeParameter* each) {
+      return shared_ending(words_[each], key) == std::min(words_[each].size(), key.size());
+    };
+    std::size_t longest = 0;
+    for (const WholeParameter* each : candidates | std::views::filter(ends_other)) {
+      longest = std::max(longest, shared_ending(words_[each], key));
+    }
+    if (longest == 0) return nullptr;
+    for (const WholeParameter* each : candidates) {
       const std::size_t shared = shared_ending(words_[each], key);
-      if (shared < std::min(words_[each].size(), key.size())) continue;
+      if (shared <= longest && !ends_other(each)) continue;
       const bool has_size = each->first.size == tensor.sketch.size;
       const std::tuple fit(has_size, shared, has_size ? -distance(tensor, *each) : 0);
       if (best == nullptr || fit > best_fit) std::tie(best, best_fit) = std::pair(each, fit);

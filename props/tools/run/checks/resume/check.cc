@@ -34,10 +34,13 @@ class ResumeCheck final : public Check {
           make_case("stop", {setup.job, 3, this},
                     {stop_after_save(1, saves[i]), stop_after_save(2, saves[i + 1] - saves[i])}));
     }
-    CheckPlan plan{.lists = {taking_turns<Case>(
-                       {spread_out(once), of_variety("second resume", spread_out(twice))})},
-                   .turn = 1,
-                   .turn_to_draw = 1};
+    once = spread_out(once);
+    // A job may refuse to start again after its last update, so that stop alone shows nothing.
+    if (saves.size() == 2 && saves[1] == setup.reference.updates()) std::swap(once[0], once[1]);
+    CheckPlan plan{
+        .lists = {taking_turns<Case>({once, of_variety("second resume", spread_out(twice))})},
+        .turn = 1,
+        .turn_to_draw = 1};
     if (!setup.reference.has_choices) return plan;
     plan.draw = [this, setup, saves](sim::SplitMix& random) {
       if (saves.empty()) return make_case("order", {setup.job});

@@ -48,8 +48,8 @@ class SameAsCheck final : public Check {
     if (has_users_form(setup.job) || !merged_forms(setup.reference).empty()) return {};
     return {true, setup.reference.uninterrupted.ranks[0].setup.accumulation == 0
                       ? "derail can change gradient accumulation only through a framework's "
-                        "setting, and the job has none. With --same-as, you give the options of a "
-                        "second run that should make the same updates"
+                        "setting, and the job has none. Give the job's own options for another "
+                        "split of the same batch, as in --same-as '--batch 8 --accumulation 1'"
                       : "the job does not accumulate gradients"};
   }
 
