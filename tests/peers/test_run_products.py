@@ -235,7 +235,7 @@ def test_layouts_that_start_apart_are_compared_and_their_shards_read(check, way)
 def test_a_rate_that_grows_with_the_ranks_is_no_finding(check):
     edits = {"lr=0.01": "lr=0.01 * world"}
     text = check(LAYOUTS, 2, "--only", "same-as", *WHOLE_FORM, edits=edits)
-    assert "1 update alike" in text
+    assert "1 update matched" in text
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ constexpr auto kFrameworkAdvice = std::to_array<FrameworkAdvice>({
     {"checkpoint-never-saved", "Trainer", "",
      "Make the Trainer's save_steps equal to its eval_steps, or use transformers 4.50 or later.",
      true},
-    {"update-differs", "Trainer", "derail has made",
+    {"update-differs", "Trainer", "which derail ran",
      "The Trainer weights micro-batches correctly from transformers 4.55 on, if the model's "
      "forward divides by the num_items_in_batch that it is given. If the loss is a mean that "
      "ignores that, set trainer.model_accepts_loss_kwargs = False, or give it a compute_loss_func "

@@ -404,7 +404,7 @@ void JobRunner::require_another_order_to_work() const {
     sim::World world(seed % 2 == 0 ? sim::random_strategy(seed) : sim::pct_strategy(seed));
     if (play(world, {})[0].log.end == JobEnd::finished) return;
   }
-  throw UsageError("the job fails with no fault injected: " + failure_of(reference_.uninterrupted));
+  throw UsageError(std::string(kFailsWithoutFault) + failure_of(reference_.uninterrupted));
 }
 
 void JobRunner::learn_restarts(const JobLog& other_uninterrupted) {

@@ -165,7 +165,7 @@ std::optional<JobStart> second_guess(const TypedCommand& command, const JobFolde
   if (mentions(error, {kStartsOthers})) return find_start(command, folders, false);
   // As when Lightning is told to use two GPUs, and sees one.
   const std::string_view cause = error.substr(0, error.find('\n'));
-  if (command.ranks != 0 || !mentions(cause, {"by itself"}) ||
+  if (command.ranks != 0 || !cause.starts_with(kFailsWithoutFault) ||
       !mentions(cause, {"gpu", "device"})) {
     return std::nullopt;
   }

@@ -28,6 +28,9 @@ struct TypedCommand {
 sim::job::JobStart find_start(const TypedCommand& command, const sim::job::JobFolders& folders,
                               bool may_guess);
 
+/// How an error begins that second_guess may be able to explain.
+inline constexpr std::string_view kFailsWithoutFault = "the job fails with no fault injected: ";
+
 /// After the first runs of a guess have ended in `error`: how the command really starts, if that is
 /// the cause. Throws as find_start does.
 std::optional<sim::job::JobStart> second_guess(const TypedCommand& command,
