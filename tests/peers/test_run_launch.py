@@ -299,7 +299,7 @@ for rank in range(2):
 @pytest.mark.parametrize(
     ("line", "script", "words"),
     [
-        pytest.param("srun python train.py", "", "what srun starts", marks=pytest.mark.short),
+        pytest.param("srun python train.py", "", "that srun starts", marks=pytest.mark.short),
         pytest.param("sh run.sh", "echo fine", "starts no Python", marks=pytest.mark.short),
         pytest.param("sh run.sh", "echo no; exit 3", "status 3", marks=pytest.mark.short),
         ("torchrun --nnodes 9 --nproc-per-node 8 train.py", "", "starts 72 ranks"),
