@@ -18,6 +18,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Callable, NoReturn, Optional
 
 from . import patches
+from .shadowing import file_of
 from .sources import is_own
 from .start.program import set_variables
 from .start.stand_in import open_descriptors
@@ -107,8 +108,7 @@ def random_state() -> Any:
 
 
 def own_modules() -> set[str]:
-    files = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
-    return {file for file in files if isinstance(file, str) and is_own(file)}
+    return {file for name in list(sys.modules) if (file := file_of(name)) and is_own(file)}
 
 
 def make_import(action: Import) -> None:

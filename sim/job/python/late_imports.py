@@ -26,9 +26,9 @@ class Watcher:
 
     def tell_servers(self) -> None:
         files = {
-            name: str(getattr(module, "__dict__", {}).get("__file__"))
-            for name, module in list(sys.modules.items())
-            if name not in self.known and not name.startswith("__")
+            name: file
+            for name in list(sys.modules)
+            if name not in self.known and not name.startswith("__") and (file := file_of(name))
         }
         # The job's own last, so that those which must be left to it hold nothing else back.
         modules = sorted(
@@ -43,9 +43,7 @@ class Watcher:
             and not name.startswith(UNTOLD_VARIABLES)
         }
         local = {
-            name: file
-            for name in files
-            if "." not in name and (file := file_of(name)) and not is_library(file)
+            name: file for name, file in files.items() if "." not in name and not is_library(file)
         }
         told = {"modules": modules, "variables": variables, "local": local}
         message = json.dumps(told).encode() + b"\n"

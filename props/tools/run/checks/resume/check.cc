@@ -36,7 +36,8 @@ class ResumeCheck final : public Check {
     }
     once = spread_out(once);
     // A job may refuse to start again after its last update, so that stop alone shows nothing.
-    if (saves.size() == 2 && saves[1] == setup.reference.updates()) std::swap(once[0], once[1]);
+    const sim::Fault at_end = stop_after_save(1, setup.reference.updates());
+    if (once.size() > 1 && once[0].scenario.faults[0] == at_end) std::swap(once[0], once[1]);
     CheckPlan plan{
         .lists = {taking_turns<Case>({once, of_variety("second resume", spread_out(twice))})},
         .turn = 1,
