@@ -51,7 +51,7 @@ def test_the_manual_records_the_same(root):
     rows = dict(re.findall(r"^\| `([a-z0-9-]+)` \|(.*)", results, re.M))
     assert list(rows) == [bug.name for bug in BUGS]
     for bug in BUGS:
-        _, faulty, fixed, said, _ = (cell.strip() for cell in rows[bug.name].split("|")[-6:-1])
+        faulty, fixed, said = (cell.strip() for cell in rows[bug.name].split("|")[-4:-1])
         assert faulty == bug.faulty[0].partition("==")[2]
         assert fixed == (bug.fixed[0].partition("==")[2] if bug.fixed else "")
         causes = re.findall("`(.*?)`", said)
