@@ -70,6 +70,12 @@ def described(group):
     return group.rank(), dist.get_process_group_ranks(group), total, devices, names
 
 
+def barriers():
+    """These go first: now and then, Gloo's barrier raises the error of the call before it."""
+    check("barrier", lambda barrier: (barrier(), barrier(async_op=True).wait()))
+    check("monitored_barrier", lambda barrier: barrier())
+
+
 def reductions():
     for name in ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"):
         dtype = torch.int64 if name.startswith("B") else torch.float32
@@ -105,8 +111,6 @@ def moves():
     check("all_to_all_single", into(zeros(), own()))
     check("all_to_all_single", into(zeros(size * rank), own(3), [rank] * size, [0, 1, 2]))
     check("all_to_all_single", into(zeros(4), own(4)))
-    check("barrier", lambda barrier: (barrier(), barrier(async_op=True).wait()))
-    check("monitored_barrier", lambda barrier: barrier())
 
 
 def objects():
@@ -268,7 +272,7 @@ def unknown(owner, label=""):
 
 
 dist.init_process_group("gloo")
-for part in (reductions, moves, objects, pairs, handles, groups, settings, stores):
+for part in (barriers, reductions, moves, objects, pairs, handles, groups, settings, stores):
     part()
 if rank == 0:
     seen["unknown"] = unknown(dist) + unknown(dist.Store, "Store.")

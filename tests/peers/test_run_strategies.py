@@ -147,7 +147,9 @@ def test_fused_tables_are_named_as_not_tested(torchrec):
     )
     item, shop, user = (f"bags.embedding_bags.{each}.weight" for each in ("item", "shop", "user"))
     assert report["gradients"]["unaccounted"] == [item, user]
-    assert any(f"{item} and {user}, since a fused" in each for each in report["not_tested"])
+    assert any(
+        f"{item} and {user} are applied, since a fused" in each for each in report["not_tested"]
+    )
     assert names_in(report) == {shop, "head.weight", "head.bias"}
     assert_all_count_once(report)
 
