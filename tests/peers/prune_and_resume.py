@@ -4,13 +4,14 @@
     python prune_and_resume.py            serves `derail crash --persistent`
 
 The check prunes each state to one checkpoint. The newest one that the tool could resume from before
-must be there afterwards, and must train to the weights of an uninterrupted run. It adds a line for
-each state to the file $TALLY. $SAVED is DIR, and $DERAIL is the program.
+must be there afterwards, and must train to the weights of an uninterrupted run. It sends each state's
+outcome to the Unix socket $INBOX. $SAVED is DIR, and $DERAIL is the program.
 """
 
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -151,8 +152,9 @@ def outcome(state: Path) -> str:
 
 def check(state: Path) -> None:
     line = outcome(state)
-    with open(os.environ["TALLY"], "a") as tally:
-        print(line, file=tally)
+    with socket.socket(socket.AF_UNIX) as inbox:
+        inbox.connect(os.environ["INBOX"])
+        inbox.sendall(line.encode())
 
 
 if __name__ == "__main__":

@@ -11,14 +11,13 @@ import pytest
 
 
 @pytest.mark.parametrize("tool", ["trainer", "dcp", "accelerate"])
-def test_a_pruned_state_resumes(tool, root, derail, run_derail, tmp_path):
-    out, tally = tmp_path / "out", tmp_path / "tally"
+def test_a_pruned_state_resumes(tool, root, derail, run_derail, tmp_path, inbox):
+    out = tmp_path / "out"
     environment = os.environ | {
         "PYTHONPATH": f"{root / 'python'}:{root / 'fixtures/crash'}",
         "DERAIL": str(derail),
         "TOOL": tool,
         "SAVED": str(out),
-        "TALLY": str(tally),
     }
     script = [sys.executable, str(root / "tests/peers/prune_and_resume.py")]
     # So that every state has a good checkpoint to lose.
@@ -31,7 +30,7 @@ def test_a_pruned_state_resumes(tool, root, derail, run_derail, tmp_path):
         cwd=tmp_path,
     )
     assert json.loads(done.stdout)["complete"]
-    outcomes = Counter(tally.read_text().splitlines())
+    outcomes = Counter(inbox.take())
     print(dict(outcomes))
     assert outcomes["pruned, and resumed from 2"] > 0
     assert outcomes["resumed from 1"] > outcomes["excused"]

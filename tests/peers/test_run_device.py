@@ -119,6 +119,7 @@ assert kind in type(trainer.model_wrapped).__name__, type(trainer.model_wrapped)
 PACKS = """
 from transformers import LlamaConfig, LlamaModel
 sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1}
+torch.manual_seed(0)
 LlamaModel(LlamaConfig(vocab_size=8, use_cache=False, **sizes)).save_pretrained("base")
 options = {"attn_implementation": "flash_attention_2", "device_map": "cuda"}
 model = LlamaModel.from_pretrained("base", **options)
