@@ -22,10 +22,7 @@ ROUNDS = 2
 derail = Path(sys.argv[1], "derail")
 for name in sys.argv[2:] or JOBS:
     rounds = [
-        [
-            plan(derail, JOBS[name], *flags, servers=2)
-            for flags in ([], ["--skip", "data,outputs,same-as"])
-        ]
+        [plan(derail, JOBS[name], *flags) for flags in ([], ["--skip", "data,outputs,same-as"])]
         for _ in range(ROUNDS)
     ]
     every, fewer = (statistics.mean(each.seconds for each in column) for column in zip(*rounds))

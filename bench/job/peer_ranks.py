@@ -35,7 +35,7 @@ def measure(derail: Path, ranks: int) -> str:
     started, busy = 0.0, 0.0
     while search.poll() is None:
         peak = max(peak, mib_in_use() - before)
-        if not started and has_workers(search.pid, servers=2):
+        if not started and has_workers(search.pid):
             started, busy = time.monotonic(), busy_seconds()
         time.sleep(0.02)
     if search.returncode != 0:

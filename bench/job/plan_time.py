@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
+HASH_SEEDS = 2
 
 
 class Cost(NamedTuple):
@@ -24,16 +25,16 @@ def busy_seconds() -> float:
     return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
 
 
-def has_workers(process: int, servers: int) -> bool:
+def has_workers(process: int) -> bool:
     """Until then its children are those of the servers, one for each hash seed."""
-    return len(Path(f"/proc/{process}/task/{process}/children").read_text().split()) > servers
+    return len(Path(f"/proc/{process}/task/{process}/children").read_text().split()) > HASH_SEEDS
 
 
-def plan(derail: Path, job: str, *flags: str, servers: int) -> Cost:
+def plan(derail: Path, job: str, *flags: str) -> Cost:
     command = [str(derail), "run", "--nproc", "2", "--json"]
     command += [*flags, "--", sys.executable, str(ROOT / job), "--out", "{}"]
     search = subprocess.Popen(command, stdout=subprocess.PIPE)
-    while search.poll() is None and not has_workers(search.pid, servers):
+    while search.poll() is None and not has_workers(search.pid):
         time.sleep(0.01)
     started, busy = time.monotonic(), busy_seconds()
     report = search.communicate()[0]
