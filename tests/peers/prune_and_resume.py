@@ -4,8 +4,8 @@
     python prune_and_resume.py            serves `derail crash --persistent`
 
 The check prunes each state to one checkpoint. The newest one that the tool could resume from before
-must be there afterwards, and must train to the weights of an uninterrupted run. It sends each state's
-outcome to the Unix socket $INBOX. $SAVED is DIR, and $DERAIL is the program.
+must be there afterwards, and must train to the weights of an uninterrupted run. It sends each
+state's outcome to the Unix socket $INBOX. $SAVED is DIR, and $DERAIL is the program.
 """
 
 import os
