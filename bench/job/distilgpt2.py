@@ -2,10 +2,10 @@
 
 import contextlib
 import json
+import os
 import resource
 import socket
 import sys
-import time
 
 import torch
 import torch.distributed as dist
@@ -22,7 +22,8 @@ model = torch.nn.parallel.DistributedDataParallel(
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 generator = torch.Generator().manual_seed(dist.get_rank())
 dist.barrier()
-started = time.perf_counter()
+# Under derail, the clocks of `time` are virtual.
+started = os.times().elapsed
 for index in range(1, UPDATES * GAS + 1):
     tokens = torch.randint(model.module.config.vocab_size, BATCH, generator=generator)
     with model.no_sync() if index % GAS else contextlib.nullcontext():
@@ -34,6 +35,6 @@ for index in range(1, UPDATES * GAS + 1):
 dist.barrier()
 if dist.get_rank() == 0:
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    cost = json.dumps([time.perf_counter() - started, peak_mib])
+    cost = json.dumps([os.times().elapsed - started, peak_mib])
     socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(cost.encode(), sys.argv[2])
 dist.destroy_process_group()

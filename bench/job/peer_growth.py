@@ -53,7 +53,7 @@ class Usage:
     def follow(self, search: subprocess.Popen[bytes]) -> None:
         while search.poll() is None:
             self.look_at(search.pid)
-            self.samples.append((time.perf_counter(), sum(self.seconds.values()), self.peak_mib))
+            self.samples.append((os.times().elapsed, sum(self.seconds.values()), self.peak_mib))
             time.sleep(0.05)
 
     def between(self, start: float, end: float) -> tuple[float, float]:

@@ -30,7 +30,8 @@ class Model(torch.nn.Module):
 
 def usage() -> tuple[float, float, float]:
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return time.perf_counter(), time.process_time(), peak_mib
+    # Under derail, the wall clocks of `time` are virtual.
+    return os.times().elapsed, time.process_time(), peak_mib
 
 
 # The first optimizer imports much, which a rank of derail's is spared.
