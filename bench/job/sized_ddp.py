@@ -4,6 +4,7 @@ Each rank saves FILES files once. Rank 0 sends to SOCKET when it began and ended
 between the two, and the MiB by which its peak memory rose.
 """
 
+import gc
 import json
 import os
 import resource
@@ -55,4 +56,7 @@ if rank == 0:
     after = usage()
     cost = json.dumps([before[0], after[0], after[1] - before[1], after[2] - before[2]])
     socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(cost.encode(), sys.argv[5])
+# DDP keeps the group alive, and a thread of Gloo's that outlives Python may abort the rank.
+del model
+gc.collect()
 dist.destroy_process_group()
