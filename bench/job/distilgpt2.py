@@ -1,6 +1,7 @@
 """usage: distilgpt2.py MODEL SOCKET. DDP with gas 4. Rank 0 sends its loop's cost to SOCKET."""
 
 import contextlib
+import gc
 import json
 import os
 import resource
@@ -37,4 +38,7 @@ if dist.get_rank() == 0:
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     cost = json.dumps([os.times().elapsed - started, peak_mib])
     socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(cost.encode(), sys.argv[2])
+# DDP keeps the group alive, and a thread of Gloo's that outlives Python may abort the rank.
+del model
+gc.collect()
 dist.destroy_process_group()
