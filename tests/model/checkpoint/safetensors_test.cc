@@ -38,7 +38,7 @@ std::string length_prefix(std::uint64_t length) {
   return bytes;
 }
 
-std::string file_of(const std::string& json, std::size_t data_bytes) {
+std::string safetensors_of(const std::string& json, std::size_t data_bytes) {
   return length_prefix(json.size()) + json + std::string(data_bytes, 'x');
 }
 
@@ -72,14 +72,14 @@ TEST(Safetensors, NamesTheFileAndTheCause) {
   const std::pair<std::string, std::string> cases[] = {
       {"abc", "too few"},
       {length_prefix(1ULL << 62) + "{}", "the whole file has 10"},
-      {file_of("[]", 0), "object"},
-      {file_of(one("F33", "[1]", "[0,4]"), 4), "unknown dtype"},
-      {file_of(one("F32", "[2]", "[0,4]"), 4), "needs 8 bytes"},
-      {file_of(one("F32", "[4611686018427387904,8]", "[0,0]"), 0), "impossible shape"},
-      {file_of(one("F32", "[-1]", "[0,4]"), 4), "shape"},
-      {file_of(one("F32", "[1]", "[4,8]"), 8), "starts at byte"},
-      {file_of(one("F32", "[1]", "[0,4]"), 3), "but the file has"},
-      {file_of(one("F32", "[1]", "[0,4]"), 5), "but the file has"}};
+      {safetensors_of("[]", 0), "object"},
+      {safetensors_of(one("F33", "[1]", "[0,4]"), 4), "unknown dtype"},
+      {safetensors_of(one("F32", "[2]", "[0,4]"), 4), "needs 8 bytes"},
+      {safetensors_of(one("F32", "[4611686018427387904,8]", "[0,0]"), 0), "impossible shape"},
+      {safetensors_of(one("F32", "[-1]", "[0,4]"), 4), "shape"},
+      {safetensors_of(one("F32", "[1]", "[4,8]"), 8), "starts at byte"},
+      {safetensors_of(one("F32", "[1]", "[0,4]"), 3), "but the file has"},
+      {safetensors_of(one("F32", "[1]", "[0,4]"), 5), "but the file has"}};
   for (const auto& [bytes, cause] : cases) {
     EXPECT_THAT([&] { read(bytes); },
                 ThrowsMessage<Error>(AllOf(HasSubstr("w.safetensors"), HasSubstr(cause))));

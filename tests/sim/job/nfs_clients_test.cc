@@ -13,10 +13,10 @@
 namespace derail::sim::job {
 namespace {
 
-using testing::HasSubstr;
+using ::testing::HasSubstr;
 
 /// Machine 0 changes the files, and machine 1 looks at them.
-class TwoClients : public testing::Test {
+class TwoClients : public ::testing::Test {
  protected:
   TwoClients() {
     files.begin_job(2);

@@ -106,12 +106,12 @@ TEST(Resized, NumbersTheRanksWithinEachMachine) {
   EXPECT_EQ(start.gpus, 3);
   EXPECT_THAT(start.ranks.at(4).arguments, ElementsAre("a.py", "--local-rank=1"));
   EXPECT_THAT(start.ranks[4].variables,
-              testing::IsSupersetOf(Variables{{"RANK", "4"},
-                                              {"WORLD_SIZE", "6"},
-                                              {"LOCAL_RANK", "1"},
-                                              {"LOCAL_WORLD_SIZE", "3"},
-                                              {"GROUP_RANK", "1"},
-                                              {"GROUP_WORLD_SIZE", "2"}}));
+              ::testing::IsSupersetOf(Variables{{"RANK", "4"},
+                                                {"WORLD_SIZE", "6"},
+                                                {"LOCAL_RANK", "1"},
+                                                {"LOCAL_WORLD_SIZE", "3"},
+                                                {"GROUP_RANK", "1"},
+                                                {"GROUP_WORLD_SIZE", "2"}}));
   EXPECT_EQ(machines_for(6, 4), 3);
   EXPECT_EQ(machines_for(1, 4), 1);
 }

@@ -10,8 +10,8 @@
 namespace derail::props::job {
 namespace {
 
-using testing::ElementsAre;
-using testing::IsEmpty;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
 
 /// Three epochs under a sampler that pads, or drops, as DistributedSampler does.
 struct MadeUpLoader {

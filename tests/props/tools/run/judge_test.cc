@@ -11,10 +11,10 @@ namespace {
 
 using sim::job::JobEnd;
 using sim::job::OptimizerStep;
-using testing::ElementsAre;
-using testing::IsEmpty;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
 
-class JobJudge : public testing::Test {
+class JobJudge : public ::testing::Test {
  protected:
   /// As the check of this name judges a run of these jobs.
   std::vector<Difference> findings(const std::vector<JobLog>& logs,
@@ -62,7 +62,7 @@ TEST_F(JobJudge, TellsTheTracebackOfARestartThatFails) {
   JobLog restart = ending(JobEnd::failed, made_up_log(2, 2));
   restart.traceback = {"train.py:9 in <module>", "train.py:4 in resume"};
   EXPECT_THAT(findings({made_up_log(0, 2), restart}).at(0).text,
-              testing::EndsWith("last:\n    train.py:9 in <module>\n    train.py:4 in resume"));
+              ::testing::EndsWith("last:\n    train.py:9 in <module>\n    train.py:4 in resume"));
 }
 
 TEST_F(JobJudge, BlamesTheResumeIfTheKillHasCutOnlyALogShort) {
@@ -71,9 +71,9 @@ TEST_F(JobJudge, BlamesTheResumeIfTheKillHasCutOnlyALogShort) {
     killed.unfinished = {{.path = path, .may_hold_tensors = true}};
     return findings({killed, ending(JobEnd::failed, made_up_log(2, 2))}).at(0).advice;
   };
-  const auto blames_resume = testing::HasSubstr("in how it resumes");
+  const auto blames_resume = ::testing::HasSubstr("in how it resumes");
   EXPECT_THAT(advice_after("/out/events.out.tfevents"), blames_resume);
-  EXPECT_THAT(advice_after("/out/ckpt-2.pt"), testing::Not(blames_resume));
+  EXPECT_THAT(advice_after("/out/ckpt-2.pt"), ::testing::Not(blames_resume));
 }
 
 TEST_F(JobJudge, NamesTheFirstPartOfAnUpdateThatDiffers) {
@@ -126,7 +126,7 @@ TEST_F(JobJudge, AFailureIsToldWithTheCallsOnEitherSideOfIt) {
   log.failure_event = 1;
   const Difference found = findings({log}).at(0);
   EXPECT_EQ(found.cause, &kJobFails);
-  EXPECT_THAT(found.text, testing::EndsWith("stat a\nand only then came\n    rank 0   mkdir a"));
+  EXPECT_THAT(found.text, ::testing::EndsWith("stat a\nand only then came\n    rank 0   mkdir a"));
 }
 
 TEST_F(JobJudge, RunningOutOfTimeIsAHangOnlyIfTheJobIsFarSlowerThanUninterrupted) {

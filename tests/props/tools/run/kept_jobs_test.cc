@@ -14,7 +14,7 @@
 namespace derail::props::job {
 namespace {
 
-class KeptJobs : public testing::Test {
+class KeptJobs : public ::testing::Test {
  protected:
   KeptJobs() { files_.begin_job(); }
 

@@ -12,7 +12,7 @@ namespace {
 
 using sim::job::SavedFile;
 using sim::job::SavedTensor;
-using testing::HasSubstr;
+using ::testing::HasSubstr;
 
 SavedFile file_with(std::string path, std::int64_t after_update, std::vector<SavedTensor> tensors) {
   return {{.path = std::move(path), .job = 1, .after_update = after_update},
@@ -20,7 +20,7 @@ SavedFile file_with(std::string path, std::int64_t after_update, std::vector<Sav
 }
 
 /// Of a job that trains "body.weight" and "head.weight", in shards.
-class FinalModel : public testing::Test {
+class FinalModel : public ::testing::Test {
  protected:
   FinalModel() {
     for (RankLog& rank : log_.ranks)
@@ -106,7 +106,7 @@ TEST_F(FinalModel, IsNotAFileThatOnlyHasAParametersSize) {
   EXPECT_EQ(verdict_on_model({tensor("predictions", {.size = 64})}), "no model");
 }
 
-class LeftTensors : public testing::Test {
+class LeftTensors : public ::testing::Test {
  protected:
   LeftTensors() {
     reference_.uninterrupted.ranks[0].setup.shapes = {{4, 8}, {4}};

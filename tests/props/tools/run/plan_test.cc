@@ -12,14 +12,14 @@
 namespace derail::props::job {
 namespace {
 
-using testing::Contains;
-using testing::Each;
-using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::Not;
-using testing::StartsWith;
+using ::testing::Contains;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::StartsWith;
 
-class JobPlan : public testing::Test {
+class JobPlan : public ::testing::Test {
  protected:
   Plan plan(std::set<const Check*> asked = {all_checks().begin(), all_checks().end()}) const {
     return {{job_, reference_, seed_, loses_power_}, std::move(asked)};
@@ -131,9 +131,9 @@ TEST_F(JobPlan, AWorkloadNamesTheCheckThatWatchesIt) {
   EXPECT_EQ(read(plan().at(3).scenario.workload).watcher, nullptr);
 
   workload["jobs"] = 2;
-  EXPECT_THAT([&] { read(workload); }, testing::ThrowsMessage<UsageError>(HasSubstr("1 job")));
+  EXPECT_THAT([&] { read(workload); }, ::testing::ThrowsMessage<UsageError>(HasSubstr("1 job")));
   workload.update({{"jobs", 1}, {"poison", true}});
-  EXPECT_THAT([&] { read(workload); }, testing::ThrowsMessage<UsageError>(HasSubstr("poison")));
+  EXPECT_THAT([&] { read(workload); }, ::testing::ThrowsMessage<UsageError>(HasSubstr("poison")));
 }
 
 TEST_F(JobPlan, AnOlderWorkloadComparesItsFormsInTheGradientsRun) {

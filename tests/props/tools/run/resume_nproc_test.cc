@@ -12,7 +12,7 @@
 namespace derail::props::job {
 namespace {
 
-using testing::HasSubstr;
+using ::testing::HasSubstr;
 
 /// A job of three epochs that splits one shuffled order among its ranks.
 struct ElasticLoop {
@@ -155,7 +155,7 @@ TEST(SavedState, AParameterOfAnotherSizeIsNotCalledCompared) {
     sketch.size = 9;
   const StateComparison comparison = compare_states(sharded_job(2, 0), 3, restart);
   EXPECT_FALSE(comparison.resumes_after);
-  EXPECT_THAT(comparison.not_compared, testing::ElementsAre("fc"));
+  EXPECT_THAT(comparison.not_compared, ::testing::ElementsAre("fc"));
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 namespace derail::props::job {
 namespace {
 
-using testing::ElementsAre;
-using testing::IsEmpty;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
 
 JobLog with_first_weights(JobLog log, const std::string& weights) {
   for (auto& rank : log.ranks) rank.steps[0].before = weights;

@@ -7,7 +7,7 @@
 namespace derail::props::job {
 namespace {
 
-using testing::HasSubstr;
+using ::testing::HasSubstr;
 
 FormComparison compared(const RankLogs& job, const RankLogs& other, std::int64_t merged = 1) {
   return compare_forms(WholeModel(job), WholeModel(other), {merged});
@@ -60,7 +60,7 @@ TEST(SameAs, NamesTheParameterThatDiffersAndItsFactor) {
       .weight = [](const std::string& name, auto...) { return name == "b" ? 3.0 : 1.0; }};
   const std::string story = story_of(compared(summed.logs(), MadeUpJob().logs()));
   EXPECT_THAT(story, HasSubstr("b: 3 times the other form's"));
-  EXPECT_THAT(story, testing::Not(HasSubstr("a: ")));
+  EXPECT_THAT(story, ::testing::Not(HasSubstr("a: ")));
 }
 
 TEST(SameAs, OnlyFormsWithTheSameParametersGetNewWeights) {

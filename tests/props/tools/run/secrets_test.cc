@@ -37,10 +37,10 @@ TEST(Secrets, AreFoundInTheConfigFilesThatTheCommandNames) {
       secrets_in_configs({"a.yaml", "--config=b.json", "c.txt", "absent.yaml"}, folder.path());
   std::vector<std::string> values;
   for (const auto& [name, value] : found) values.push_back(value);
-  EXPECT_THAT(values,
-              testing::UnorderedElementsAre("first-one", "second one", "third-one", "fourth-one"));
+  EXPECT_THAT(values, ::testing::UnorderedElementsAre("first-one", "second one", "third-one",
+                                                      "fourth-one"));
   EXPECT_THAT(secrets_to_hide(found),
-              testing::Contains(testing::Pair("first-one", "${DERAIL_SECRET_HUB_TOKEN}")));
+              ::testing::Contains(::testing::Pair("first-one", "${DERAIL_SECRET_HUB_TOKEN}")));
 }
 
 TEST(Secrets, AreFoundWithinAWord) {

@@ -7,8 +7,8 @@
 namespace derail::props::job {
 namespace {
 
-using testing::ElementsAre;
-using testing::Field;
+using ::testing::ElementsAre;
+using ::testing::Field;
 
 Report what_ran(const Reference& reference) {
   Report report;
