@@ -74,6 +74,7 @@ def test_any_job_sees_its_own_writes_and_changes_nothing(
         assert each.splitlines() == real.splitlines()
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("seed", range(4))
 def test_nothing_changes_or_stays_wherever_derail_is_killed(derail, tree, inbox, tmp_path, seed):
     scratch = tmp_path.with_name(f"t{seed}")
