@@ -1,6 +1,7 @@
 """The HTML report in a real browser, the JUnit report in a real parser, and the scenario schema."""
 
 import json
+import re
 import xml.etree.ElementTree as ET
 
 import jsonschema
@@ -87,3 +88,22 @@ def test_schema_accepts_every_kept_scenario_and_refuses_a_misspelt_one(root):
         assert [error.message for error in validator.iter_errors(scenario)] == [], file
         scenario["workload"]["wrold"] = 2
         assert not validator.is_valid(scenario), file
+
+
+def workload_keys_in_schema(root, suite):
+    schema = json.loads((root / "docs/scenario.schema.json").read_text())
+    return set(schema["$defs"][suite]["properties"])
+
+
+@pytest.mark.parametrize("suite", ["zero", "checkpoint", "train", "prune"])
+def test_schema_has_each_key_that_a_suite_reads(suite, root, run_derail, tmp_path):
+    file = tmp_path / "scenario.json"
+    file.write_text(json.dumps({"derail_scenario": 2, "suite": suite, "workload": {"qqqqqq": 1}}))
+    _, choices = run_derail("replay", file, status=2).stderr.strip().split("the choices are ")
+    assert workload_keys_in_schema(root, suite) == set(choices.split(", "))
+
+
+def test_schema_has_each_key_that_the_manual_gives_a_job(root):
+    _, rest = (root / "docs/run.md").read_text().split("| Key of the workload |")
+    first_cells = re.findall(r"^\| (.*?) \|", rest.partition("\n\n")[0], re.M)
+    assert workload_keys_in_schema(root, "job") == set(re.findall("`(.*?)`", " ".join(first_cells)))
