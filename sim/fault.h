@@ -5,10 +5,10 @@
 
 namespace derail::sim {
 
-/// The kind of storage that a simulation has. docs/simulator.md says what each one models.
+/// The kind of storage that a simulation has. docs/storage-models.md says what each models.
 enum class Profile : std::uint8_t { posix, nfs, object };
 
-/// What a fault does to a call. docs/scenarios.md says which calls each one can strike.
+/// What a fault does to a call. docs/storage-models.md says which calls each can strike.
 enum class Effect : std::uint8_t {
   kill,        ///< The calling process dies before the call.
   power_loss,  ///< Every process dies before the call, and storage keeps only what it must.

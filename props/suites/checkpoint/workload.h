@@ -1,6 +1,6 @@
 #pragma once
 
-// A workload of the checkpoint suite. docs/suite-checkpoint.md gives its JSON form.
+// A workload of the checkpoint suite. docs/scenario.schema.json gives its JSON form.
 
 #include <cstdint>
 #include <optional>

@@ -1,6 +1,6 @@
 #pragma once
 
-// A directory that another tool wrote, and how it is pruned. docs/suite-prune.md has the format.
+// A directory that another tool wrote, and how it is pruned. See docs/scenario.schema.json.
 
 #include <cstdint>
 #include <optional>

@@ -1,6 +1,6 @@
 #pragma once
 
-// A workload of the train suite. docs/suite-train.md gives its JSON form.
+// A workload of the train suite. docs/scenario.schema.json gives its JSON form.
 
 #include <cstdint>
 #include <optional>

@@ -1,6 +1,6 @@
 #pragma once
 
-// The small models that suites train, as data. docs/suite-zero.md describes them.
+// The small models that suites train, as data. docs/scenario.schema.json describes them.
 
 #include <cstddef>
 #include <cstdint>

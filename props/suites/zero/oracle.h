@@ -1,7 +1,7 @@
 #pragma once
 
 // The numeric oracle: one unsharded torch::optim run, in fp64, with a bound on how far an engine's
-// rounding can take it from there. docs/window.md derives the bound.
+// rounding can take it from there. tolerance.h has the bound.
 
 #include <cstdint>
 #include <memory>

@@ -1,6 +1,6 @@
 #pragma once
 
-// Worst-case bounds on what rounding can do to an update. docs/window.md derives them.
+// Worst-case bounds on what rounding can do to an update. docs/window.md gives the method.
 
 #include <cstdint>
 #include <span>

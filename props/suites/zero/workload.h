@@ -1,6 +1,6 @@
 #pragma once
 
-// What one run of the zero suite does. docs/suite-zero.md gives its JSON.
+// What one run of the zero suite does. docs/scenario.schema.json gives its JSON.
 
 #include <cstdint>
 #include <vector>
