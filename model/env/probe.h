@@ -9,7 +9,8 @@
 
 namespace derail {
 
-/// A rare branch, and how often this process took it.
+/// A rare branch, and how often this process took it. One named "corner: ..." takes a long search,
+/// so a kept scenario must reach it.
 struct ProbeSite {
   explicit ProbeSite(std::string_view probe_name);
   std::string_view name;

@@ -1,7 +1,7 @@
 #pragma once
 
 // The commit and removal protocols, behind one interface for file systems and object stores.
-// docs/checkpoint-protocols.md says why each step is there.
+// docs/checkpoint-protocols.md has the steps, and the invariants that they keep.
 
 #include <functional>
 #include <memory>

@@ -22,8 +22,11 @@ struct LossScaleConfig {
   /// A static scale, or 0 for a dynamic one.
   double loss_scale = 0;
   int initial_scale_power = 16;
+  /// The scale doubles after the update that follows this many clean ones, and then as often again.
   std::int64_t loss_scale_window = 1000;
+  /// The overflow at which the scale starts to halve, counted since it last doubled.
   std::int64_t hysteresis = 2;
+  /// Counts since the last clean update instead.
   bool consecutive_hysteresis = false;
   /// An overflow at this scale skips the update, leaves the scale there, and warns once.
   double min_loss_scale = 1;

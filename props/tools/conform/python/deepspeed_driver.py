@@ -20,7 +20,7 @@ from derail_rank import patches
 from derail_rank.adapters.deepspeed import NO_SHARED_MEMORY
 from driver import Driver, serve
 
-# DeepSpeed's own words for each are in docs/conform.md.
+# docs/conform.md explains the two entries that are judgements.
 DOCUMENTED = [
     "accumulation",
     "manual-boundary",

@@ -1,4 +1,4 @@
-// The reference against DeepSpeed's recorded training of one MLP. docs/engine.md has the method.
+// The reference against DeepSpeed's recorded training of one MLP. docs/engine.md has the result.
 
 #include <ATen/ops/linear.h>
 #include <ATen/ops/mse_loss.h>
