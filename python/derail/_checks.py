@@ -15,15 +15,26 @@ def announced_step(pattern: str = _SAVED_STEP) -> int:
 
     `pattern` finds such a line in the program's output, and its first group is the step.
     """
-    printed = Path(os.environ.get("DERAIL_OUTPUT", os.devnull)).read_text(errors="replace")
-    return max((int(match[1]) for match in re.finditer(pattern, printed)), default=0)
+    return max(_announced_steps(pattern), default=0)
 
 
 def require_announced(step: int, pattern: str = _SAVED_STEP) -> None:
-    """Raises if `step`, from which a restart would resume, is older than announced_step()."""
-    announced = announced_step(pattern)
+    """Raises if `step`, from which a restart would resume, is older than announced_step().
+
+    If `pattern` matches nothing in the whole run's output, `derail crash` gives no pass.
+    """
+    steps = _announced_steps(pattern)
+    if not steps and (mark := os.environ.get("DERAIL_NO_ANNOUNCEMENT")):
+        # Only derail knows whether this state is the last.
+        Path(mark).touch()
+    announced = max(steps, default=0)
     if step < announced:
         raise RuntimeError(f"step {announced} was announced, but step {step} resumes")
+
+
+def _announced_steps(pattern: str) -> list[int]:
+    printed = Path(os.environ.get("DERAIL_OUTPUT", os.devnull)).read_text(errors="replace")
+    return [int(match[1]) for match in re.finditer(pattern, printed)]
 
 
 def serve(check: Callable[[Path], object]) -> None:

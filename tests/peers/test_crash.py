@@ -48,6 +48,23 @@ def test_each_fsync_of_a_plain_save_is_needed(crash, left_out):
 
 
 @pytest.mark.short
+@pytest.mark.parametrize("flags", [[], ["--inject", "ENOSPC"]], ids=str)
+@pytest.mark.parametrize(("words", "status"), [("saved step", 0), ("wrote", 2)])
+def test_a_check_that_finds_no_announcement_gives_no_pass(
+    root, run_derail, tmp_path, monkeypatch, flags, words, status
+):
+    monkeypatch.setenv("PYTHONPATH", f"{root}/python:{root}/fixtures/crash")
+    program = tmp_path / "save.py"
+    source = (root / "fixtures/crash/plain_save.py").read_text()
+    program.write_text(source.replace("saved step", words))
+    check = shlex.join([sys.executable, str(root / "fixtures/crash/plain_check.py")]) + " {}"
+    options = ["--json", "--dir", tmp_path / "out", "--check", check, *flags]
+    command = [sys.executable, program, "{}" if flags else tmp_path / "out"]
+    done = run_derail("crash", *options, "--", *command, status=status)
+    assert ("pattern=" in json.loads(done.stdout).get("error", "")) == (status == 2)
+
+
+@pytest.mark.short
 def test_torch_save_in_place_loses_the_file(crash, root):
     found = crash("torch_save.py", "torch_check.py", "--model", "kill", status=1)
     [violation] = found["overwritten-in-place"]

@@ -48,6 +48,7 @@ class CommandChecker : public Checker {
   CommandChecker(CheckCommand command, const std::string& workspace)
       : command_(std::move(command)),
         printed_file_(workspace + "/output.txt"),
+        no_announcement_file_(workspace + "/no-announcement"),
         isolation_(sim::isolation_in(workspace, command_.allows_network)) {}
 
   std::optional<Verdict> check(const std::string& directory, std::string_view printed) override {
@@ -58,6 +59,7 @@ class CommandChecker : public Checker {
     Verdict verdict = command_.persistent ? ask(directory, deadline) : run(directory, deadline);
     if (interrupted()) return std::nullopt;
     sim::require_supervised(verdict.output);
+    verdict.found_no_announcement = ::unlink(no_announcement_file_.c_str()) == 0;
     return verdict;
   }
 
@@ -73,12 +75,14 @@ class CommandChecker : public Checker {
 
  private:
   SubprocessOptions shell(std::string text) const {
-    return {.arguments = {"/bin/sh", "-c", std::move(text)},
-            .environment = {"DERAIL_OUTPUT=" + printed_file_, "PYTHONUNBUFFERED=1"},
-            .merge_output = !command_.persistent,
-            .supervisor = [this](const Executable& program) {
-              return sim::supervise(program, "the check", isolation_);
-            }};
+    return {
+        .arguments = {"/bin/sh", "-c", std::move(text)},
+        .environment = {"DERAIL_OUTPUT=" + printed_file_,
+                        "DERAIL_NO_ANNOUNCEMENT=" + no_announcement_file_, "PYTHONUNBUFFERED=1"},
+        .merge_output = !command_.persistent,
+        .supervisor = [this](const Executable& program) {
+          return sim::supervise(program, "the check", isolation_);
+        }};
   }
 
   std::string overdue() const {
@@ -122,6 +126,8 @@ class CommandChecker : public Checker {
 
   CheckCommand command_;
   std::string printed_file_;
+  /// Made by the Python package's require_announced, if its pattern matches nothing.
+  std::string no_announcement_file_;
   sim::Isolation isolation_;
   std::optional<Subprocess> server_;
 };

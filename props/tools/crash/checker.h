@@ -13,6 +13,8 @@ struct Verdict {
   std::string failure;
   /// The end of what the check printed.
   std::string output;
+  /// The check held the program to its word, but recognised no announcement in its output.
+  bool found_no_announcement = false;
 
   bool failed() const { return !failure.empty(); }
 };

@@ -120,6 +120,13 @@ void require_check_sees_the_save(Trials& trials, Findings& findings) {
                     "the same in every state.",
                     shown(link.path), shown(link.target)));
   }
+  const Verdict* at_the_end = trials.verdict(killed_at(run, run.steps.size()));
+  if (findings.no_verdict.empty() && at_the_end != nullptr && at_the_end->found_no_announcement) {
+    findings.no_verdict =
+        "the check calls require_announced, but its pattern matches nothing that the program "
+        "printed, so a lost save would pass. Have the program print `saved step N` after each "
+        "save, or give its own words as pattern=.";
+  }
   if (!findings.list.empty() || !findings.no_verdict.empty() || interrupted()) return;
   const std::vector<bool> changed = changed_inodes(run);
   if (std::ranges::any_of(trials.ever_opened(), [&](sim::InodeId id) { return changed[id]; })) {

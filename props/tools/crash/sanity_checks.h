@@ -23,7 +23,8 @@ void require_a_pass(Trials& trials);
 
 /// For when the search is over. Throws UnfitCheck if nothing failed, and the check neither opened a
 /// file that the program changed nor fails when they are all destroyed. Withholds the verdict if it
-/// read through a symlink to a save that was not recorded.
+/// read through a symlink to a save that was not recorded, or looked for announcements and found
+/// none.
 void require_check_sees_the_save(Trials& trials, Findings& findings);
 
 }  // namespace derail::props::crash

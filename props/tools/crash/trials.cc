@@ -45,7 +45,8 @@ std::optional<Trials::Trial> Trials::check(const sim::Tree& tree, const State& s
 
   // That path will be gone by the time anyone reads this.
   Trial trial{{replaced(verdict->failure, directory, "{}"),
-               verdict->failed() ? replaced(verdict->output, directory, "{}") : ""}};
+               verdict->failed() ? replaced(verdict->output, directory, "{}") : "",
+               verdict->found_no_announcement}};
   tree.walk([&](const std::string& path, sim::InodeId id) {
     trial.opened.push_back(opened.contains(path));
     if (trial.opened.back()) ever_opened_.insert(id);
