@@ -195,10 +195,24 @@ def test_a_background_save_whose_result_nobody_asks_for(search, tmp_path):
     assert "train.py:" in found["error-ignored"]["story"][0]
 
 
+# A thread of Gloo's that frees a tensor while Python finalizes aborts the rank. So a script that
+# has run to its end exits before that, in the handler that atexit calls last.
+WITHOUT_FINALIZING = """
+import atexit, os, runpy, sys
+ended = False
+atexit.register(lambda: ended and (sys.stdout.flush(), os._exit(0)))
+del sys.argv[0]
+sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+ended = True
+"""
+
+
 def on_gloo(command, ranks, tmp_path):
     """As torchrun would, but that has its store listen on every address."""
     from torch.distributed import TCPStore
 
+    command = [command[0], "-c", WITHOUT_FINALIZING, *command[1:]]
     listener = socket.create_server(("127.0.0.1", 0))
     address = listener.getsockname()
     store = TCPStore(*address, is_master=True, master_listen_fd=listener.detach())
