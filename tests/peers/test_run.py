@@ -207,12 +207,25 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 ended = True
 """
 
+# ZeRO-3 waits for only the last of several all-gathers. That is enough on NCCL and in derail, but
+# Gloo's two threads may finish them in another order, and the job then trains on unwritten memory.
+GATHERS_IN_ORDER = """
+import torch.distributed as dist
+start = dist.all_gather_into_tensor
+def gather(*arguments, **options):
+    work = start(*arguments, **options)
+    if work is not None:
+        work.wait()
+    return work
+dist.all_gather_into_tensor = gather
+"""
 
-def on_gloo(command, ranks, tmp_path):
+
+def on_gloo(command, ranks, tmp_path, prelude=""):
     """As torchrun would, but that has its store listen on every address."""
     from torch.distributed import TCPStore
 
-    command = [command[0], "-c", WITHOUT_FINALIZING, *command[1:]]
+    command = [command[0], "-c", prelude + WITHOUT_FINALIZING, *command[1:]]
     listener = socket.create_server(("127.0.0.1", 0))
     address = listener.getsockname()
     store = TCPStore(*address, is_master=True, master_listen_fd=listener.detach())
@@ -241,7 +254,8 @@ def on_gloo(command, ranks, tmp_path):
 def test_final_weights_equal_those_on_gloo(search, command_of, tmp_path, inbox, monkeypatch, job):
     # A GPU would draw other dropout masks.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    on_gloo([*command_of(job), "--out", tmp_path / "out"], 2, tmp_path)
+    prelude = GATHERS_IN_ORDER if job == "deepspeed --stage 3" else ""
+    on_gloo([*command_of(job), "--out", tmp_path / "out"], 2, tmp_path, prelude)
     expected = set(inbox.take())
     search(command_of(job), "--only", "schedule", "--runs", 1, status=0)
     assert len(expected) == 2 and all("0x" in each for each in expected)
